@@ -1,0 +1,27 @@
+{# What every matrix product does with a finished sum. With split-K, the kernel is given no bias or
+   addend and writes one slice of partial sums for each split, and `gemm_finish` does the rest. #}
+
+fn finish(slice: u32, row: u32, column: u32, sum: result_t) {
+    let at = (slice * params.m + row) * params.n + column;
+    var value = params.alpha * sum;
+{% if bias %}
+    value += load_bias(column);
+{% endif %}
+{% if addend %}
+    value += load_addend(at);
+{% endif %}
+    store_result(at, value);
+}
+
+// Four neighbouring columns, of which the last ones may lie past the edge.
+fn finish_four(slice: u32, row: u32, column: u32, sum: vec4<f32>) {
+    if (row >= params.m || column >= params.n) { return; }
+{% if result.vector == 4 %}
+    finish(slice, row, column, sum);
+{% else %}
+    finish(slice, row, column, sum.x);
+  {% for i in (1, 2, 3) %}
+    if (column + {{ i }}u < params.n) { finish(slice, row, column + {{ i }}u, sum[{{ i }}]); }
+  {% endfor %}
+{% endif %}
+}

@@ -1,0 +1,72 @@
+// RMS normalisation of rows, and its gradients. The forward pass keeps each row's 1 / rms for them.
+{% set load_x = "load_input(start + column)" %}
+
+// @kernel rms_norm
+// LANES invocations own a row.
+{% from "common/row.wgsl" import frame, each, hold, held with context %}
+{{ frame() }}
+
+fn run(group: u32, lane: u32) {
+    let row = row_of(group, lane, params.rows, params.width);
+    let start = row.index * params.width;
+{{ hold("values", load_x) }}
+    var own = Vec();
+{% call(item) each() %}
+        let x = {{ held("values", load_x, item) }};
+        own += x * x;
+{% endcall %}
+    let scale = inverseSqrt(row_sum(total(own), lane) / f32(params.width) + params.eps);
+    if (row.leads) { store_scales(row.index, scale); }
+{% call(item) each() %}
+        var y = {{ held("values", load_x, item) }} * scale;
+  {% if weight %}
+        y *= params.shift + load_weight(column);
+  {% endif %}
+  {% if residual %}
+        y += load_residual(start + column);
+  {% endif %}
+        store_result(start + column, y);
+{% endcall %}
+}
+
+// @kernel rms_norm_grad_input
+// LANES invocations own a row. `addend` is the gradient that the input already has.
+{% from "common/row.wgsl" import frame, each, hold, held with context %}
+{% set load_g = "load_grad(start + column)" ~ (" * (params.shift + load_weight(column))" if weight else "") %}
+{{ frame() }}
+
+fn run(group: u32, lane: u32) {
+    let row = row_of(group, lane, params.rows, params.width);
+    let start = row.index * params.width;
+    let scale = load_scales(row.index);
+{{ hold("values", load_x) }}
+{{ hold("grads", load_g) }}
+    var own = Vec();
+{% call(item) each() %}
+        own += {{ held("grads", load_g, item) }} * ({{ held("values", load_x, item) }} * scale);
+{% endcall %}
+    let along = row_sum(total(own), lane) / f32(params.width);
+{% call(item) each() %}
+        let dx = ({{ held("grads", load_g, item) }} - {{ held("values", load_x, item) }} * scale * along) * scale;
+        store_result(start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
+{% endcall %}
+}
+
+// @kernel rms_norm_grad_weight
+// PARTS invocations own V neighbouring columns of one chunk of rows. The chunks are summed afterwards.
+{% from "common/column.wgsl" import frame, each with context %}
+{{ frame() }}
+
+fn run(group: u32, lane: u32) {
+    let item = item_of(group, lane);
+    let column = item % params.width;
+    let begin = item / params.width * params.chunk;
+    let end = select(0u, min(begin + params.chunk, params.rows), item < params.count);
+    var own = Vec();
+{% call each("begin", "end") %}
+        let start = row * params.width;
+        own += load_grad(start + column) * ({{ load_x }} * load_scales(row));
+{% endcall %}
+    let sum = column_sum(own, lane);
+    if (leads(lane) && item < params.count) { store_result(item, sum); }
+}

@@ -1,0 +1,40 @@
+// Rotates feature i of each head with feature i + head_dim / 2. An invocation owns V neighbouring pairs.
+//
+// A float32 angle is off by 8e-3 at position 100,000. So each frequency is a 64-bit fraction of a turn,
+// with its high words first in `frequencies`, and whole turns fall away as the integer product wraps.
+{% include "common/turns.wgsl" %}
+{% include "common/vector.wgsl" %}
+
+fn rotation(position: u32, high: i32, low: i32) -> vec2<f32> {
+    let carry = u32(f32(position) * (f32(bitcast<u32>(low)) / 4294967296.0));
+    return cos_sin(position * bitcast<u32>(high) + carry);
+}
+
+fn run(group: u32, lane: u32) {
+    let pair = (group * WORKGROUP + lane) * V;
+    if (pair >= params.pairs) { return; }
+    let row = pair / params.row_pairs;
+    let sequence = row / params.tokens;
+    let token = row - sequence * params.tokens;
+    let i = pair % params.head_pairs;
+    let feature = 2u * (pair - row * params.row_pairs) - i;
+{% if positions %}
+    let given = load_positions(row % params.position_count);
+    let position = params.first + select(0u, u32(given), check_index(given, 0x7fffffffu));
+{% else %}
+    let position = params.first + token;
+{% endif %}
+    let high = load_frequencies(i);
+    let low = load_frequencies(params.head_pairs + i);
+{% for lane in "xyzw"[:V] %}
+    let turn_{{ lane }} = rotation(position, high{{ "." ~ lane if V > 1 else "" }}, low{{ "." ~ lane if V > 1 else "" }});
+{% endfor %}
+    let c = Vec({% for lane in "xyzw"[:V] %}turn_{{ lane }}.x, {% endfor %});
+    let s = params.direction * Vec({% for lane in "xyzw"[:V] %}turn_{{ lane }}.y, {% endfor %});
+    let source = sequence * params.sequence_step + token * params.token_step + feature * params.feature_step;
+    let a = load_x(source);
+    let b = load_x(source + params.head_pairs * params.feature_step);
+    let at = 2u * row * params.row_pairs + feature;
+    store_y(at, a * c - b * s);
+    store_y(at + params.head_pairs, a * s + b * c);
+}

@@ -1,0 +1,1 @@
+"""The op schema and the JSON Schema that it obeys."""

@@ -1,0 +1,61 @@
+"""GPU training ops without CUDA: one schema, generated wrappers, hand-written WGSL.
+
+Names load at first use, so that the generator runs even when the generated code is missing or broken.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from opwright._version import VERSION as __version__
+from opwright.errors import OpwrightError
+
+if TYPE_CHECKING:
+    from opwright import models, nn, ops, optim
+    from opwright._public import (
+        Dynamic, Tensor, bfloat16, bool, capture, empty_cache, enable_grad, float16, float32, get_rng_state, int32,
+        is_grad_enabled, manual_seed, memory_stats, no_grad, profile, reset_peak_memory, set_rng_state, synchronize, tensor,
+    )
+
+__all__ = [
+    "Dynamic",
+    "OpwrightError",
+    "Tensor",
+    "__version__",
+    "bfloat16",
+    "bool",
+    "capture",
+    "empty_cache",
+    "enable_grad",
+    "float16",
+    "float32",
+    "get_rng_state",
+    "int32",
+    "is_grad_enabled",
+    "manual_seed",
+    "memory_stats",
+    "models",
+    "nn",
+    "no_grad",
+    "ops",
+    "optim",
+    "profile",
+    "reset_peak_memory",
+    "set_rng_state",
+    "synchronize",
+    "tensor",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("models", "nn", "ops", "optim"):
+            return importlib.import_module(f"opwright.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module 'opwright' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module("opwright._public"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

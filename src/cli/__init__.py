@@ -1,0 +1,34 @@
+"""The `opwright` command. A subcommand's module is imported only when it runs."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from opwright.cli.arguments import parser
+from opwright.errors import OpwrightError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 1 for a failed check, 2 for a mistake in what it was given."""
+    arguments = parser().parse_args(argv)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a narrow console encoding must not end a command
+            stream.reconfigure(errors="replace")
+    try:
+        status: int = importlib.import_module(f"opwright.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except OpwrightError as error:
+        print(error if hasattr(error, "problems") else f"opwright: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        return 1
+    except OSError as error:
+        print(f"opwright: {error}", file=sys.stderr)
+        return 2
+    return status

@@ -1,0 +1,58 @@
+"""Brings attention's operands to the four dimensions that its kernels take, and its gradients back."""
+
+from __future__ import annotations
+
+import math
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, leading: tuple[int, ...], scale: float, window: int
+) -> Tensor:
+    batch, heads = leading[:-1], math.prod(leading[-1:])
+
+    def four(tensor: Tensor, count: int, inner: tuple[int, ...]) -> Tensor:
+        whole, folded = (*batch, count, *inner), (math.prod(batch), count, *inner)
+        tensor = tensor if tensor.shape == whole else ops.expand(tensor, whole)
+        return tensor if whole == folded else ops.reshape(tensor, folded)
+
+    key_heads = math.prod(key.shape[-3:-2])
+    if not heads:  # no query head reads a key, but the kernels want one to divide by
+        key, value, key_heads = ops.sum(key, -3, True), ops.sum(value, -3, True), 1
+    result = ops.attention(
+        four(query, heads, query.shape[-2:]),
+        four(key, key_heads, key.shape[-2:]),
+        four(value, key_heads, value.shape[-2:]),
+        scale,
+        window,
+        None if mask is None else four(mask, heads, (query.shape[-2], key.shape[-2])),
+    ).transpose(1, 2)
+    if query.is_contiguous():  # otherwise its tokens probably come before its heads, as the result's do
+        result = ops.contiguous(result)
+    return result if len(leading) == 2 else ops.reshape(result, (*leading, *result.shape[2:]))
+
+
+def gradients(
+    grad: Tensor,
+    summaries: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    window: int,
+    mask_needs_grad: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    of_query, of_key, of_value, of_mask = ops.attention_backward(
+        grad, summaries, query, key, value, scale, window, mask_needs_grad, mask
+    )
+
+    def shared(each: Tensor) -> Tensor:
+        batch, keys, heads, depth = each.shape
+        if heads != key.shape[1]:
+            each = ops.sum(ops.view(each, (batch, keys, key.shape[1], heads // key.shape[1], depth)), 3)
+        return each.transpose(1, 2)
+
+    return of_query.transpose(1, 2), shared(of_key), shared(of_value), of_mask

@@ -1,0 +1,116 @@
+"""Cross entropy with its reductions, alone and fused with the linear layer before it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opwright.composites.products import as_rows, outer_sum
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime.v1 import float32
+
+CHUNK_LOGITS = 1 << 25
+"""About how many logits `linear_cross_entropy` holds at once: 128 MiB of them."""
+
+Slopes = tuple[Tensor | None, Tensor | None, Tensor | None]
+"""For the input, the weight and the bias."""
+
+
+def _count(target: Tensor, ignore_index: int) -> Tensor:
+    return ops.sum(ops.counted_targets(target, ignore_index))
+
+
+def _classes_last(input: Tensor) -> Tensor:
+    return input if input.ndim <= 2 else ops.permute(input, (0, *range(2, input.ndim), 1))
+
+
+def cross_entropy(
+    input: Tensor, target: Tensor, ignore_index: int, reduction: str, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    losses, statistics = ops.cross_entropy_rows(as_rows(_classes_last(input)), target.flatten(), ignore_index, smoothing)
+    loss = ops.view(losses, target.shape) if reduction == "none" else ops.sum(losses)
+    return ops.to(loss / _count(target, ignore_index) if reduction == "mean" else loss, input.dtype), statistics
+
+
+def cross_entropy_gradient(
+    grad: Tensor, input: Tensor, target: Tensor, statistics: Tensor, ignore_index: int, reduction: str, smoothing: float
+) -> Tensor:
+    logits = _classes_last(input)
+    each = ops.expand(grad / _count(target, ignore_index) if reduction == "mean" else grad, target.shape).flatten()
+    rows = ops.cross_entropy_backward(each, as_rows(logits), target.flatten(), statistics, ignore_index, smoothing)
+    slope = ops.view(rows, logits.shape)
+    return slope if input.ndim <= 2 else ops.permute(slope, (0, -1, *range(1, input.ndim - 1)))
+
+
+def _in_chunks(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    ignore_index: int,
+    smoothing: float,
+    row_weights: Tensor | None,
+    needs: Sequence[bool],
+) -> tuple[Tensor, Slopes]:
+    """Each row's loss, and the gradients of their sum weighted by `row_weights`, while each chunk's logits exist."""
+    rows, labels = as_rows(input), target.flatten()
+    step = max(CHUNK_LOGITS // max(len(weight), 1) // 128, 1) * 128
+    losses, of_input = [], []
+    of_weight = of_bias = None
+    for start in range(0, max(len(rows), 1), step):
+        part = slice(start, start + step)
+        logits = ops.gemm(rows[part], weight.mT, float32, bias=bias)
+        loss, statistics = ops.cross_entropy_rows(logits, labels[part], ignore_index, smoothing)
+        losses.append(loss)
+        if row_weights is not None:
+            logits = ops.cross_entropy_backward(row_weights[part], logits, labels[part], statistics, ignore_index, smoothing)
+            if needs[0]:
+                of_input.append(ops.gemm(logits, weight, input.dtype))
+            if needs[1]:
+                of_weight = outer_sum(logits, rows[part], float32, of_weight)
+            if needs[2]:
+                of_bias = ops.sum(logits, 0) if of_bias is None else of_bias + ops.sum(logits, 0)
+        del logits  # before the next chunk's are made
+    return _joined(losses), (ops.view(_joined(of_input), input.shape) if of_input else None, of_weight, of_bias)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else ops.cat(parts)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+    needs: Sequence[bool],
+) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
+    """The loss and, if it is a scalar, its gradients: computing them now saves computing the logits twice."""
+    if reduction == "none":
+        losses, slopes = _in_chunks(input, weight, bias, target, ignore_index, smoothing, None, needs)
+        return ops.to(ops.view(losses, target.shape), input.dtype), *slopes
+    share = 1.0 / _count(target, ignore_index) if reduction == "mean" else ops.ones(())
+    row_weights = ops.expand(share, target.numel()) if any(needs) else None
+    losses, slopes = _in_chunks(input, weight, bias, target, ignore_index, smoothing, row_weights, needs)
+    return ops.to(ops.sum(losses) * share, input.dtype), *slopes
+
+
+def scaled(grad: Tensor, *slopes: Tensor | None) -> Slopes:
+    of_input, of_weight, of_bias = (None if slope is None else slope * grad for slope in slopes)
+    return of_input, of_weight, of_bias
+
+
+def row_gradients(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    ignore_index: int,
+    smoothing: float,
+    needs: Sequence[bool],
+) -> Slopes:
+    return _in_chunks(input, weight, bias, target, ignore_index, smoothing, grad.flatten(), needs)[1]

@@ -1,0 +1,88 @@
+"""Brings matmul, linear and their gradients down to `gemm`, through views wherever the strides allow."""
+
+from __future__ import annotations
+
+import math
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime.v1 import DType
+from opwright.runtime.v1 import functions as fn
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    """A matrix with a row for each vector along the last dimension."""
+    return tensor if tensor.ndim == 2 else ops.reshape(tensor, (math.prod(tensor.shape[:-1]), tensor.shape[-1]))
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
+    addend = None if residual is None else as_rows(residual)
+    result = ops.gemm(as_rows(input), weight.mT, input.dtype, bias=bias, addend=addend)
+    return result if input.ndim == 2 else ops.view(result, (*input.shape[:-1], weight.shape[0]))
+
+
+def outer_sum(left: Tensor, right: Tensor, dtype: DType, addend: Tensor | None) -> Tensor:
+    """`addend` plus the sum of the outer products of corresponding rows: a weight's gradient."""
+    return ops.gemm(as_rows(left).mT, as_rows(right), dtype, addend=addend)
+
+
+def _left(tensor: Tensor, transposed: bool) -> Tensor:
+    return ops.unsqueeze(tensor, 0) if tensor.ndim == 1 else tensor.mT if transposed else tensor
+
+
+def _right(tensor: Tensor, transposed: bool) -> Tensor:
+    return ops.unsqueeze(tensor, 1) if tensor.ndim == 1 else tensor.mT if transposed else tensor
+
+
+def _product(a: Tensor, b: Tensor, alpha: float) -> Tensor:
+    """a @ b for operands of at least two dimensions."""
+    batch = fn.broadcast(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    dtype = fn.promote(a, b)
+    if b.ndim == 2:
+        a = as_rows(a)
+    else:
+        a, b = (ops.reshape(ops.expand(x, (*batch, *x.shape[-2:])), (math.prod(batch), *x.shape[-2:])) for x in (a, b))
+    if b.shape[-1] == 1:  # the matrix-vector kernels want the vector on the left
+        a, b = b.mT, a.mT
+    result = ops.gemm(a, b, dtype, alpha=alpha)
+    return result if result.shape == shape else ops.view(result, shape)
+
+
+def matmul(input: Tensor, other: Tensor, transpose_a: bool, transpose_b: bool, alpha: float) -> Tensor:
+    result = _product(_left(input, transpose_a), _right(other, transpose_b), alpha)
+    if input.ndim > 1 and other.ndim > 1:
+        return result
+    *batch, m, n = result.shape
+    return ops.view(result, [*batch, *[m] * (input.ndim > 1), *[n] * (other.ndim > 1)])
+
+
+def _as_matrices(grad: Tensor, left_rank: int, right_rank: int) -> Tensor:
+    """A product's gradient, with the dimensions that vector operands dropped put back."""
+    grad = ops.unsqueeze(grad, -1) if right_rank == 1 else grad
+    return ops.unsqueeze(grad, -2) if left_rank == 1 else grad
+
+
+def _summed_product(a: Tensor, b: Tensor, rank: int, alpha: float) -> Tensor:
+    """a @ b as the gradient of an operand with `rank` dimensions. If it had no batch, the batch joins k."""
+    if rank <= 2 and a.ndim > 2:
+        return _product(as_rows(a.mT).mT, as_rows(b), alpha)
+    return _product(a, b, alpha)
+
+
+def left_gradient(
+    grad: Tensor, other: Tensor, shape: tuple[int, ...], transpose_a: bool, transpose_b: bool, alpha: float
+) -> Tensor:
+    grad, b = _as_matrices(grad, len(shape), other.ndim), _right(other, transpose_b)
+    if len(shape) > 1 and transpose_a:
+        return _summed_product(b, grad.mT, len(shape), alpha)
+    return _summed_product(grad, b.mT, len(shape), alpha)
+
+
+def right_gradient(
+    grad: Tensor, input: Tensor, shape: tuple[int, ...], transpose_a: bool, transpose_b: bool, alpha: float
+) -> Tensor:
+    grad, a = _as_matrices(grad, input.ndim, len(shape)), _left(input, transpose_a)
+    if len(shape) == 1 or transpose_b:
+        return _summed_product(grad.mT, a, len(shape), alpha)
+    return _summed_product(a.mT, grad, len(shape), alpha)

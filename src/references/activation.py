@@ -1,0 +1,46 @@
+"""Softmax and gated activations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opwright.references import Array
+from opwright.references.elementwise import silu, silu_backward
+
+
+def log_softmax(input: Array, dim: int) -> Array:
+    axis = dim if input.ndim else None
+    shifted = input - input.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def softmax(input: Array, dim: int) -> Array:
+    return np.exp(log_softmax(input, dim))
+
+
+def softmax_backward(grad: Array, output: Array, dim: int, logarithm: bool) -> Array:
+    if logarithm:
+        return grad - np.exp(output) * grad.sum(dim, keepdims=True)
+    return output * (grad - (grad * output).sum(dim, keepdims=True))
+
+
+def _activate(x: Array, activation: str) -> tuple[Array, Array]:
+    """The activation and its slope."""
+    if activation == "silu":
+        return silu(x), silu_backward(1, x)
+    c = np.sqrt(2 / np.pi)
+    t = np.tanh(c * (x + 0.044715 * x**3))
+    return x * (1 + t) / 2, (1 + t) / 2 + x * (1 - t**2) / 2 * c * (1 + 3 * 0.044715 * x**2)
+
+
+def swiglu(x: Array, limit: float | None, activation: str) -> Array:
+    gate, up = np.split(x, 2, -1)
+    y = _activate(gate, activation)[0] * up
+    return y if limit is None else np.clip(y, -limit, limit)
+
+
+def swiglu_backward(grad: Array, x: Array, limit: float | None, activation: str) -> Array:
+    gate, up = np.split(x, 2, -1)
+    value, slope = _activate(gate, activation)
+    grad = grad if limit is None else grad * (np.abs(value * up) <= limit)
+    return np.concatenate([grad * up * slope, grad * value], -1)

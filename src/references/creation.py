@@ -1,0 +1,56 @@
+"""New tensors, and the random bits that the device draws."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opwright.references import Array
+
+
+def host_dtype(name: str | None, default: Array = np.float64) -> Array:
+    return {None: default, "int32": np.int64, "bool": np.bool_}.get(name, np.float64)
+
+
+def full(size: list[int], fill_value: Array, dtype: str | None) -> Array:
+    return np.full(size, fill_value, host_dtype(dtype, None))
+
+
+def zeros(size: list[int], dtype: str | None) -> Array:
+    return np.zeros(size, host_dtype(dtype))
+
+
+def ones(size: list[int], dtype: str | None) -> Array:
+    return np.ones(size, host_dtype(dtype))
+
+
+def zeros_like(input: Array, dtype: str | None) -> Array:
+    return np.zeros_like(input, host_dtype(dtype, None))
+
+
+def ones_like(input: Array, dtype: str | None) -> Array:
+    return np.ones_like(input, host_dtype(dtype, None))
+
+
+def threefry(key: int, first: Array, second: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds, on arrays of counters."""
+    mask = 0xFFFFFFFF
+    keys = [key & mask, key >> 32, (key & mask) ^ (key >> 32) ^ 0x1BD11BDA]
+    x, y = (first + keys[0]) & mask, (second + keys[1]) & mask
+    for block in range(1, 6):
+        for turn in (13, 15, 26, 6) if block % 2 else (17, 29, 16, 24):
+            x = (x + y) & mask
+            y = ((y << turn | y >> (32 - turn)) & mask) ^ x
+        x, y = (x + keys[block % 3]) & mask, (y + keys[(block + 1) % 3] + block) & mask
+    return x, y
+
+
+def open_unit(bits: Array) -> Array:
+    return ((bits >> 9) + 0.5) / 2**23
+
+
+def randn(size: list[int], random_key: int) -> Array:
+    count = int(np.prod(size))
+    pairs = np.arange((count + 1) // 2, dtype=np.int64)
+    x, y = threefry(random_key, pairs, 0 * pairs)
+    points = np.sqrt(-2 * np.log(open_unit(x))) * np.exp(2j * np.pi * y / 2**32)
+    return points.view(np.float64)[:count].reshape(size)

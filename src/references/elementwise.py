@@ -1,0 +1,54 @@
+"""Arithmetic and activations of one element."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opwright.references import Array
+
+
+def add(input: Array, other: Array, alpha: float = 1) -> Array:
+    return input + alpha * other
+
+
+def sub(input: Array, other: Array, alpha: float = 1) -> Array:
+    return input - alpha * other
+
+
+def mul(input: Array, other: Array) -> Array:
+    return input * other
+
+
+def div(input: Array, other: Array) -> Array:
+    return np.true_divide(input, other)
+
+
+add_, sub_, mul_, div_ = add, sub, mul, div
+
+
+def neg(input: Array) -> Array:
+    return -input
+
+
+def sigmoid(input: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -input))
+
+
+def silu(input: Array) -> Array:
+    return input * sigmoid(input)
+
+
+def silu_backward(grad: Array, input: Array) -> Array:
+    return grad * sigmoid(input) * (1 + input * sigmoid(-input))
+
+
+def copy_(input: Array, src: Array) -> Array:
+    return np.broadcast_to(src, input.shape).astype(input.dtype)
+
+
+def fill_(input: Array, value: Array) -> Array:
+    return np.full_like(input, value)
+
+
+def zero_(input: Array) -> Array:
+    return np.zeros_like(input)

@@ -1,0 +1,37 @@
+"""Which adapter to run on."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from opwright.errors import DeviceError
+from opwright.runtime.backend import Adapter
+
+_KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
+_SOFTWARE_NAMES = ("llvmpipe", "swiftshader", "basic render")
+_REMEDIES = {
+    "linux": "install your GPU's Vulkan driver, or Mesa's: sudo apt-get install mesa-vulkan-drivers",
+    "win32": "install your GPU's current driver, for Vulkan or DirectX 12",
+    "darwin": "opwright needs a Mac that supports Metal",
+}
+
+
+def is_software(adapter: Adapter) -> bool:
+    return adapter.kind == "CPU" or any(name in adapter.name.lower() for name in _SOFTWARE_NAMES)
+
+
+def choose(adapters: Sequence[Adapter], wanted: str = "") -> Adapter:
+    """Return the fastest adapter whose description contains `wanted`, in any case."""
+    if not adapters:
+        raise DeviceError(f"no GPU adapter found: {_REMEDIES.get(sys.platform, _REMEDIES['linux'])}")
+    matching = [adapter for adapter in adapters if wanted.lower() in adapter.description.lower()]
+    if not matching:
+        found = "; ".join(adapter.description for adapter in adapters)
+        raise DeviceError(f"OPWRIGHT_ADAPTER={wanted!r} matches no adapter. Found: {found}")
+    return min(matching, key=_slowness)
+
+
+def _slowness(adapter: Adapter) -> tuple[bool, bool, int, bool]:
+    kind = _KINDS.index(adapter.kind if adapter.kind in _KINDS else "Unknown")
+    return is_software(adapter), adapter.api == "OpenGL", kind, adapter.api == "D3D12"

@@ -1,0 +1,236 @@
+"""Reverse-mode autograd. Generated records say what each op saves and how its gradients are computed."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from opwright.errors import ArgumentError, AutogradError
+from opwright.runtime.memory import Storage, clock
+from opwright.runtime.roles import roles
+from opwright.runtime.state import local
+
+if TYPE_CHECKING:
+    from opwright.runtime.dtypes import DType
+    from opwright.runtime.geometry import Shape
+    from opwright.runtime.tensor import TensorBase
+
+    Edge = tuple[Any, int, Shape, DType]
+    """Where an input's gradient goes: a leaf, or a record and which of its outputs; and its shape and dtype."""
+
+S = TypeVar("S", bound="TensorBase | None")
+
+
+@contextlib.contextmanager
+def _grad_mode(enabled: bool) -> Iterator[None]:
+    before, local.grad_enabled = local.grad_enabled, enabled
+    try:
+        yield
+    finally:
+        local.grad_enabled = before
+
+
+def no_grad() -> contextlib._GeneratorContextManager[None]:
+    """Turn gradient recording off in this thread, as a `with` block or a decorator."""
+    return _grad_mode(False)
+
+
+def enable_grad() -> contextlib._GeneratorContextManager[None]:
+    """Turn gradient recording back on in this thread, as a `with` block or a decorator."""
+    return _grad_mode(True)
+
+
+def is_grad_enabled() -> bool:
+    return local.grad_enabled
+
+
+def needs_grad(*tensors: TensorBase | None) -> bool:
+    """Whether an op on these inputs must be recorded."""
+    if local.recorder is not None:
+        local.recorder.watch_leaves(tensors)
+    if local.grad_enabled:
+        for tensor in tensors:
+            if tensor is not None and tensor._requires_grad:
+                return True
+    return False
+
+
+def no_gradient(op: str, name: str) -> AutogradError:
+    return AutogradError(f"{op}: there is no gradient for '{name}'; detach it, or use no_grad()")
+
+
+class Saved(Generic[S]):
+    """A tensor that a record keeps for its backward pass, or the record that can compute it again."""
+
+    __slots__ = ("_name", "_op", "_producer", "_tensor", "_version")
+
+    def __init__(self, op: str, name: str, tensor: S) -> None:
+        self._op, self._name = op, name
+        self._tensor: TensorBase | None = tensor
+        self._producer: Record | None = None
+        self._version = 0
+        if tensor is not None:
+            self._version = tensor._storage.version
+            if tensor._record is not None and tensor._record.recomputes and not self._version:
+                self._tensor, self._producer = None, tensor._record
+
+    def get(self) -> S:
+        if self._version < 0:
+            raise AutogradError(
+                f"{self._op}: an earlier backward pass freed the saved tensor '{self._name}'; "
+                "pass retain_graph=True to it, or run the forward pass again"
+            )
+        if self._producer is not None:
+            return cast("S", self._producer.recompute())
+        if self._tensor is not None and self._tensor._storage.version != self._version:
+            raise AutogradError(f"{self._op}: '{self._name}' was modified in place after it was saved for backward")
+        return cast("S", self._tensor)
+
+    def free(self) -> None:
+        self._tensor = self._producer = None
+        self._version = -1
+
+
+_NOT_SAVED: Saved[Any] = Saved("", "", None)
+
+
+class Record:
+    """One call of a differentiable op."""
+
+    op = ""
+    recomputes = False
+    """Whether later records should call `recompute` in place of keeping this op's output."""
+    _running: _Pass
+
+    def __init__(self, *inputs: TensorBase | None) -> None:
+        self._edges = [_edge(x) if x is not None and x._requires_grad else None for x in inputs]
+        self._saved: list[Saved[Any]] = []
+        self._born = next(clock)
+
+    def needs(self, index: int) -> bool:
+        """Whether input `index` needs a gradient."""
+        return self._edges[index] is not None
+
+    def save(self, name: str, tensor: S, needed: bool = True) -> Saved[S]:
+        if not needed:
+            return _NOT_SAVED
+        saved = Saved(self.op, name, tensor)
+        self._saved.append(saved)
+        return saved
+
+    def attach(self, *outputs: TensorBase) -> None:
+        self._outputs = []
+        for slot, output in enumerate(outputs):
+            self._outputs.append((output.shape, output.dtype))
+            if output.dtype.is_floating_point:
+                output._requires_grad, output._record, output._slot = True, self, slot
+
+    def accumulated(self, index: int) -> Any:
+        """Take what this pass has summed so far for input `index`, or None. The gradient must include it."""
+        edge = self._edges[index]
+        return None if edge is None else self._running.take(edge)
+
+    def backward(self, *grads: Any) -> Sequence[TensorBase | None]:
+        """Return a gradient for each input, given one for each output."""
+        raise NotImplementedError
+
+    def recompute(self) -> TensorBase:
+        raise NotImplementedError
+
+
+def _edge(tensor: TensorBase) -> Edge:
+    if tensor._record is None:
+        return tensor, 0, tensor.shape, tensor.dtype
+    return tensor._record, tensor._slot, tensor.shape, tensor.dtype
+
+
+class _Pass:
+    """One backward pass. Records run newest first, so each has all of its gradients when its turn comes."""
+
+    def __init__(self) -> None:
+        self._started = next(clock)
+        self._queue: list[tuple[int, Record]] = []
+        self._grads: dict[Record, list[Any]] = {}
+        self._fresh_leaves: set[int] = set()  # those whose `grad` this pass made
+        self._given: set[int] = set()  # storages that became some leaf's `grad`
+
+    def run(self, retain: bool) -> None:
+        while self._queue:
+            record = heapq.heappop(self._queue)[1]
+            self._step(record)
+            if not retain:
+                for saved in record._saved:
+                    saved.free()
+
+    def _step(self, record: Record) -> None:
+        grads = [
+            roles.fill(shape, 0, dtype=dtype) if grad is None else grad
+            for grad, (shape, dtype) in zip(self._grads.pop(record), record._outputs, strict=True)
+        ]
+        if local.recorder is not None:
+            local.recorder.check_record(record._born)
+        record._running, outer = self, local.calls
+        local.calls = (*outer, f"{record.op} backward")
+        try:
+            for edge, grad in zip(record._edges, record.backward(*grads), strict=True):
+                if edge is not None and grad is not None:
+                    self.deliver(edge, grad)
+        finally:
+            del record._running
+            local.calls = outer
+
+    def deliver(self, edge: Edge, grad: TensorBase) -> None:
+        target, slot, shape, dtype = edge
+        if grad.shape != shape:
+            grad = roles.reduce(grad, shape)
+        if grad.dtype is not dtype:
+            grad = roles.cast(grad, dtype)
+        if not isinstance(target, Record):
+            self._deliver_to_leaf(target, grad)
+            return
+        grads = self._grads.get(target)
+        if grads is None:
+            grads = self._grads[target] = [None] * len(target._outputs)
+            heapq.heappush(self._queue, (-target._born, target))
+        grads[slot] = grad if grads[slot] is None else roles.combine(grads[slot], grad)
+
+    def _deliver_to_leaf(self, leaf: TensorBase, grad: TensorBase) -> None:
+        earlier = leaf.grad
+        if earlier is None:
+            leaf.grad = grad.detach() if self._can_give(grad._storage) and grad._dense else roles.clone(grad)
+            self._fresh_leaves.add(id(leaf))
+        elif id(leaf) in self._fresh_leaves:  # not in place: a waiting record may hold the same memory
+            leaf.grad = roles.combine(earlier, grad)
+        else:
+            roles.accumulate(earlier, grad)
+
+    def _can_give(self, storage: Storage) -> bool:
+        """A leaf may keep memory that this pass made, unless another leaf has it."""
+        free = storage.born > self._started and storage.born not in self._given
+        self._given.add(storage.born)
+        return free
+
+    def take(self, edge: Edge) -> TensorBase | None:
+        target, slot = edge[:2]
+        grad: TensorBase | None = None
+        if id(target) in self._fresh_leaves:
+            grad, target.grad = target.grad, None
+        elif isinstance(target, Record) and target in self._grads:
+            grad, self._grads[target][slot] = self._grads[target][slot], None
+        return grad
+
+
+def backward(root: TensorBase, gradient: TensorBase | None, retain: bool) -> None:
+    if not root._requires_grad:
+        raise AutogradError("backward: the tensor was not computed, with gradients on, from one that requires them")
+    if gradient is None:
+        if root.numel() != 1:
+            raise AutogradError(f"backward: pass a gradient for a tensor of several elements (shape={root.shape})")
+    elif gradient.shape != root.shape:
+        raise ArgumentError(f"backward: gradient must have the tensor's shape {root.shape} (got {gradient.shape})")
+    with no_grad():
+        sweep = _Pass()
+        sweep.deliver(_edge(root), roles.fill(root.shape, 1, dtype=root.dtype) if gradient is None else gradient)
+        sweep.run(retain)

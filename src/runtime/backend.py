@@ -1,0 +1,287 @@
+"""The one module that talks to wgpu.
+
+Objects that are made once go through wgpu-py. Bind groups, dispatches and reads call wgpu-native's
+C entry points through wgpu-py's cffi handle, which costs a third of the host time.
+
+Buffers are released and never destroyed: a submit that uses a destroyed buffer aborts the process.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+import wgpu
+from wgpu.backends.wgpu_native._api import libf as checked
+from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+from opwright.errors import DeviceError, KernelError, OutOfMemoryError
+
+Buffer: TypeAlias = Any
+PUSH_BYTES = 128
+MAX_TIMED_DISPATCHES = 2048  # a query set holds 4,096 timestamps
+
+_UNIFORM_STRIDE = 256
+_IN_FLIGHT = 64  # submits that the host may run ahead of the device
+_STAGING_BYTES = 16 << 20
+_USAGE = wgpu.BufferUsage
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A GPU, or a software stand-in for one, as one graphics API presents it."""
+
+    name: str
+    driver: str
+    api: str
+    kind: str
+    """DiscreteGPU, IntegratedGPU, VirtualGPU, CPU or Unknown."""
+    features: frozenset[str]
+    limits: dict[str, int]
+    handle: Any = field(repr=False)
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}, {self.api}, {self.kind}, {self.driver}"
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    owner: Any
+    handle: Any
+    layout: Any
+
+
+class Bound(Protocol):
+    """A pipeline with a bind group for it."""
+
+    key: tuple[Any, ...]
+    pipeline: Any
+    group: Any
+
+
+Command: TypeAlias = tuple[Bound, bytes, int, int]
+"""A dispatch: what it runs on, its push constants, and its workgroups along x and y."""
+
+
+def list_adapters() -> list[Adapter]:
+    quiet = "XDG_RUNTIME_DIR" not in os.environ  # Mesa prints errors without it
+    if quiet:
+        os.environ["XDG_RUNTIME_DIR"] = tempfile.gettempdir()
+    try:
+        found = wgpu.gpu.enumerate_adapters_sync()
+    finally:
+        if quiet:
+            del os.environ["XDG_RUNTIME_DIR"]
+    return [
+        Adapter(
+            name=one.info["device"],
+            driver=f"{one.info['vendor']} {one.info['description']}".strip(),
+            api=one.info["backend_type"],
+            kind=one.info["adapter_type"],
+            features=frozenset(one.features),
+            limits=dict(one.limits),
+            handle=one,
+        )
+        for one in found
+    ]
+
+
+class Backend:
+    """An open device and its queue. Callers serialise `submit`, `read` and `write`."""
+
+    def __init__(self, adapter: Adapter, features: Sequence[str]) -> None:
+        try:
+            self._device = adapter.handle.request_device_sync(
+                required_features=list(features), required_limits=adapter.limits
+            )
+        except (RuntimeError, wgpu.GPUError) as error:
+            raise DeviceError(f"cannot open the adapter {adapter.description}: {error}") from error
+        self.immediates = "immediates" in features
+        self._handle = self._device._internal
+        self._queue = self._device.queue._internal
+        self._submitted: deque[int] = deque()
+        self._staging: Buffer = None
+        self._uniforms: Buffer = None
+        self._uniform_group: Any = None
+        uniform = {"type": "uniform", "has_dynamic_offset": True}
+        self._uniform_layout = self._device.create_bind_group_layout(
+            entries=[{"binding": 0, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": uniform}]
+        )
+        self._map_status: list[int] = []
+        self._interrupts: list[BaseException] = []
+        # cffi swallows what a callback raises, so a Ctrl-C that lands there is kept and raised after the wait.
+        self._on_mapped = ffi.callback(
+            "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
+            lambda status, *_: self._map_status.append(status),
+            onerror=lambda _kind, error, _traceback: self._interrupts.append(error),
+        )
+
+    def create_buffer(self, size: int) -> Buffer:
+        try:
+            return self._device.create_buffer(size=size, usage=_USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
+        except wgpu.GPUError as error:
+            raise OutOfMemoryError(str(error)) from error
+
+    def create_pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Pipeline:
+        device = self._device
+        entries = [
+            {
+                "binding": index,
+                "visibility": wgpu.ShaderStage.COMPUTE,
+                "buffer": {"type": "storage" if write else "read-only-storage"},
+            }
+            for index, write in enumerate(writable)
+        ]
+        try:
+            module = device.create_shader_module(label=label, code=source)
+            group = device.create_bind_group_layout(entries=entries)
+            if self.immediates:
+                layout = device.create_pipeline_layout(bind_group_layouts=[group], immediate_size=PUSH_BYTES)
+            else:
+                layout = device.create_pipeline_layout(bind_group_layouts=[group, self._uniform_layout])
+            pipeline = device.create_compute_pipeline(
+                label=label, layout=layout, compute={"module": module, "entry_point": "entry_point"}
+            )
+        except wgpu.GPUError as error:
+            raise KernelError(str(error.message)) from None
+        return Pipeline(pipeline, pipeline._internal, group)
+
+    def create_bind_group(self, pipeline: Pipeline, ranges: Sequence[tuple[Buffer, int, int]]) -> Any:
+        """Bind (buffer, byte offset, byte size) ranges, in order."""
+        entries = ffi.new("WGPUBindGroupEntry[]", len(ranges))
+        for index, (buffer, offset, size) in enumerate(ranges):
+            entry = entries[index]
+            entry.binding, entry.buffer, entry.offset, entry.size = index, buffer._internal, offset, size
+        descriptor = ffi.new("WGPUBindGroupDescriptor *")
+        descriptor.layout, descriptor.entryCount, descriptor.entries = pipeline.layout._internal, len(ranges), entries
+        try:
+            return ffi.gc(checked.wgpuDeviceCreateBindGroup(self._handle, descriptor), lib.wgpuBindGroupRelease)
+        except wgpu.GPUError as error:
+            raise DeviceError(f"the device refused a bind group: {error}") from error
+
+    def submit(self, commands: Sequence[Command]) -> None:
+        """Queue dispatches and return without waiting for them."""
+        self._stage_uniforms(commands)
+        encoder = self._encoder()
+        self._encode(encoder, commands, ffi.NULL, 0)
+        self._finish(encoder)
+
+    def submit_timed(self, commands: Sequence[Command]) -> list[tuple[float, float]]:
+        """Run dispatches, a pass each, and return when each began and ended, in nanoseconds."""
+        self._stage_uniforms(commands)
+        count = 2 * len(commands)
+        queries = self._device.create_query_set(type="timestamp", count=count)
+        resolved = self._device.create_buffer(size=8 * count, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
+        encoder = self._encoder()
+        for index, command in enumerate(commands):
+            writes = ffi.new("WGPUPassTimestampWrites *")
+            writes.querySet = queries._internal
+            writes.beginningOfPassWriteIndex, writes.endOfPassWriteIndex = 2 * index, 2 * index + 1
+            self._encode(encoder, [command], ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}), index)
+        lib.wgpuCommandEncoderResolveQuerySet(encoder, queries._internal, 0, count, resolved._internal, 0)
+        self._finish(encoder)
+        ticks = memoryview(self.read([(resolved, 0, 8 * count)])).cast("Q")
+        period = lib.wgpuQueueGetTimestampPeriod(self._queue)
+        return [(ticks[i] * period, ticks[i + 1] * period) for i in range(0, count, 2)]
+
+    def write(self, buffer: Buffer, data: memoryview) -> None:
+        """Fill the start of a buffer, after everything submitted so far. The length is a multiple of 4."""
+        for start in range(0, len(data), _STAGING_BYTES):
+            piece = data[start : start + _STAGING_BYTES]
+            checked.wgpuQueueWriteBuffer(self._queue, buffer._internal, start, ffi.from_buffer(piece), len(piece))
+            if len(data) > _STAGING_BYTES:  # the queue holds a copy of each piece until it has run
+                self.wait()
+
+    def read(self, ranges: Sequence[tuple[Buffer, int, int]]) -> bytearray:
+        """Wait for the queue and return (buffer, byte offset, byte size) ranges, end to end."""
+        result = bytearray(sum(size for _, _, size in ranges))
+        view, held = memoryview(result), 0
+        pieces: list[tuple[Buffer, int, int]] = []
+        for buffer, offset, size in ranges:
+            for start in range(0, size, _STAGING_BYTES):
+                length = min(size - start, _STAGING_BYTES)
+                if held + length > _STAGING_BYTES:
+                    self._read_staged(pieces, view[:held])
+                    view, held, pieces = view[held:], 0, []
+                pieces.append((buffer, offset + start, length))
+                held += length
+        self._read_staged(pieces, view)
+        return result
+
+    def wait(self) -> None:
+        self._finish(self._encoder())  # pending writes travel with a submit
+        lib.wgpuDevicePoll(self._handle, True, ffi.NULL)
+        self._submitted.clear()
+
+    def _encoder(self) -> Any:
+        return ffi.gc(lib.wgpuDeviceCreateCommandEncoder(self._handle, ffi.NULL), lib.wgpuCommandEncoderRelease)
+
+    def _stage_uniforms(self, commands: Sequence[Command]) -> None:
+        """Without push constants, each dispatch reads its block from a slot of one uniform buffer."""
+        if self.immediates or not commands:
+            return
+        data = b"".join(command[1].ljust(_UNIFORM_STRIDE, b"\0") for command in commands)
+        if self._uniforms is None or self._uniforms.size < len(data):
+            uniforms = self._device.create_buffer(size=2 * len(data), usage=_USAGE.UNIFORM | _USAGE.COPY_DST)
+            entry = {"binding": 0, "resource": {"buffer": uniforms, "offset": 0, "size": PUSH_BYTES}}
+            group = self._device.create_bind_group(layout=self._uniform_layout, entries=[entry])
+            self._uniforms, self._uniform_group = uniforms, group
+        self.write(self._uniforms, memoryview(data))
+
+    def _encode(self, encoder: Any, commands: Sequence[Command], descriptor: Any, first_slot: int) -> None:
+        set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+        set_push, dispatch = lib.wgpuComputePassEncoderSetImmediates, lib.wgpuComputePassEncoderDispatchWorkgroups
+        null, immediates, current = ffi.NULL, self.immediates, None
+        compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+        try:
+            for slot, (bound, push, x, y) in enumerate(commands, first_slot):
+                if bound.pipeline is not current:
+                    current = bound.pipeline
+                    set_pipeline(compute, current)
+                set_group(compute, 0, bound.group, 0, null)
+                if immediates:
+                    set_push(compute, 0, push, len(push))
+                else:
+                    set_group(compute, 1, self._uniform_group._internal, 1, [slot * _UNIFORM_STRIDE])
+                dispatch(compute, x, y, 1)
+        finally:
+            lib.wgpuComputePassEncoderEnd(compute)
+            lib.wgpuComputePassEncoderRelease(compute)
+
+    def _finish(self, encoder: Any) -> None:
+        try:  # validation errors surface here; submitting an invalid buffer would abort
+            buffer = ffi.gc(checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
+        except wgpu.GPUError as error:
+            raise DeviceError(f"the device refused a batch of launches: {error}") from error
+        self._submitted.append(lib.wgpuQueueSubmitForIndex(self._queue, 1, [buffer]))
+        if len(self._submitted) > _IN_FLIGHT:
+            lib.wgpuDevicePoll(self._handle, True, [self._submitted.popleft()])
+
+    def _read_staged(self, pieces: Sequence[tuple[Buffer, int, int]], into: memoryview) -> None:
+        # Taken out while it is mapped, so that an interrupted read cannot leave a mapped buffer for the next.
+        staging, self._staging = self._staging, None
+        if staging is None:
+            staging = self._device.create_buffer(size=_STAGING_BYTES, usage=_USAGE.MAP_READ | _USAGE.COPY_DST)
+        encoder, size = self._encoder(), 0
+        for buffer, offset, length in pieces:
+            lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer._internal, offset, staging._internal, size, length)
+            size += length
+        self._finish(encoder)
+        self._map_status.clear()
+        request = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._on_mapped}
+        lib.wgpuBufferMapAsync(staging._internal, wgpu.MapMode.READ, 0, size, request)
+        while not self._map_status and not self._interrupts:
+            lib.wgpuDevicePoll(self._handle, True, ffi.NULL)
+        self._submitted.clear()
+        if self._interrupts:
+            raise self._interrupts.pop()
+        if self._map_status[0] != lib.WGPUMapAsyncStatus_Success:
+            raise DeviceError("the device was lost: its memory can no longer be read")
+        ffi.memmove(into, lib.wgpuBufferGetConstMappedRange(staging._internal, 0, size), size)
+        lib.wgpuBufferUnmap(staging._internal)
+        self._staging = staging

@@ -1,0 +1,159 @@
+"""`opwright.capture`: record a function's launches once, and replay them without its Python."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar, cast
+
+from opwright.errors import ArgumentTypeError, CaptureError
+from opwright.runtime import closures
+from opwright.runtime.autograd import no_grad
+from opwright.runtime.device import current
+from opwright.runtime.recorder import Recorder
+from opwright.runtime.recording import Recording
+from opwright.runtime.roles import roles
+from opwright.runtime.state import local
+from opwright.runtime.taps import tapping
+from opwright.runtime.tensor import TensorBase
+
+P = ParamSpec("P")
+R = TypeVar("R")
+MAX_RECORDINGS = 32
+
+
+def capture(fn: Callable[P, R]) -> Callable[P, R]:
+    """Return a function with the same calls and results as `fn`, which replays its launches.
+
+    The first call with each set of shapes, dtypes, other arguments and modes runs `fn` and records it.
+    What a replay could not repeat, such as reading a value back, raises `CaptureError`.
+    """
+    if not callable(fn):
+        raise ArgumentTypeError(f"capture: fn must be callable (got {type(fn).__name__})")
+    cache = _Cache(fn)
+
+    @functools.wraps(fn, updated=())
+    def captured(*args: P.args, **kwargs: P.kwargs) -> R:
+        if local.recorder is not None:  # the outer recording takes these launches in
+            return fn(*args, **kwargs)
+        with cache.lock:
+            return cast("R", cache.call((args, kwargs)))
+
+    return captured
+
+
+def _flatten(value: Any, leaves: list[Any]) -> Any:
+    """Append the leaves of nested tuples, lists and dicts, and return a hashable outline of the nesting."""
+    if isinstance(value, dict):
+        return type(value), tuple(value), tuple([_flatten(item, leaves) for item in value.values()])
+    if isinstance(value, tuple | list):
+        return type(value), None, tuple([_flatten(item, leaves) for item in value])
+    leaves.append(value)
+    return None
+
+
+def _unflatten(outline: Any, leaves: Iterator[Any]) -> Any:
+    if outline is None:
+        return next(leaves)
+    cls, keys, children = outline
+    items = [_unflatten(child, leaves) for child in children]
+    if keys is not None:
+        return cls(zip(keys, items, strict=True))
+    return cls(*items) if hasattr(cls, "_fields") else cls(items)
+
+
+def _is_input(value: object) -> bool:
+    """Tensors are copied in. One that requires a gradient is used as it is, like one that `fn` closes over."""
+    return isinstance(value, TensorBase) and not value._requires_grad
+
+
+def _selector(value: Any) -> Hashable:
+    if isinstance(value, TensorBase):
+        return (id(value), value._storage.born) if value._requires_grad else (value.shape, value.dtype)
+    try:
+        hash(value)
+    except TypeError:
+        raise CaptureError(
+            f"capture: an argument of type {type(value).__name__} cannot select a recording; "
+            "pass tensors, hashable values, or tuples, lists and dicts of them"
+        ) from None
+    return type(value), value
+
+
+@dataclass(eq=False)
+class _Entry:
+    key: Hashable
+    recording: Recording
+    outline: Any
+    watched: list[tuple[closures.Reader, object]]
+
+    def holds(self) -> bool:
+        return all(closures.same(read(), value) for read, value in self.watched) and self.recording.holds()
+
+
+class _Cache:
+    """A function's recordings, the latest used first. Only that one holds memory, so they share it."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+        self._entries: list[_Entry] = []
+        self._warned: set[str] = set()
+        self.lock = threading.RLock()
+
+    def call(self, call: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
+        leaves: list[Any] = []
+        outline = _flatten(call, leaves)
+        key = (outline, local.grad_enabled, *map(_selector, leaves))
+        arguments = [leaf for leaf in leaves if _is_input(leaf)]
+        entry = next((e for e in self._entries if e.key == key and e.holds() and not e.recording.dead), None)
+        if self._entries and entry is not self._entries[0]:
+            self._entries[0].recording.let_go()
+            others = [other for other in self._entries if other is not entry and not other.recording.dead]
+            self._entries = ([entry] if entry else []) + others[: MAX_RECORDINGS - 1]
+        inputs = [roles.clone(argument) for argument in arguments]
+        if entry is None:
+            copies = iter(inputs)
+            given = _unflatten(outline, (next(copies) if _is_input(leaf) else leaf for leaf in leaves))
+            entry, results = self._record(key, given, inputs)
+            entry.recording.check_aliases(arguments)
+            self._entries.insert(0, entry)
+        else:
+            entry.recording.check_aliases(arguments)
+            results = entry.recording.replay(inputs)
+        for index in entry.recording.mutated_inputs:
+            with no_grad():
+                roles.copy(arguments[index], inputs[index])
+        return _unflatten(entry.outline, iter(results))
+
+    def _record(self, key: Hashable, call: Any, inputs: list[TensorBase]) -> tuple[_Entry, list[Any]]:
+        before = {name: (read, read()) for name, read in closures.watchers(self._fn).items()}
+        recorder = Recorder(current().pool)
+        results: list[Any] = []
+        try:
+            with tapping(recorder.tap):
+                local.recorder = recorder
+                outline = _flatten(self._fn(*call[0], **call[1]), results)
+            local.recorder = None
+            recording = Recording(recorder, inputs, results)
+            results = recording.as_replayed(results)
+            recording.check_survivors(recorder)
+        finally:
+            local.recorder = None
+            recorder.close()
+        changed = {name for name, (read, value) in before.items() if not closures.same(read(), value)}
+        for name in sorted(changed):
+            self._report_side_effect(name, before[name][0]())
+        watched = [pair for name, pair in before.items() if name not in changed]
+        return _Entry(key, recording, outline, watched), results
+
+    def _report_side_effect(self, name: str, value: object) -> None:
+        if isinstance(value, TensorBase):
+            raise CaptureError(
+                f"capture: the function rebinds '{name}' to a tensor, and a replay would not; write into it with copy_"
+            )
+        if name not in self._warned:
+            self._warned.add(name)
+            logging.getLogger("opwright").warning("opwright: a captured function changes '%s'; replays will not", name)

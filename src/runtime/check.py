@@ -1,0 +1,156 @@
+"""The argument checks that generated wrappers call. Part of the versioned interface."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError, OpwrightError, OutOfRangeError
+from opwright.runtime.autograd import needs_grad
+from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
+from opwright.runtime.geometry import Shape
+from opwright.runtime.tensor import TensorBase, immediate
+
+T = TypeVar("T", bound=TensorBase)
+
+FLOAT32 = (float32,)
+FLOAT = (float32, float16, bfloat16)
+INT32 = (int32,)
+BOOL = (bool_,)
+NUMBER = (*FLOAT, int32)
+FLOAT_OR_BOOL = (*FLOAT, bool_)
+ANY = (*NUMBER, bool_)
+
+_ERRORS = {"value": ArgumentError, "type": ArgumentTypeError, "index": OutOfRangeError}
+
+
+def _show(value: object) -> str:
+    if isinstance(value, TensorBase):
+        return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(_show, value))}]"
+    return str(value) if isinstance(value, DType) else repr(value)
+
+
+def failure(op: str, message: str, kind: str = "value", /, **seen: object) -> OpwrightError:
+    """The error for a broken rule: it names the op, the rule and the values seen."""
+    values = ", ".join(f"{name}={_show(value)}" for name, value in seen.items())
+    return _ERRORS[kind](f"{op}: {message} ({values})" if values else f"{op}: {message}")
+
+
+def _wrong_type(op: str, name: str, wanted: str, value: object) -> OpwrightError:
+    shown = f" {value!r}" if isinstance(value, str | numbers.Number) else ""
+    return ArgumentTypeError(f"{op}: {name} must be {wanted} (got {type(value).__name__}{shown})")
+
+
+def tensor(op: str, name: str, value: object, dtypes: Sequence[DType], rank: int = -1, min_rank: int = 0) -> None:
+    if not isinstance(value, TensorBase):
+        raise _wrong_type(op, name, "a tensor", value)
+    if value.dtype not in dtypes:
+        raise failure(op, f"{name} must be {' or '.join(map(str, dtypes))}", "type", **{name: value})
+    if len(value.shape) < min_rank or 0 <= rank != len(value.shape):
+        wanted = f"at least {min_rank}" if min_rank else str(rank)
+        raise failure(op, f"{name} must have {wanted} dimension{'' if max(rank, min_rank) == 1 else 's'}", **{name: value})
+
+
+def operand(op: str, name: str, value: T | float, cls: type[T]) -> T:
+    """Accept a tensor, or a Python number in its place."""
+    if isinstance(value, TensorBase):
+        return value
+    if not isinstance(value, numbers.Real | np.bool_):
+        raise _wrong_type(op, name, "a tensor or a number", value)
+    return immediate(cls, number(op, name, value))
+
+
+def tensors(op: str, name: str, value: Sequence[T], dtypes: Sequence[DType]) -> tuple[T, ...]:
+    if not isinstance(value, list | tuple):
+        raise _wrong_type(op, name, "a list of tensors", value)
+    for index, item in enumerate(value):
+        tensor(op, f"{name}[{index}]", item, dtypes)
+    return tuple(value)
+
+
+def writable(op: str, name: str, target: TensorBase | None, *sources: TensorBase | None) -> None:
+    """Check that an op may write into `target` in place."""
+    if target is None:
+        return
+    if needs_grad(target, *sources):
+        raise AutogradError(
+            f"{op}: cannot write into {name} while it or an input requires a gradient; "
+            "use opwright.no_grad(), or an op that returns a new tensor"
+        )
+    if not target._dense and any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True)):
+        raise failure(op, f"cannot write into {name}: it is expanded, so its elements share memory", **{name: target})
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise _wrong_type(op, name, "an integer", value)
+    return operator.index(value)
+
+
+def real(op: str, name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise _wrong_type(op, name, "a number", value)
+    return float(value)
+
+
+def number(op: str, name: str, value: Any) -> float:
+    """Keep the difference between a bool, an integer and a float, which decides a dtype."""
+    if type(value) in (int, float):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    return integer(op, name, value) if isinstance(value, numbers.Integral) else real(op, name, value)
+
+
+def boolean(op: str, name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise _wrong_type(op, name, "True or False", value)
+    return bool(value)
+
+
+def choice(op: str, name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise failure(op, f"{name} must be one of {', '.join(map(repr, choices))}", **{name: value})
+    return value
+
+
+def dtype(op: str, name: str, value: Any) -> DType:
+    if not isinstance(value, DType):
+        raise _wrong_type(op, name, "a dtype such as opwright.float32", value)
+    return value
+
+
+def integers(op: str, name: str, value: Any, *more: Any) -> Shape:
+    """Accept one integer, a sequence of them, or several as separate arguments."""
+    items = value if isinstance(value, tuple | list | range) and not more else (value, *more)
+    return tuple([integer(op, name, item) for item in items])
+
+
+def dim(op: str, name: str, value: Any, rank: int) -> int:
+    """Return a dimension counted from the front. A 0-d tensor takes 0 and -1."""
+    index, size = integer(op, name, value), max(rank, 1)
+    if not -size <= index < size:
+        raise failure(op, f"{name} must be from {-size} to {size - 1}", "index", **{name: index})
+    return index % size
+
+
+def dims(op: str, name: str, value: Any, rank: int, *more: Any) -> Shape:
+    indices = tuple([dim(op, name, item, rank) for item in integers(op, name, value, *more)])
+    if len(set(indices)) != len(indices):
+        raise failure(op, f"{name} names a dimension twice", **{name: indices})
+    return indices
+
+
+def unsupported(op: str, name: str, value: object, default: object) -> None:
+    if value is not default and not (isinstance(value, str | numbers.Number) and value == default):
+        raise failure(op, f"{name} is not supported; leave it at {default!r}", **{name: value})

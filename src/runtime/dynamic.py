@@ -1,0 +1,112 @@
+"""Values that change between replays of a captured step, and the random state that is built on them."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import operator
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
+
+from opwright.errors import ArgumentTypeError
+from opwright.runtime.state import local
+
+N = TypeVar("N", int, float)
+
+
+class Dynamic(Generic[N]):
+    """A number that is read again at each replay. Pass it for an attribute that its op declares dynamic."""
+
+    __slots__ = ("read",)
+
+    def __init__(self, read: Callable[[], N]) -> None:
+        self.read: Callable[[], N] = read
+
+    def __float__(self) -> float:
+        return float(self.read())
+
+    def __index__(self) -> int:
+        return int(self.read())
+
+
+def checked(value: N | Dynamic[N], check: Callable[[N], N]) -> N | Dynamic[N]:
+    """Apply an attribute's checks now and, if it is dynamic, at each replay."""
+    if not isinstance(value, Dynamic):
+        return check(value)
+    read = value.read
+    if local.recorder is None:
+        return check(read())
+    check(read())
+    return Dynamic(lambda: check(read()))
+
+
+def on_every_call(effect: Callable[[], object]) -> None:
+    """Run a change to host state now and, inside a captured function, at the same point of each replay."""
+    effect()
+    if local.recorder is not None:
+        local.recorder.add_effect(effect)
+
+
+def depends_on(read: Callable[[], object]) -> None:
+    """Inside a captured function: this recording holds only while `read()` gives what it gives now."""
+    if local.recorder is not None:
+        local.recorder.add_guard(read)
+
+
+@contextlib.contextmanager
+def only_once() -> Iterator[None]:
+    """Leave a block out of any recording. For state that is made at first use."""
+    recorder, local.recorder = local.recorder, None
+    try:
+        yield
+    finally:
+        local.recorder = recorder
+
+
+class _Generator:
+    """Each random op draws a 64-bit key, a hash of the seed and a count. Its kernel does the rest."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.seed, self.draws = secrets.randbits(63), 0
+
+    def draw(self) -> int:
+        with self.lock:
+            self.draws += 1
+            return int.from_bytes(hashlib.blake2s(f"{self.seed}:{self.draws}".encode(), digest_size=8).digest())
+
+
+_generator = _Generator()
+
+
+def random_key() -> int | Dynamic[int]:
+    if local.recorder is None:
+        return _generator.draw()
+    key = [0]
+    on_every_call(lambda: operator.setitem(key, 0, _generator.draw()))
+    return Dynamic(lambda: key[0])
+
+
+def manual_seed(seed: int) -> None:
+    """Make the random ops that follow reproducible."""
+    set_rng_state((seed, 0))
+
+
+def get_rng_state() -> tuple[int, int]:
+    """The seed, and how many random ops have run since it was set."""
+    return _generator.seed, _generator.draws
+
+
+def set_rng_state(state: tuple[int, int]) -> None:
+    try:
+        seed, draws = map(operator.index, state)
+    except (TypeError, ValueError):
+        raise ArgumentTypeError(f"the random state is two integers, a seed and a count (got {state!r})") from None
+
+    def restore() -> None:
+        with _generator.lock:
+            _generator.seed, _generator.draws = seed, draws
+
+    on_every_call(restore)

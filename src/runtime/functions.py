@@ -1,0 +1,152 @@
+"""The functions that a schema's expressions call. Part of the versioned interface."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from math import isfinite, isqrt, prod
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from opwright.runtime.autograd import needs_grad
+from opwright.runtime.dtypes import DType, bool_, float32, int32
+from opwright.runtime.dynamic import only_once, random_key
+from opwright.runtime.geometry import (
+    Shape,
+    broadcast,
+    broadcastable,
+    can_restride,
+    dense_strides,
+    expanded_strides,
+    expands_to,
+    resolve_shape,
+    restride,
+)
+from opwright.runtime.memory import IMMEDIATE
+from opwright.runtime.tensor import TensorBase, from_host
+
+__all__ = [
+    "aligned",
+    "as_float",
+    "broadcast",
+    "broadcastable",
+    "can_hold",
+    "can_restride",
+    "ceil_div",
+    "clip",
+    "dense_strides",
+    "dtype_of",
+    "expanded_strides",
+    "expands_to",
+    "in_graph",
+    "isfinite",
+    "isqrt",
+    "next_power_of_two",
+    "prod",
+    "promote",
+    "random_key",
+    "replace",
+    "resolve_shape",
+    "restride",
+    "swap",
+    "table",
+]
+
+T = TypeVar("T", bound=TensorBase)
+_MAX_TABLES = 256
+_tables: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def clip(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))
+
+
+def next_power_of_two(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
+def replace(items: Shape, index: int, *values: int) -> Shape:
+    return (*items[:index], *values, *items[index + 1 :])
+
+
+def swap(items: Shape, i: int, j: int) -> Shape:
+    swapped = list(items)
+    if i != j:
+        swapped[i], swapped[j] = items[j], items[i]
+    return tuple(swapped)
+
+
+def in_graph(target: TensorBase, operand: object) -> bool:
+    """Whether `target op= operand` is a step of a graph. It is not for a parameter, which must change in place."""
+    if target._requires_grad and target._record is None:
+        return False
+    return needs_grad(target, operand if isinstance(operand, TensorBase) else None)
+
+
+def aligned(*tensors: TensorBase | None, axis: int = -1) -> bool:
+    """Whether every tensor can be read four elements at a time along `axis`."""
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        shape, strides = tensor.shape, tensor.strides
+        if not shape or tensor._offset & 3 or shape[axis] & 3 or strides[axis] != 1:
+            return False
+        if not (tensor._dense and axis == -1):
+            along = axis % len(shape)
+            if any(strides[d] & 3 and shape[d] > 1 for d in range(len(shape)) if d != along):
+                return False
+    return True
+
+
+def _category(dtype: DType) -> int:
+    return 2 if dtype.is_floating_point else int(dtype is int32)
+
+
+def promote(first: TensorBase, *others: TensorBase) -> DType:
+    """The dtype of arithmetic on these, as in PyTorch.
+
+    Floats beat integers, which beat bools. Within a category, tensors with dimensions decide, then
+    0-d tensors, then Python numbers.
+    """
+    for other in others:
+        if other.dtype is not first.dtype:
+            break
+    else:
+        return first.dtype
+    ranked = [
+        ((_category(t.dtype), t._storage.block is not IMMEDIATE, bool(t.shape)), t.dtype) for t in (first, *others)
+    ]
+    best = max(rank for rank, _ in ranked)
+    winners = {dtype for rank, dtype in ranked if rank == best}
+    return winners.pop() if len(winners) == 1 else float32
+
+
+def as_float(dtype: DType) -> DType:
+    return dtype if dtype.is_floating_point else float32
+
+
+def can_hold(target: DType, source: DType) -> bool:
+    """Whether values of `source` may be written to `target` without changing their category."""
+    return _category(target) >= _category(source)
+
+
+def dtype_of(value: float) -> DType:
+    return bool_ if isinstance(value, bool) else int32 if isinstance(value, int) else float32
+
+
+def table(cls: type[T], build: Callable[..., NDArray[Any]], *arguments: Any) -> T:
+    """A constant that the host builds once for these arguments."""
+    key = (build, *arguments)
+    result: T | None = _tables.pop(key, None)
+    if result is None:
+        with only_once():
+            result = from_host(cls, build(*arguments))
+    _tables[key] = result
+    if len(_tables) > _MAX_TABLES:
+        _tables.popitem(last=False)
+    return result

@@ -1,0 +1,138 @@
+"""Queues kernel launches. This is the hot path of every op."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from opwright.errors import LimitError
+from opwright.runtime import host
+from opwright.runtime.device import current
+from opwright.runtime.geometry import Shape, expanded_strides, merge_dimensions
+from opwright.runtime.kernel import Kernel
+from opwright.runtime.program import bind
+from opwright.runtime.taps import announce, taps
+from opwright.runtime.tensor import TensorBase
+
+_MAX_GROUPS = 65535  # along one axis of a dispatch
+_MAP_RANK = 4
+_WORTH_A_TAIL = 1 << 16
+
+
+def launch(
+    kernel: Kernel,
+    tensors: Sequence[TensorBase | None],
+    push: Sequence[Any],
+    constants: tuple[Any, ...],
+    groups: int,
+    head: bytes = b"",
+    shifts: Shape = (),
+) -> None:
+    """Queue `groups` workgroups. Tensors, push values and constants follow the kernel's declaration."""
+    if groups <= 0:
+        return
+    parts: list[Any] = [kernel, constants]
+    values = [groups]
+    for tensor in tensors:
+        if tensor is None:
+            parts += (None, None)
+            values.append(0)
+        else:
+            parts += (tensor._storage.block, tensor.dtype)
+            values.append(tensor._offset)
+    for index, shift in enumerate(shifts, 1):
+        values[index] += shift
+    values += push
+    device, key = current(), tuple(parts)
+    bound = device.bound.get(key) or bind(device, key)
+    if groups <= _MAX_GROUPS:
+        command = (bound, head + pack(kernel, values), groups, 1)
+    else:
+        rows = -(-groups // _MAX_GROUPS)
+        command = (bound, head + pack(kernel, values), -(-groups // rows), rows)
+    if taps:
+        announce(command, tensors, head, values)
+    stream = device.stream
+    stream.pending.append(command)
+    if len(stream.pending) >= stream.batch:
+        stream.flush()
+
+
+def pack(kernel: Kernel, values: Sequence[Any]) -> bytes:
+    try:
+        return kernel.packer.pack(*values)
+    except (struct.error, OverflowError):
+        pass
+    fitted = []
+    for (name, kind), value in zip(kernel.fields, values, strict=True):
+        low = -(2**31) if kind == "i32" else 0
+        if kind in ("i32", "u32") and not (hasattr(value, "__index__") and low <= int(value) < low + 2**32):
+            raise LimitError(f"{kernel.name}: the push constant '{name}' must fit {kind} (got {value!r})")
+        fitted.append(host.saturate(float(value)) if kind == "f32" else value)
+    return kernel.packer.pack(*fitted)
+
+
+class _Piece(NamedTuple):
+    """One dispatch of a map."""
+
+    mode: tuple[bool, Shape]
+    """Whether indices are strided, and each binding's vector width."""
+    groups: int
+    head: bytes
+    shifts: Shape
+
+
+def launch_map(
+    kernel: Kernel, tensors: Sequence[TensorBase | None], push: Sequence[Any], constants: tuple[Any, ...], shape: Shape
+) -> None:
+    """Queue a map kernel once for each element of `shape`, to which every tensor is broadcast."""
+    layouts = tuple([None if t is None else (t.shape, t.strides, t._offset & 3) for t in tensors])
+    for mode, groups, head, shifts in _plan(kernel.workgroup, shape, layouts):
+        launch(kernel, tensors, push, (*constants, mode), groups, head, shifts)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plan(workgroup: int, shape: Shape, layouts: tuple[tuple[Shape, Shape, int] | None, ...]) -> list[_Piece]:
+    if 0 in shape:
+        return []
+    strides = [expanded_strides(*layout[:2], shape) if layout else (0,) * len(shape) for layout in layouts]
+    dims = merge_dimensions(shape, strides) or [(1, (0,) * len(layouts))]
+    # A push block holds four dimensions. The host loops over the shortest of any others.
+    looped = sorted(range(len(dims) - 1), key=lambda d: dims[d][0])[: max(0, len(dims) - _MAP_RANK)]
+    kept = [dim for index, dim in enumerate(dims) if index not in looped]
+    extent, steps = kept[-1]
+    aligned = 1 in steps and all(
+        step == 0 or (step == 1 and layout and not layout[2] and all(outer[i] % 4 == 0 for _, outer in dims[:-1]))
+        for i, (step, layout) in enumerate(zip(steps, layouts, strict=True))
+    )
+    tail = extent % 4
+    if aligned and tail and len(dims) == 1 and extent >= _WORTH_A_TAIL:
+        past = tuple(step * (extent - tail) for step in steps)
+        return [_piece(workgroup, [(extent - tail, steps)], 4, ()), _piece(workgroup, [(tail, steps)], 1, past)]
+    vector = 4 if aligned and not tail else 1
+    if not looped:
+        return [_piece(workgroup, kept, vector, ())]
+    return [
+        _piece(
+            workgroup,
+            kept,
+            vector,
+            tuple(sum(at * dims[d][1][i] for at, d in zip(position, looped, strict=True)) for i in range(len(layouts))),
+        )
+        for position in itertools.product(*(range(dims[d][0]) for d in looped))
+    ]
+
+
+def _piece(workgroup: int, dims: list[tuple[int, Shape]], vector: int, shifts: Shape) -> _Piece:
+    steps = dims[-1][1]
+    count = math.prod(extent for extent, _ in dims)
+    padded = [(1, (0,) * len(steps))] * (_MAP_RANK - len(dims)) + dims
+    words = [count, *(extent for extent, _ in padded[1:])]
+    for strides in zip(*(strides for _, strides in padded), strict=True):
+        words += strides
+    mode = (len(dims) > 1, tuple(vector if step else 1 for step in steps))
+    return _Piece(mode, -(-count // (vector * workgroup)), struct.pack(f"<{len(words)}I", *words), shifts)

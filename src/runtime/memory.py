@@ -1,0 +1,139 @@
+"""The buffer pool."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from typing import Protocol
+
+from opwright.errors import LimitError, OutOfMemoryError
+from opwright.runtime.backend import Backend, Buffer
+
+_SMALLEST = 512
+_SLACK = 256 << 20
+_serials = itertools.count()
+clock = itertools.count()
+"""Orders storages and autograd records by when they were made."""
+
+
+class Home(Protocol):
+    """Where a block goes when its last tensor lets go."""
+
+    def release(self, block: Block) -> None: ...
+
+
+class Block:
+    """One device buffer."""
+
+    __slots__ = ("buffer", "home", "serial", "size")
+
+    def __init__(self, buffer: Buffer, size: int, home: Home) -> None:
+        self.buffer = buffer
+        self.size = size
+        self.home = home
+        self.serial = next(_serials)
+
+
+class Storage:
+    """One use of a block, shared by a tensor and its views. `version` counts in-place writes."""
+
+    __slots__ = ("__weakref__", "block", "born", "version")
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.version = 0
+        self.born = next(clock)
+
+    def __del__(self) -> None:
+        self.block.home.release(self.block)
+
+
+class _Nowhere:
+    def release(self, block: Block) -> None:
+        pass
+
+
+IMMEDIATE = Block(None, 0, _Nowhere())
+"""The block of a Python scalar that stands in for a tensor. Its value travels in the push constants."""
+
+
+@dataclass(frozen=True)
+class MemoryStats:
+    """Device memory, in bytes."""
+
+    allocated: int
+    """Held by live tensors and recordings."""
+    peak: int
+    """The most that `allocated` has been."""
+    reserved: int
+    """Taken from the device: `allocated`, and what the pool keeps for reuse."""
+
+
+def size_class(nbytes: int) -> int:
+    """Round up to one of 32 sizes per doubling, which wastes at most 3%."""
+    if nbytes <= _SMALLEST:
+        return _SMALLEST
+    step = max(_SMALLEST, 1 << (nbytes.bit_length() - 6))
+    return -(-nbytes // step) * step
+
+
+class Pool:
+    """Keeps released blocks for reuse.
+
+    The oldest free block of a size goes out first, so a loop gets the same blocks on every turn
+    and its cached bind groups stay valid.
+    """
+
+    def __init__(self, backend: Backend, max_buffer: int, on_trim: Callable[[], None]) -> None:
+        self._backend = backend
+        self._max_buffer = max_buffer // 16 * 16
+        self._on_trim = on_trim
+        self._free: defaultdict[int, list[tuple[int, Block]]] = defaultdict(list)
+        self.allocated = self.peak = self.reserved = 0
+
+    def size_for(self, nbytes: int) -> int:
+        if nbytes > self._max_buffer:
+            raise LimitError(f"a tensor of {nbytes} bytes is past the adapter's max-buffer-size of {self._max_buffer}")
+        return min(size_class(nbytes), self._max_buffer)
+
+    def acquire(self, size: int) -> Block:
+        """Return a block of `size` bytes, which came from `size_for`."""
+        try:
+            block = heappop(self._free[size])[1]
+        except IndexError:
+            block = self._create(size)
+        self.allocated += size
+        if self.allocated > self.peak:
+            self.peak = self.allocated
+        return block
+
+    def release(self, block: Block) -> None:
+        self.allocated -= block.size
+        heappush(self._free[block.size], (block.serial, block))
+
+    def trim(self) -> None:
+        """Give every free block back to the device."""
+        for size, blocks in list(self._free.items()):
+            while blocks:
+                blocks.pop()
+                self.reserved -= size
+        self._on_trim()
+
+    def _create(self, size: int) -> Block:
+        if self.reserved > 2 * self.peak + _SLACK:  # changing shapes have left sizes that nothing asks for
+            self.trim()
+        try:
+            buffer = self._backend.create_buffer(size)
+        except OutOfMemoryError:
+            self.trim()
+            try:
+                buffer = self._backend.create_buffer(size)
+            except OutOfMemoryError as error:
+                raise OutOfMemoryError(
+                    f"out of device memory (requested={size}, live={self.allocated}, reserved={self.reserved} bytes)"
+                ) from error
+        self.reserved += size
+        return Block(buffer, size, self)

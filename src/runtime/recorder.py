@@ -1,0 +1,109 @@
+"""Watches one real run of a captured function, and notes all that a replay must repeat or depends on."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opwright.errors import CaptureError
+from opwright.runtime.backend import Command
+from opwright.runtime.dynamic import Dynamic
+from opwright.runtime.memory import IMMEDIATE, Block, Pool, Storage, clock
+from opwright.runtime.state import local
+from opwright.runtime.taps import Launched, Work
+from opwright.runtime.tensor import TensorBase
+
+_MAX_WASTE = 8  # a free block serves a request down to this fraction of its size
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """A command whose push constants hold a dynamic value."""
+
+    head: bytes
+    values: Sequence[Any]
+
+
+class Recorder:
+    """Also the home of the blocks that the run takes, so that it reuses its own and shares none."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._started = next(clock)
+        self._free: list[Block] = []
+        self.blocks: list[Block] = []
+        self.made: weakref.WeakSet[Storage] = weakref.WeakSet()
+        self.commands: list[Command] = []
+        self.work: list[Work] = []
+        self.host_steps: list[tuple[int, Refresh | Callable[[], object]]] = []
+        """What the host does in a replay, each before the command of that number."""
+        self.guards: list[tuple[Callable[[], object], object]] = []
+        self.outside: dict[Storage, bool] = {}
+        """Memory that the run used but did not make, and whether it wrote to it."""
+        self.leaves: dict[int, tuple[weakref.ref[TensorBase], bool]] = {}
+        self.grads_read: dict[int, tuple[TensorBase, TensorBase | None]] = {}
+        """Each leaf whose `grad` was read before it was set, with what it held."""
+        self.grads_written: dict[int, TensorBase] = {}
+
+    def allocate(self, size: int) -> Storage:
+        fitting = [block for block in self._free if size <= block.size <= size * _MAX_WASTE]
+        if fitting:
+            block = min(fitting, key=lambda block: block.size)
+            self._free.remove(block)
+        else:
+            block = self._pool.acquire(size)
+            block.home = self
+            self.blocks.append(block)
+        storage = Storage(block)
+        self.made.add(storage)
+        return storage
+
+    def release(self, block: Block) -> None:
+        self._free.append(block)
+
+    def close(self) -> None:
+        """Give every block back to the pool: now, or when the tensor that still has it goes."""
+        for block in self.blocks:
+            block.home = self._pool
+        while self._free:
+            self._pool.release(self._free.pop())
+
+    def tap(self, launched: Launched) -> None:
+        if local.recorder is not self:  # another thread's launch, or one that happens only once
+            return
+        if any(isinstance(value, Dynamic) for value in launched.values):
+            self.host_steps.append((len(self.commands), Refresh(launched.head, launched.values)))
+        self.commands.append(launched.command)
+        self.work.append(launched.work)
+        written = [tensor._storage for tensor in launched.written()]
+        for storage in (tensor._storage for tensor in launched.tensors if tensor is not None):
+            if storage.block is not IMMEDIATE and storage not in self.made:
+                self.outside[storage] = self.outside.get(storage, False) or storage in written
+
+    def add_effect(self, effect: Callable[[], object]) -> None:
+        self.host_steps.append((len(self.commands), effect))
+
+    def add_guard(self, read: Callable[[], object]) -> None:
+        self.guards.append((read, read()))
+
+    def watch_leaves(self, tensors: Sequence[TensorBase | None]) -> None:
+        for tensor in tensors:
+            if tensor is not None and tensor._record is None and tensor._storage.born < self._started:
+                self.leaves[id(tensor)] = weakref.ref(tensor), tensor._requires_grad
+
+    def check_record(self, born: int) -> None:
+        if born < self._started:
+            raise CaptureError(
+                "capture: a backward pass into a graph that was built outside the function cannot be replayed; "
+                "run the forward pass inside it too"
+            )
+
+    def grad_read(self, leaf: TensorBase) -> None:
+        if leaf._storage not in self.made and id(leaf) not in self.grads_written:
+            self.grads_read.setdefault(id(leaf), (leaf, leaf._grad))
+
+    def grad_written(self, leaf: TensorBase) -> None:
+        if leaf._storage not in self.made:
+            self.grads_written[id(leaf)] = leaf

@@ -1,0 +1,205 @@
+"""A recorded run, and its replay.
+
+WebGPU cannot reuse a command buffer, so a replay encodes again from a flat list. Each block that the run
+took is a numbered slot, and commands are bound again only where a slot's block has changed. Results and
+gradients get fresh blocks at each replay, so they stay valid after later calls. The pool hands out the same
+blocks on every turn of a loop, so in steady state almost nothing is bound again and nothing is allocated.
+"""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opwright.errors import AutogradError, CaptureError
+from opwright.runtime.autograd import Record
+from opwright.runtime.device import current
+from opwright.runtime.launch import pack
+from opwright.runtime.memory import Block, Storage
+from opwright.runtime.program import bind
+from opwright.runtime.recorder import Recorder, Refresh
+from opwright.runtime.taps import Launched, taps, tell
+from opwright.runtime.tensor import TensorBase, make
+
+_WORTH_SUBMITTING = 32  # commands to queue before the host turns to its own steps
+
+
+class _Replayed(Record):
+    """Stands in for the graph of a result, which a replay does not build."""
+
+    def backward(self, *grads: Any) -> Sequence[TensorBase | None]:
+        raise AutogradError("capture: a result's graph is not replayed; call backward inside the captured function")
+
+
+@dataclass(frozen=True)
+class _InSlot:
+    """A tensor in a slot's block."""
+
+    slot: int
+    cls: type[TensorBase]
+    layout: tuple[Any, ...]
+    in_graph: bool
+
+    def build(self, storage: Storage) -> TensorBase:
+        tensor = make(self.cls, storage, *self.layout)
+        if self.in_graph:
+            _Replayed().attach(tensor)
+        return tensor
+
+
+def _layout(tensor: TensorBase) -> tuple[Any, ...]:
+    return tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense
+
+
+class Recording:
+    def __init__(self, recorder: Recorder, inputs: Sequence[TensorBase], results: Sequence[Any]) -> None:
+        """`inputs` are the copies that the run was given, and `results` the leaves of what it returned."""
+        self._commands, self._work, self._host_steps = recorder.commands, recorder.work, recorder.host_steps
+        self._guards = recorder.guards
+        self._leaves = [(leaf, flag) for leaf, flag in recorder.leaves.values() if leaf() is not None]
+        self._grads_read = [(leaf, None if grad is None else _layout(grad)) for leaf, grad in recorder.grads_read.values()]
+        given = [tensor._storage for tensor in inputs]
+        given += [grad._storage for _, grad in recorder.grads_read.values() if grad is not None]
+        self._blocks: list[Block] = [storage.block for storage in given] + recorder.blocks
+        self._sizes = [block.size for block in self._blocks]
+        self._given_written = [recorder.outside.get(storage, False) for storage in given]
+        slots = {block: slot for slot, block in reversed(list(enumerate(self._blocks)))}
+
+        def template(value: Any) -> Any:
+            if not isinstance(value, TensorBase) or value._storage.block not in slots:
+                return value
+            return _InSlot(slots[value._storage.block], type(value), _layout(value), value._record is not None)
+
+        self._results = [template(value) for value in results]
+        self._grads_written = [(leaf, template(leaf._grad)) for leaf in recorder.grads_written.values()]
+        self._cleared = [leaf for key, leaf in recorder.grads_written.items() if key not in recorder.grads_read]
+        leaving = [*self._results, *(grad for _, grad in self._grads_written)]
+        self._exported = sorted({value.slot for value in leaving if isinstance(value, _InSlot)} - set(range(len(given))))
+        self._temporary = sorted(set(range(len(given), len(self._blocks))) - set(self._exported))
+        self._held: dict[int, Storage] = {}
+        # Held weakly: if the program lets go of a tensor that the run used, it has put another in its place.
+        self._outside = [(weakref.ref(s), wrote) for s, wrote in recorder.outside.items() if s not in given]
+        self._outside_blocks = {s.block: wrote for s, wrote in recorder.outside.items() if s not in given}
+        self._users: defaultdict[int, list[int]] = defaultdict(list)
+        self._places: list[list[tuple[int, int]]] = []
+        for index, command in enumerate(self._commands):
+            key = command[0].key
+            self._places.append([(at, slots[key[at]]) for at in range(2, len(key), 2) if key[at] in slots])
+            for _, slot in self._places[-1]:
+                self._users[slot].append(index)
+        self.mutated_inputs = [index for index in range(len(inputs)) if self._given_written[index]]
+
+    def as_replayed(self, results: Sequence[Any]) -> list[Any]:
+        """The recorded run's results as a replay would give them: without their graphs."""
+        return [
+            template.build(value._storage) if isinstance(template, _InSlot) else value
+            for template, value in zip(self._results, results, strict=True)
+        ]
+
+    def check_survivors(self, recorder: Recorder) -> None:
+        exported = {self._blocks[slot] for slot in self._exported}
+
+        def escaped() -> bool:
+            return any(storage.block not in exported for storage in recorder.made)
+
+        if escaped():
+            gc.collect()
+        if escaped():
+            raise CaptureError(
+                "capture: the function stored a tensor that it made, and a replay would not store it again; "
+                "return the tensor, or write it into one made outside with copy_"
+            )
+
+    @property
+    def dead(self) -> bool:
+        return any(storage() is None for storage, _ in self._outside)
+
+    def holds(self) -> bool:
+        """Whether running the function now would queue what it queued then."""
+        for leaf, layout in self._grads_read:
+            if (None if leaf._grad is None else _layout(leaf._grad)) != layout:
+                return False
+        for reference, flag in self._leaves:
+            tensor = reference()
+            if tensor is not None and tensor._requires_grad != flag:
+                return False
+        return all(read() == value for read, value in self._guards)
+
+    def check_aliases(self, arguments: Sequence[TensorBase]) -> None:
+        """The function sees copies of its arguments, so a write must not reach one of them by another way."""
+        for index, argument in enumerate(arguments):
+            block = argument._storage.block
+            shared = block in self._outside_blocks or any(
+                other._storage is argument._storage for at, other in enumerate(arguments) if at != index
+            )
+            if self._outside_blocks.get(block) or (shared and index in self.mutated_inputs):
+                raise CaptureError(
+                    "capture: an argument shares memory with another tensor that the function uses, and one of them "
+                    "is written in place; pass a clone, or use the tensor through one name only"
+                )
+
+    def let_go(self) -> None:
+        """Give the blocks of the temporaries back to the pool, until the next replay."""
+        self._held = {}
+
+    def replay(self, inputs: Sequence[TensorBase]) -> list[Any]:
+        for leaf in self._cleared:  # first, so that their blocks can serve again
+            leaf._grad = None
+        given = [tensor._storage for tensor in inputs]
+        given += [leaf._grad._storage for leaf, layout in self._grads_read if layout is not None]
+        storages = dict(enumerate(given)) | self._acquire(self._exported)
+        held = self._held or self._acquire(self._temporary)
+        self._move(storages if self._held else storages | held)
+        self._held = held
+        self._run()
+        for storage, wrote in zip(given, self._given_written, strict=True):
+            storage.version += wrote
+        for reference, wrote in self._outside:
+            if wrote and (outside := reference()) is not None:
+                outside.version += 1
+        for leaf, grad in self._grads_written:
+            leaf._grad = grad.build(storages[grad.slot]) if isinstance(grad, _InSlot) else grad
+        return [value.build(storages[value.slot]) if isinstance(value, _InSlot) else value for value in self._results]
+
+    def _acquire(self, slots: Sequence[int]) -> dict[int, Storage]:
+        pool = current().pool
+        return {slot: Storage(pool.acquire(self._sizes[slot])) for slot in slots}
+
+    def _move(self, storages: dict[int, Storage]) -> None:
+        """Put these storages' blocks in their slots."""
+        moved = {slot: storage.block for slot, storage in storages.items() if storage.block is not self._blocks[slot]}
+        device, rebound = current(), {}
+        for index in {index for slot in moved for index in self._users[slot]}:
+            bound, *rest = self._commands[index]
+            parts = list(bound.key)
+            for at, slot in self._places[index]:
+                parts[at] = moved.get(slot, parts[at])
+            key = tuple(parts)
+            rebound[index] = (device.bound.get(key) or bind(device, key), *rest)
+        for index, command in rebound.items():
+            self._commands[index] = command
+        for slot, block in moved.items():
+            self._blocks[slot] = block
+
+    def _run(self) -> None:
+        commands, done = self._commands, 0
+        for index, step in self._host_steps:
+            if index - done >= _WORTH_SUBMITTING:
+                self._queue(done, index)
+                done = index
+            if isinstance(step, Refresh):
+                bound, _, x, y = commands[index]
+                commands[index] = bound, step.head + pack(bound.key[0], step.values), x, y
+            else:
+                step()
+        self._queue(done, len(commands))
+
+    def _queue(self, start: int, end: int) -> None:
+        if taps:
+            for command, work in zip(self._commands[start:end], self._work[start:end], strict=True):
+                tell(Launched(command, work))
+        current().stream.extend(self._commands[start:end])

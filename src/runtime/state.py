@@ -1,0 +1,29 @@
+"""State that each thread has for itself."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from opwright.errors import CaptureError
+
+if TYPE_CHECKING:
+    from opwright.runtime.recorder import Recorder
+
+
+class ThreadState(threading.local):
+    grad_enabled = True
+    recorder: Recorder | None = None
+    calls: tuple[str, ...] = ()
+    """The observed ops that are running, outermost first."""
+    flops = 0
+    """What the innermost observed op declared, until a launch claims it."""
+    reentering = False
+
+
+local = ThreadState()
+
+
+def refuse_in_capture(what: str, remedy: str) -> None:
+    if local.recorder is not None:
+        raise CaptureError(f"capture: {what} cannot be replayed; {remedy}")

@@ -1,0 +1,79 @@
+"""The command stream: launches queue here, go to the device in batches, and are waited for only by a read."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable, Sequence
+
+from opwright.errors import OpwrightError
+from opwright.runtime.backend import Backend, Buffer, Command
+
+STATUS_BYTES = 16
+_FIRST_BATCH = 16
+_LARGEST_BATCH = 128
+
+Fault = Callable[[int, int], OpwrightError]
+"""Builds the error for a kernel's report, from the value that it saw and the bound that it broke."""
+
+
+class Stream:
+    """Batches start small after a wait, so that an idle device gets work early, and then double."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._lock = threading.RLock()
+        self._faults: list[Fault] = []
+        self.pending: list[Command] = []
+        self.batch = _FIRST_BATCH
+        self.status = backend.create_buffer(STATUS_BYTES)
+        self.submit: Callable[[Sequence[Command]], None] = backend.submit
+
+    def register_fault(self, fault: Fault) -> int:
+        """Return the code under which a kernel reports this fault in the status buffer."""
+        with self._lock:
+            self._faults.append(fault)
+            return len(self._faults) - 1
+
+    def extend(self, commands: Sequence[Command]) -> None:
+        """Queue a long list of commands, submitting as the batches fill."""
+        start = 0
+        while start < len(commands):
+            end = start + self.batch
+            self.pending += commands[start:end]
+            self.flush()
+            start = end
+
+    def flush(self) -> None:
+        with self._lock:
+            commands = self.pending[:]
+            if commands:
+                self.submit(commands)
+                del self.pending[: len(commands)]  # other threads may have appended since
+                self.batch = min(2 * self.batch, _LARGEST_BATCH)
+
+    def write(self, buffer: Buffer, data: memoryview) -> None:
+        with self._lock:
+            self.flush()  # queued launches may still use the buffer's last contents
+            self._backend.write(buffer, data)
+
+    def read(self, buffer: Buffer, offset: int, size: int) -> memoryview:
+        """Wait for all queued work, raise any fault that a kernel reported, and return the bytes."""
+        with self._lock:
+            self.flush()
+            data = self._backend.read([(self.status, 0, STATUS_BYTES), (buffer, offset, size)])
+            self.batch = _FIRST_BATCH
+            reported, code, value, bound = struct.unpack_from("<IIii", data)
+            if reported:
+                self._backend.write(self.status, memoryview(bytes(STATUS_BYTES)))
+                raise self._faults[code](value, bound)
+        return memoryview(data)[STATUS_BYTES:]
+
+    def synchronize(self) -> None:
+        self.read(self.status, 0, 0)
+
+    def drain(self) -> None:
+        """Wait for all queued work, and leave any fault for the next read."""
+        with self._lock:
+            self.flush()
+            self._backend.wait()

@@ -1,0 +1,259 @@
+"""Strided tensor storage. The generated `Tensor` class adds the ops as methods."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError, LimitError
+from opwright.runtime import autograd, host
+from opwright.runtime.device import current
+from opwright.runtime.dtypes import DType, bool_, float32, int32
+from opwright.runtime.geometry import Shape, dense_strides, is_dense
+from opwright.runtime.memory import IMMEDIATE, Storage
+from opwright.runtime.roles import roles
+from opwright.runtime.state import local, refuse_in_capture
+
+if TYPE_CHECKING:
+    from opwright.runtime.autograd import Record
+
+MAX_RANK = 8
+MAX_ELEMENTS = 2**31 - 1
+T = TypeVar("T", bound="TensorBase")
+_IMMEDIATE_STORAGE = Storage(IMMEDIATE)
+
+
+class TensorBase:
+    """A view of device memory: element `i` is at `offset + sum(i * strides)`, counted in elements."""
+
+    __slots__ = (
+        "__weakref__",
+        "_dense",
+        "_grad",
+        "_offset",
+        "_record",
+        "_requires_grad",
+        "_slot",
+        "_storage",
+        "dtype",
+        "shape",
+        "strides",
+    )
+    __array_ufunc__ = None  # so `array * tensor` is refused rather than computed by NumPy
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    _storage: Storage
+    _offset: int
+    _dense: bool
+    _requires_grad: bool
+    _grad: Any
+    _record: Record | None
+    _slot: int
+
+    def __init__(self) -> None:
+        raise ArgumentTypeError("make a tensor with opwright.tensor(data), or with an op such as zeros")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def size(self, dim: int | None = None) -> Any:
+        """The shape, or its extent along `dim`."""
+        return self.shape if dim is None else self.shape[dim]
+
+    def stride(self, dim: int | None = None) -> Any:
+        """The strides in elements, or the one along `dim`."""
+        return self.strides if dim is None else self.strides[dim]
+
+    def is_contiguous(self) -> bool:
+        return self._dense
+
+    @property
+    def is_leaf(self) -> bool:
+        return self._record is None
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self.requires_grad_(value)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        if requires_grad and not self.dtype.is_floating_point:
+            raise ArgumentTypeError(f"only float tensors can require a gradient (dtype={self.dtype})")
+        if not requires_grad and self._record is not None:
+            raise AutogradError("requires_grad can be turned off only on a leaf; use detach()")
+        self._requires_grad = bool(requires_grad)
+        return self
+
+    @property
+    def grad(self) -> Any:
+        """The gradient that `backward` has accumulated in this leaf, or None."""
+        if local.recorder is not None:
+            local.recorder.grad_read(self)
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: TensorBase | None) -> None:
+        if value is not None:
+            if not isinstance(value, TensorBase):
+                raise ArgumentTypeError(f"grad must be a tensor or None (got {type(value).__name__})")
+            if value.shape != self.shape or value.dtype is not self.dtype:
+                raise ArgumentError(f"grad must be {self.dtype} {self.shape} (got {value.dtype} {value.shape})")
+        if local.recorder is not None:
+            local.recorder.grad_written(self)
+        self._grad = value
+
+    def backward(self, gradient: TensorBase | None = None, retain_graph: bool = False) -> None:
+        """Add this tensor's gradient to `grad` of every leaf that it was computed from."""
+        if gradient is not None and not isinstance(gradient, TensorBase):
+            raise ArgumentTypeError(f"backward: gradient must be a tensor (got {type(gradient).__name__})")
+        autograd.backward(self, gradient, retain_graph)
+
+    def detach(self) -> Self:
+        """The same memory, outside the graph."""
+        return make(type(self), self._storage, self._offset, self.shape, self.strides, self.dtype, self._dense)
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for the device and return a copy of the values. bfloat16 reads back as float32."""
+        refuse_in_capture("reading a value back", "return the tensor and read it after the call")
+        source = self if self._dense and self._storage.block is not IMMEDIATE else roles.clone(self.detach())
+        start = source._offset * self.dtype.itemsize
+        skip, size = start % 4, self.numel() * self.dtype.itemsize
+        words = (skip + size + 3) // 4 if size else 0
+        data = current().stream.read(source._storage.block.buffer, start - skip, 4 * words)
+        return host.decode(data[skip : skip + size], self.dtype).reshape(self.shape)
+
+    def item(self) -> Any:
+        """The value of a tensor of one element, as a Python number."""
+        if self.numel() != 1:
+            raise ArgumentError(f"item: the tensor must have one element (shape={self.shape})")
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError("a tensor lives on the device, so NumPy cannot view it without a copy")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentTypeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles hold the values, in memory of their own."""
+        return from_host, (type(self), self.numpy(), self.dtype, self._requires_grad)
+
+    def __repr__(self) -> str:
+        if local.recorder is not None:
+            values = f"shape={self.shape}"
+        else:
+            values = np.array2string(self.numpy(), precision=4, separator=", ", prefix="tensor(")
+        return f"tensor({values}, dtype={self.dtype}{', requires_grad=True' if self._requires_grad else ''})"
+
+
+def make(cls: type[T], storage: Storage, offset: int, shape: Shape, strides: Shape, dtype: DType, dense: bool) -> T:
+    tensor = object.__new__(cls)
+    tensor.shape = shape
+    tensor.strides = strides
+    tensor.dtype = dtype
+    tensor._storage = storage
+    tensor._offset = offset
+    tensor._dense = dense
+    tensor._requires_grad = False
+    tensor._grad = tensor._record = None
+    return tensor
+
+
+def _check_shape(shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise LimitError(f"a tensor has at most {MAX_RANK} dimensions (shape={shape})")
+    if shape and min(shape) < 0:
+        raise ArgumentError(f"a tensor's sizes cannot be negative (shape={shape})")
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise LimitError(f"32-bit indexing allows {MAX_ELEMENTS} elements in a tensor (shape={shape})")
+
+
+@functools.lru_cache(maxsize=4096)
+def _dense_layout(shape: Shape, itemsize: int) -> tuple[Shape, int]:
+    _check_shape(shape)
+    return dense_strides(shape), current().pool.size_for(math.prod(shape) * itemsize)
+
+
+def empty(cls: type[T], shape: Shape, dtype: DType) -> T:
+    """A dense tensor whose memory holds whatever it last held."""
+    strides, size = _dense_layout(shape, dtype.itemsize)
+    recorder = local.recorder
+    storage = Storage(current().pool.acquire(size)) if recorder is None else recorder.allocate(size)
+    return make(cls, storage, 0, shape, strides, dtype, True)
+
+
+def view(cls: type[T], base: TensorBase, shape: Shape, strides: Shape, offset: int = 0) -> T:
+    """A view of `base`'s memory that starts `offset` elements after `base` does."""
+    _check_shape(shape)
+    start = base._offset + offset if 0 not in shape else base._offset
+    return make(cls, base._storage, start, shape, strides, base.dtype, is_dense(shape, strides))
+
+
+def immediate(cls: type[T], value: float, shape: Shape = ()) -> T:
+    """A Python number as a read-only tensor. Its bits take the place of the offset, so nothing is uploaded."""
+    if isinstance(value, bool):
+        dtype, bits = bool_, int(value)
+    elif isinstance(value, int) and -(2**31) <= value < 2**31:
+        dtype, bits = int32, value & 0xFFFFFFFF
+    else:
+        dtype, bits = float32, struct.unpack("<I", struct.pack("<f", host.saturate(value)))[0]
+    return make(cls, _IMMEDIATE_STORAGE, bits, shape, (0,) * len(shape), dtype, not shape)
+
+
+def from_host(cls: type[T], data: Any, dtype: DType | None = None, requires_grad: bool = False) -> T:
+    """Copy an array, nested lists or a number to the device."""
+    refuse_in_capture("copying host data to the device", "make the tensor outside and pass it as an argument")
+    array, dtype = host.encode(data, dtype)
+    tensor = empty(cls, array.shape, dtype).requires_grad_(requires_grad)
+    raw = array.reshape(-1).view(np.uint8)
+    if raw.size % 4:
+        raw = np.pad(raw, (0, 2))
+    if raw.size:
+        current().stream.write(tensor._storage.block.buffer, raw.data)
+    return tensor
+
+
+def synchronize() -> None:
+    """Wait for all queued work, and raise any error that a kernel reported."""
+    refuse_in_capture("waiting for the device", "synchronize after the call")
+    current().stream.synchronize()

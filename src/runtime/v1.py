@@ -1,0 +1,69 @@
+"""Version 1 of the interface that generated code calls.
+
+Op packs commit code that imports this module, so it only ever grows: an addition raises `REVISION`,
+and a change that would break a caller goes into a new module beside this one.
+"""
+
+from __future__ import annotations
+
+from opwright._version import VERSION
+from opwright.errors import InterfaceError
+from opwright.runtime import check, functions
+from opwright.runtime.autograd import Record, needs_grad, no_grad, no_gradient
+from opwright.runtime.device import current as device
+from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
+from opwright.runtime.dynamic import Dynamic, checked
+from opwright.runtime.kernel import Binding, Kernel, Library
+from opwright.runtime.launch import launch, launch_map
+from opwright.runtime.observe import choose, count_flops, observe, observers, unobserved
+from opwright.runtime.roles import register_role
+from opwright.runtime.tensor import TensorBase, empty, view
+from opwright.runtime.writes import check_out, deliver, dense, destination, unalias, written
+
+__all__ = [
+    "REVISION",
+    "Binding",
+    "DType",
+    "Dynamic",
+    "Kernel",
+    "Library",
+    "Record",
+    "TensorBase",
+    "bfloat16",
+    "bool_",
+    "check",
+    "check_out",
+    "checked",
+    "choose",
+    "count_flops",
+    "deliver",
+    "dense",
+    "destination",
+    "device",
+    "empty",
+    "float16",
+    "float32",
+    "functions",
+    "int32",
+    "launch",
+    "launch_map",
+    "needs_grad",
+    "no_grad",
+    "no_gradient",
+    "observe",
+    "observers",
+    "register_role",
+    "require",
+    "unalias",
+    "unobserved",
+    "view",
+    "written",
+]
+
+REVISION = 1
+
+
+def require(revision: int, *, package: str, generator: str) -> None:
+    """Refuse code that was generated for a later revision of this interface."""
+    if revision > REVISION:
+        raise InterfaceError(f"{package} needs opwright {generator} or later, and this is {VERSION}")

@@ -1,0 +1,61 @@
+"""Support for ops that write into an existing tensor: in-place ops, and `out=`."""
+
+from __future__ import annotations
+
+from typing import TypeVar, cast
+
+from opwright.runtime import check
+from opwright.runtime.dtypes import DType
+from opwright.runtime.functions import can_hold
+from opwright.runtime.geometry import Shape
+from opwright.runtime.roles import roles
+from opwright.runtime.tensor import TensorBase, empty
+
+T = TypeVar("T", bound=TensorBase)
+
+
+def dense(tensor: T) -> T:
+    """The tensor, or a row-major copy if it is strided."""
+    return tensor if tensor._dense else cast("T", roles.clone(tensor))
+
+
+def unalias(source: T, *targets: TensorBase | None) -> T:
+    """The source, or a copy if it shares memory with a tensor that the launch writes."""
+    for target in targets:
+        if target is not None and target._storage is source._storage:
+            return cast("T", roles.clone(source))
+    return source
+
+
+def written(target: TensorBase | None, working: TensorBase | None) -> None:
+    """Finish an in-place write that a kernel made to `working`, which is `target` or a copy of it."""
+    if target is None:
+        return
+    if working is target:
+        target._storage.version += 1
+    else:
+        roles.copy(target, working)
+
+
+def check_out(op: str, out: TensorBase, *inputs: TensorBase | None) -> None:
+    check.tensor(op, "out", out, check.ANY)
+    check.writable(op, "out", out, *inputs)
+
+
+def destination(cls: type[T], out: T | None, shape: Shape, dtype: DType, *inputs: TensorBase | None) -> T:
+    """Where a kernel should write: `out` itself when it can, else a new tensor, which `deliver` copies."""
+    if out is None:
+        return empty(cls, shape, dtype)
+    direct = out._dense and out.shape == shape and out.dtype is dtype and not out._offset & 3
+    if direct and all(x is None or x._storage is not out._storage for x in inputs):
+        return out
+    return empty(cls, shape, dtype)
+
+
+def deliver(op: str, out: T, result: TensorBase) -> T:
+    if out.shape != result.shape:
+        raise check.failure(op, "out must have the result's shape", out=out, result=result)
+    if not can_hold(out.dtype, result.dtype):
+        raise check.failure(op, "out's dtype cannot hold the result", "type", out=out, result=result)
+    written(out, result)
+    return out

@@ -1,0 +1,106 @@
+"""The calls that check an op: every sample in several layouts and dtypes, every variant, gradients and rejects."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from opwright.gen.model import Variant
+from opwright.runtime.device import current
+from opwright.runtime.observe import forcing
+from opwright.verify.cases import Layout, Spec
+from opwright.verify.compare import Mismatch
+from opwright.verify.subject import Subject
+
+CHECKS = ("values", "strided", "16-bit", "out", "gradients", "variants", "rejects")
+_STRIDED: tuple[Layout, ...] = ("transposed", "offset", "scattered")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One way of calling the op, and the arguments to call it with. `run` raises if the op is wrong."""
+
+    how: str
+    spec: Spec
+    run: Callable[[Spec], None]
+
+
+def trials(subject: Subject, check: str, samples: list[Spec] | None = None) -> Iterator[Trial]:
+    """The trials of one of `CHECKS`, on the entry's samples or on the given ones."""
+    op = subject.op
+    own = samples is None
+    samples = list(op.entry.get("samples", ())) if samples is None else samples
+    if check == "values":
+        yield from (Trial("values", spec, subject.check_values) for spec in samples)
+        if not samples:
+            yield Trial("values", {}, _fail("the entry has no samples"))
+    elif check == "strided" and op.inputs:
+        yield from (_values(subject, spec, layout) for spec in samples for layout in _STRIDED)
+    elif check == "16-bit" and any(one.may_be_float and one.dtype != "float32" for one in op.inputs):
+        for spec, floats in zip(samples[:1] + samples[:2], ("bfloat16", "float16", "float16"), strict=False):
+            yield _values(subject, spec, "dense", floats)
+        yield from (t for spec in samples[:1] for t in _gradients(subject, spec, ["dense"], "float16", alone=False))
+    elif check == "out" and op.takes_out:
+        yield from (_values(subject, spec, layout, out=True) for spec in samples[:1] for layout in ("dense", "offset"))
+    elif check == "gradients":
+        for index, spec in enumerate(samples):
+            yield from _gradients(subject, spec, ["dense", "transposed", "scattered"][: 3 if index < 2 else 1])
+    elif check == "variants":
+        for variant in op.variants:
+            yield from variant_trials(subject, variant, samples, must_reach=own)
+    elif check == "rejects" and own:
+        yield from (Trial("reject", spec, subject.check_reject) for spec in op.entry.get("rejects", ()))
+
+
+def _fail(message: str) -> Callable[[Spec], None]:
+    def run(_: Spec) -> None:
+        raise Mismatch(message)
+
+    return run
+
+
+def _values(subject: Subject, spec: Spec, layout: Layout, floats: str = "float32", out: bool = False) -> Trial:
+    how = f"values, {layout} {floats} inputs{' and out=' * out}"
+    return Trial(how, spec, lambda spec: subject.check_values(spec, layout, floats, out))
+
+
+def _gradients(subject: Subject, spec: Spec, layouts: list[Layout], floats: str = "float32", alone: bool = True) -> Iterator[Trial]:
+    """All inputs together, then each alone, since a record saves only what the wanted gradients need."""
+    names = subject.gradient_inputs(spec)
+
+    def trial(wanted: list[str], layout: Layout) -> Trial:
+        how = f"gradients of {', '.join(wanted)}, {layout} {floats} inputs"
+        return Trial(how, spec, lambda spec: subject.check_gradients(spec, wanted, layout, floats))
+
+    yield from (trial(names, layout) for layout in layouts if names)
+    yield from (trial([name], "dense") for name in names if alone and len(names) > 1)
+
+
+def variant_trials(subject: Subject, variant: Variant, samples: list[Spec], must_reach: bool = True) -> Iterator[Trial]:
+    """Force a variant on every sample that meets its needs. Strided inputs also come transposed."""
+    op = subject.op
+    reached = variant is op.variants[-1]
+
+    def trial(spec: Spec, layout: Layout) -> Trial:
+        def run(spec: Spec) -> None:
+            nonlocal reached
+            with forcing(op.name, variant.name) as taken:
+                try:
+                    subject.check_values(spec, layout)
+                finally:
+                    reached |= taken()
+
+        return Trial(f"variant {variant.name}, {layout} inputs", spec, run)
+
+    if not _adapter_allows(variant):
+        return
+    layouts: list[Layout] = ["dense", "transposed"][: 1 + any(one.strided for one in op.inputs)]  # type: ignore[assignment]
+    yield from (trial(spec, layout) for spec in samples for layout in layouts)
+    if must_reach and not reached:
+        yield Trial(f"variant {variant.name}", {}, _fail(f"no sample meets the needs of the variant '{variant.name}'"))
+
+
+def _adapter_allows(variant: Variant) -> bool:
+    parts = ast.walk(variant.needs.tree) if variant.needs else ()
+    return current().subgroups or not any(isinstance(p, ast.Attribute) and p.attr == "subgroups" for p in parts)

@@ -1,0 +1,45 @@
+"""Every op of the schema, on the device, against its reference."""
+
+import json
+
+import pytest
+
+from opwright.gen.pipeline import built_in_schema
+from opwright.verify.subject import Subject
+from opwright.verify.trials import CHECKS, trials, variant_trials
+
+OPS = built_in_schema().ops
+
+
+def run_all(found):
+    for trial in found:
+        try:
+            trial.run(trial.spec)
+        except Exception as error:
+            error.add_note(f"{trial.how}: {json.dumps(trial.spec)}")
+            raise
+
+
+def cases():
+    for op in OPS:
+        for check in CHECKS:
+            if check != "variants" and any(True for _ in trials(Subject("opwright", op), check)):
+                marks = [pytest.mark.smoke] * (check in ("values", "rejects"))
+                yield pytest.param(op, check, id=f"{op.name}-{check}", marks=marks)
+
+
+@pytest.mark.parametrize(("op", "check"), list(cases()))
+def test_op(op, check):
+    run_all(trials(Subject("opwright", op), check))
+
+
+@pytest.mark.parametrize(
+    ("op", "variant"), [pytest.param(op, variant, id=f"{op.name}-{variant.name}") for op in OPS for variant in op.variants]
+)
+def test_variant(op, variant):
+    found = variant_trials(Subject("opwright", op), variant, op.entry["samples"])
+    first = next(found, None)
+    if first is None:
+        pytest.skip("the adapter lacks a feature that this variant needs")
+    run_all([first])
+    run_all(found)

@@ -1,0 +1,109 @@
+"""Checks kernel declarations, and that each hand-written source agrees with its declaration."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from opwright.gen.model import Kernel, Schema
+from opwright.gen.problems import Problems, suggest
+from opwright.gen.project import Project
+from opwright.gen.vocabulary import WGSL_RESERVED
+
+MAX_PUSH_BYTES = 128
+_SECTION = re.compile(r"^// @kernel (.+)$")
+_USE = re.compile(r"\b(params\.|(?:load|store)_(?=\w+\())(\w+)\b(?!\{)")
+
+
+def check_kernels(schema: Schema, project: Project, problems: Problems) -> None:
+    by_id: dict[int, Kernel] = {}
+    by_name: dict[str, Kernel] = {}
+    sources: dict[Path, dict[str, list[tuple[int, str]]]] = {}
+    for kernel in schema.kernels:
+        sink, where = problems.about("kernel", kernel.name), kernel.entry.where
+        if (first := by_name.setdefault(kernel.name.upper(), kernel)) is not kernel:
+            sink.add(kernel.name.where, f"the name is already taken at {first.name.where}")
+        if (first := by_id.setdefault(kernel.id, kernel)) is not kernel:
+            sink.add(where / "id", f"duplicate ID {kernel.id}: kernel '{first.name}' has it at {first.entry.where / 'id'}")
+        if kernel.id in schema.retired_ids:
+            sink.add(where / "id", f"ID {kernel.id} is retired, and IDs are never reused")
+        if kernel.push_bytes > MAX_PUSH_BYTES:
+            sink.add(
+                where / "push",
+                f"the push block takes {kernel.push_bytes} bytes, with the words that the runtime adds for the "
+                f"bindings; the limit is {MAX_PUSH_BYTES}",
+            )
+        _check_names(kernel, sink)
+        path = (project.kernels / kernel.source).resolve()
+        if not path.is_relative_to(project.kernels.resolve()):
+            sink.add(kernel.source.where, f"the path {str(kernel.source)!r} leaves the kernel folder")
+            continue
+        try:
+            if path not in sources:
+                sources[path] = _sections(path.read_text("utf-8-sig"))
+        except (OSError, UnicodeDecodeError) as error:
+            known = [file.relative_to(project.kernels).as_posix() for file in project.kernels.rglob("*.wgsl")]
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            sink.add(kernel.source.where, f"cannot read {project.relative(path)}: {cause}{suggest(kernel.source, known)}")
+        else:
+            for message in _disagreements(kernel, project.relative(path), sources[path]):
+                sink.add(kernel.name.where, message)
+
+
+def _check_names(kernel: Kernel, problems: Problems) -> None:
+    bindings = [binding.name for binding in kernel.bindings]
+    for name in (*bindings, *kernel.push):
+        if name in WGSL_RESERVED:
+            problems.add(name.where, f"'{name}' is a reserved word in WGSL; choose another name")
+    for name in kernel.push:
+        if name.rpartition("_")[0] in bindings and name.endswith(("_offset", "_strides")):
+            problems.add(name.where, f"the runtime fills in '{name}' itself; choose another name")
+    for name in kernel.entry.get("vectors", {}):
+        if name not in bindings:
+            problems.unknown(name.where, "binding", name, bindings)
+    for value in (kernel.workgroup, *(binding.vector for binding in kernel.bindings)):
+        if isinstance(value, str) and value not in kernel.constants:
+            problems.unknown(value.where, "constant", value, kernel.constants)
+    if all(binding.access == "read" for binding in kernel.bindings):
+        problems.add(kernel.entry.where / "bindings", "a kernel must write one of its bindings")
+    if kernel.map and (isinstance(kernel.workgroup, str) or "vectors" in kernel.entry):
+        problems.add(kernel.entry.where, "a map has a fixed workgroup size, and the runtime chooses its vectors")
+
+
+def _sections(text: str) -> dict[str, list[tuple[int, str]]]:
+    """A file's numbered lines without comments, by kernel. Those before any `// @kernel` line are under ''."""
+    sections: dict[str, list[tuple[int, str]]] = {"": []}
+    owners = [""]
+    for number, line in enumerate(text.splitlines(), 1):
+        if header := _SECTION.match(line):
+            owners = header[1].replace(",", " ").split()
+        for owner in owners:
+            sections.setdefault(owner, []).append((number, line.partition("//")[0]))
+    return sections
+
+
+def _disagreements(kernel: Kernel, file: str, sections: dict[str, list[tuple[int, str]]]) -> Iterator[str]:
+    if len(sections) > 1 and kernel.name not in sections:
+        yield f"{file} has no line `// @kernel {kernel.name}`{suggest(kernel.name, sections)}"
+        return
+    lines = sections[""] + sections.get(kernel.name, [])
+    code = "\n".join(line for _, line in lines)
+    entry = "fn apply(" if kernel.map else "fn run("
+    if entry not in code and "{% include" not in code:
+        yield f"{file} must define `{entry}{'' if kernel.map else 'group: u32, lane: u32'})`"
+    fields = [f"{name}{half}" for name, kind in kernel.push.items() for half in (("_low", "_high") if kind == "key" else ("",))]
+    declared = {
+        "params.": ("push constant", [*fields, "groups"]),
+        "load_": ("readable binding", [b.name for b in kernel.bindings if b.access != "write"]),
+        "store_": ("writable binding", [b.name for b in kernel.bindings if b.access != "read"]),
+    }
+    for number, line in lines:
+        for prefix, name in _USE.findall(line):
+            kind, known = declared[prefix]
+            if name not in known and f"fn {prefix}{name}(" not in code:
+                yield f"{file}:{number} uses {prefix}{name}, but the entry has no such {kind}{suggest(name, known)}"
+        if "check_index(" in line and not kernel.status:
+            yield f"{file}:{number} calls check_index, so the entry needs a 'status' message"
+        if re.search(r"@binding\(|var<(immediate|storage|uniform)", line):
+            yield f"{file}:{number} declares a binding or a push block; both are generated from the entry"

@@ -1,0 +1,165 @@
+"""Checks that each op's entry holds together. Names inside expressions are resolved as code is written."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Callable
+from typing import Any
+
+from opwright.gen.expressions import free_names
+from opwright.gen.jsontext import Text
+from opwright.gen.model import Attribute, Op, Schema
+from opwright.gen.problems import Problems
+from opwright.gen.project import Project
+from opwright.gen.vocabulary import CONSTANTS, OPERATORS, RESERVED
+
+
+def _integers(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, list) and all(type(item) is int for item in value))
+
+
+_FITS: dict[str, Callable[[Any], bool]] = {
+    "int": lambda value: type(value) is int,
+    "dim": lambda value: type(value) is int,
+    "float": lambda value: type(value) in (int, float),
+    "number": lambda value: type(value) in (int, float, bool),
+    "bool": lambda value: type(value) is bool,
+    "ints": _integers,
+    "dims": _integers,
+    "choice": lambda value: isinstance(value, str),
+    "dtype": lambda value: isinstance(value, str) and value in CONSTANTS,
+    "index": lambda value: False,
+    "unsupported": lambda value: not isinstance(value, list),
+}
+
+
+def check_ops(schema: Schema, project: Project, problems: Problems) -> None:
+    claimed: dict[tuple[str, str], Text] = {}
+    for op in schema.ops:
+        sink = problems.about("op", op.name)
+        claims = [("name", op.name), *(("operator", name) for name in op.operators)]
+        for kind, name in claims + ([("role", op.role)] if op.role else []):
+            if (kind, name) in claimed:
+                sink.add(name.where, f"the {kind} '{name}' is already taken at {claimed[kind, name].where}")
+            claimed.setdefault((kind, name), name)
+        if not project.built_in and (op.method or op.operators or op.role):
+            sink.add(op.name.where, "methods, operators and roles belong to opwright's own ops")
+        for check in (_names, _signature, _attributes, _body, _variants, _gradients, _cases):
+            check(op, sink)
+
+
+def _names(op: Op, problems: Problems) -> None:
+    own = [*(x.name for x in op.inputs), *(x.name for x in op.attributes), *(x.name for x in op.outputs), *op.lets]
+    dims = [(dim.expr.name, dim.expr.where) for one in op.inputs for dim in one.shape or () if dim.expr.name]
+    variant_lets = [name for variant in op.variants for name in variant.lets]
+    for name, where in [*((name, name.where) for name in (op.name, *own, *variant_lets)), *dims]:
+        if name in RESERVED:
+            cause = "a Python keyword" if keyword.iskeyword(name) else "a name that generated code uses"
+            problems.add(where, f"'{name}' is {cause}; choose another")
+    for index, name in enumerate((*own, *variant_lets)):
+        if name in own[:index]:
+            problems.add(name.where, f"'{name}' is already defined at {own[own.index(name)].where}")
+    for name in op.operators:
+        if name not in OPERATORS and name.startswith("_"):
+            problems.unknown(name.where, "operator", name, OPERATORS)
+    if op.method and not (op.inputs and op.positional[:1] == (op.inputs[0].name,) and not op.inputs[0].list):
+        problems.add(op.entry.where / "method", "a method's first argument must be a tensor")
+
+
+def _signature(op: Op, problems: Problems) -> None:
+    for index, name in enumerate(op.signature):
+        if name != "*" and name not in op.arguments:
+            problems.unknown(name.where, "argument", name, op.arguments)
+        elif name in op.signature[:index]:
+            problems.add(name.where, f"the signature lists '{name}' twice")
+    for missing in op.arguments.keys() - set(op.signature) if op.signature else ():
+        problems.add(op.signature[0].where, f"the signature leaves out '{missing}'")
+    defaults = False
+    for argument in (op.arguments[name] for name in op.positional if name in op.arguments):
+        if defaults and not argument.has_default:
+            problems.add(argument.name.where, f"'{argument.name}' has no default but follows one that has; see 'signature'")
+        defaults |= argument.has_default
+    for one in op.inputs:
+        if (one.list and (one.optional or one.scalar or one.mutated or one.shape)) or (one.scalar and one.mutated):
+            problems.add(one.name.where, "a list input has no other flag or shape, and a scalar one cannot be mutated")
+
+
+def _attributes(op: Op, problems: Problems) -> None:
+    for attribute in op.attributes:
+        if fault := _attribute_fault(op, attribute):
+            problems.add(attribute.name.where, f"attribute '{attribute.name}' {fault}")
+    dynamic = {attribute.name for attribute in op.attributes if attribute.dynamic}
+    for rule in op.rules:
+        names = set(free_names(rule.require.tree))
+        if names & dynamic and len(names) > 1:
+            problems.add(rule.require.where, "a rule on a dynamic attribute may read nothing else")
+
+
+def _attribute_fault(op: Op, attribute: Attribute) -> str:
+    if attribute.default is not None and not _FITS[attribute.type](attribute.default):
+        return f"has type {attribute.type}, which its default {attribute.default!r} is not"
+    if (attribute.type == "choice") != bool(attribute.choices):
+        return "needs 'choices' if, and only if, its type is choice"
+    if attribute.choices and attribute.default is not None and attribute.default not in attribute.choices:
+        return "has a default that is not among its choices"
+    if (attribute.type in ("dim", "dims")) != (attribute.rank is not None):
+        return "needs 'rank' if, and only if, its type is dim or dims"
+    if attribute.type == "unsupported" and not attribute.has_default:
+        return "is unsupported, so it needs a default"
+    if attribute.dynamic and (attribute.type not in ("int", "float") or attribute.optional):
+        return "is dynamic, so it must be an int or a float that is never None"
+    if attribute.variadic and (attribute.type not in ("ints", "dims") or op.positional[-1:] != (attribute.name,)):
+        return "is variadic, so it must be the last positional argument, of type ints or dims"
+    return ""
+
+
+def _body(op: Op, problems: Problems) -> None:
+    views = [output for output in op.outputs if output.view]
+    if bool(op.launches or op.variants) + bool(op.composite) + bool(views) != 1:
+        problems.add(op.name.where, "an op needs exactly one of: launches, a composite, or outputs that are views")
+    if not op.results and not op.mutated:
+        problems.add(op.name.where, "an op needs an output or a mutated input")
+    for output in op.outputs:
+        if not op.composite and (output.shape is None or (output.dtype is None and not output.view)):
+            problems.add(output.name.where, f"output '{output.name}' needs 'like', or 'shape' and 'dtype'")
+        if output.list and not (op.composite and len(op.outputs) == 1):
+            problems.add(output.name.where, "a list output must be the only output of a composite")
+    if op.identity and not (op.inputs and len(op.results) == 1):
+        problems.add(op.identity.where, "'identity' returns the first input, so the op needs one, and one output")
+
+
+def _variants(op: Op, problems: Problems) -> None:
+    for index, variant in enumerate(op.variants):
+        if variant.name in [other.name for other in op.variants[:index]]:
+            problems.add(variant.name.where, f"there is already a variant '{variant.name}'")
+        if bool(variant.needs or variant.when) == (index == len(op.variants) - 1):
+            problems.add(variant.name.where, "every variant but the last needs 'when' or 'needs'; the last has neither")
+
+
+def _gradients(op: Op, problems: Problems) -> None:
+    inputs, seen = {one.name: one for one in op.inputs}, set()
+    for name in (name for gradient in op.gradients for name in gradient.inputs):
+        if name not in inputs:
+            problems.unknown(name.where, "input", name, inputs)
+        elif name in seen or not inputs[name].may_be_float:
+            problems.add(name.where, f"'{name}' must be a float input with no other gradient")
+        seen.add(name)
+    if op.mutated and op.gradients:
+        problems.add(op.entry.where / "gradients", "an op that mutates an input has no gradients")
+    if len(op.differentiable) > 1 and any(one.list for one in op.differentiable):
+        problems.add(op.name.where, "a list input must be the only one with a gradient")
+    if op.differentiable and any(output.when for output in op.results):
+        problems.add(op.name.where, "an op with gradients cannot return an output that has 'when'")
+    if op.recompute and (len(op.results) != 1 or not op.differentiable or op.draws_key):
+        problems.add(op.recompute.where, "'recompute' needs an op with gradients, one output and no random key")
+
+
+def _cases(op: Op, problems: Problems) -> None:
+    for kind in ("samples", "rejects"):
+        for case in op.entry.get(kind, ()):
+            for name in case:
+                if name not in op.arguments and name not in ("$error", "$comment"):
+                    problems.unknown(name.where, "argument", name, op.arguments)
+            for name, argument in op.arguments.items():
+                if name not in case and not argument.has_default:
+                    problems.add(case.where, f"this case gives no '{name}'")

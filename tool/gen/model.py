@@ -1,0 +1,252 @@
+"""A schema, parsed once into frozen dataclasses that remember where they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from opwright.gen import expressions
+from opwright.gen.expressions import Expr
+from opwright.gen.jsontext import Node, Text
+
+DTYPE_CLASSES = {
+    "float32": ("float32",),
+    "float": ("float32", "float16", "bfloat16"),
+    "int32": ("int32",),
+    "bool": ("bool",),
+    "number": ("float32", "float16", "bfloat16", "int32"),
+    "float_or_bool": ("float32", "float16", "bfloat16", "bool"),
+    "any": ("float32", "float16", "bfloat16", "int32", "bool"),
+}
+
+
+@dataclass(frozen=True)
+class Binding:
+    name: Text
+    access: str
+    vector: int | Text
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: Text
+    id: int
+    source: Text
+    workgroup: int | Text
+    bindings: tuple[Binding, ...]
+    push: Mapping[Text, str]
+    constants: tuple[Text, ...]
+    map: bool
+    status: str
+    entry: Node
+
+    @property
+    def push_bytes(self) -> int:
+        """With what the runtime adds: the workgroup count, an offset a binding, and a map's layout."""
+        layout = 16 * (1 + len(self.bindings)) if self.map else 0
+        return layout + 4 * (1 + len(self.bindings)) + sum(8 if kind == "key" else 4 for kind in self.push.values())
+
+
+@dataclass(frozen=True)
+class Dim:
+    """One item of a shape: an extent, or with `many` any number of them."""
+
+    expr: Expr
+    many: bool
+
+    def __str__(self) -> str:
+        return "*" * self.many + self.expr.text
+
+
+@dataclass(frozen=True)
+class Input:
+    name: Text
+    doc: str
+    dtype: str
+    shape: tuple[Dim, ...] | None
+    optional: bool
+    list: bool
+    scalar: bool
+    strided: bool
+    mutated: bool
+
+    @property
+    def may_be_float(self) -> bool:
+        return "float32" in DTYPE_CLASSES[self.dtype]
+
+    @property
+    def has_default(self) -> bool:
+        return self.optional
+
+    @property
+    def default(self) -> None:
+        return None
+
+    @property
+    def pattern(self) -> str:
+        return "" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: Text
+    doc: str
+    type: str
+    has_default: bool
+    default: Any
+    choices: tuple[str, ...]
+    rank: Expr | None
+    dynamic: bool
+    variadic: bool
+
+    @property
+    def optional(self) -> bool:
+        return self.has_default and self.default is None
+
+
+@dataclass(frozen=True)
+class Rule:
+    require: Expr
+    message: str
+    error: str
+
+
+@dataclass(frozen=True)
+class View:
+    of: Text
+    strides: Expr
+    offset: Expr | None
+
+
+@dataclass(frozen=True)
+class Output:
+    name: Text
+    doc: str
+    shape: Expr | None
+    dtype: Expr | None
+    view: View | None
+    when: Expr | None
+    requires_grad: Expr | None
+    hidden: bool
+    list: bool
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Text
+    when: Expr | None
+    bind: Mapping[Text, Expr]
+    push: Mapping[Text, Expr]
+    constants: Mapping[Text, Expr]
+    threads: Expr | None
+    groups: Expr | None
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: Text
+    needs: Expr | None
+    when: Expr | None
+    lets: Mapping[Text, Expr]
+    launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class Gradient:
+    inputs: tuple[Text, ...]
+    expr: Expr | None
+    """None says that the inputs are constants, which no gradient reaches."""
+
+
+@dataclass(frozen=True)
+class Op:
+    name: Text
+    family: str
+    doc: str
+    internal: bool
+    inputs: tuple[Input, ...]
+    attributes: tuple[Attribute, ...]
+    signature: tuple[Text, ...]
+    lets: Mapping[Text, Expr]
+    rules: tuple[Rule, ...]
+    identity: Expr | None
+    outputs: tuple[Output, ...]
+    variants: tuple[Variant, ...]
+    launches: tuple[Launch, ...]
+    composite: Expr | None
+    gradients: tuple[Gradient, ...]
+    recompute: Expr | None
+    flops: Expr | None
+    role: Text | None
+    method: bool
+    operators: Mapping[Text, Expr]
+    reference: Text | None
+    entry: Node
+    """The entry as it was read, filled in from its forms. Samples and rejects are read from here."""
+
+    @cached_property
+    def arguments(self) -> dict[str, Input | Attribute]:
+        """By name, in the signature's order."""
+        every: list[Input | Attribute] = [*self.inputs, *self.attributes]
+        by_name = {str(argument.name): argument for argument in every}
+        return {name: by_name[name] for name in self.signature if name in by_name} | by_name
+
+    @cached_property
+    def positional(self) -> tuple[str, ...]:
+        names = list(self.signature) or list(self.arguments)
+        return tuple(names[: names.index("*")] if "*" in names else names)
+
+    @property
+    def results(self) -> tuple[Output, ...]:
+        return tuple(output for output in self.outputs if not output.hidden)
+
+    @property
+    def mutated(self) -> tuple[Input, ...]:
+        return tuple(one for one in self.inputs if one.mutated)
+
+    @property
+    def takes_out(self) -> bool:
+        if self.internal or self.identity or self.mutated or len(self.results) != 1:
+            return False
+        return not (self.results[0].view or self.results[0].list or self.results[0].when or "alias" in self.entry)
+
+    @cached_property
+    def differentiable(self) -> tuple[Input, ...]:
+        """The inputs that the op's record has an edge to. Empty if it has no record."""
+        if self.mutated or (not self.gradients and (self.composite or self.internal)):
+            return ()
+        constants = {name for gradient in self.gradients if gradient.expr is None for name in gradient.inputs}
+        return tuple(one for one in self.inputs if one.may_be_float and one.name not in constants)
+
+    def all_launches(self) -> Iterator[Launch]:
+        for variant in self.variants:
+            yield from variant.launches
+        yield from self.launches
+
+    @property
+    def draws_key(self) -> bool:
+        values = [*self.lets.values(), *(expr for launch in self.all_launches() for expr in launch.push.values())]
+        return any("random_key" in expressions.calls(expr.tree) for expr in values)
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    version: str
+    files: tuple[str, ...]
+    families: Mapping[str, str]
+    """Each file's family name and doc, in the order of inclusion."""
+    kernels: tuple[Kernel, ...]
+    ops: tuple[Op, ...]
+    retired_ids: frozenset[int]
+    broken: frozenset[str]
+
+    @cached_property
+    def kernel_by_name(self) -> dict[str, Kernel]:
+        return {kernel.name: kernel for kernel in self.kernels}
+
+    @cached_property
+    def op_by_name(self) -> dict[str, Op]:
+        return {op.name: op for op in self.ops}

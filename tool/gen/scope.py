@@ -1,0 +1,232 @@
+"""Resolves the names in an op's expressions while its function body is written."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from opwright.gen import vocabulary
+from opwright.gen.expressions import ATOM, Expr, Writer, callee_name, free_names, literal
+from opwright.gen.model import Attribute, Op, Schema
+from opwright.gen.problems import Problems, Where
+from opwright.gen.project import Project
+from opwright.gen.vocabulary import CONSTANTS, FUNCTIONS
+
+
+@dataclass(frozen=True)
+class World:
+    """What an expression can call."""
+
+    project: Project
+    schema: Schema
+    built_in_ops: Mapping[str, Op]
+    """opwright's public ops, for a pack."""
+
+    @cached_property
+    def callable_names(self) -> list[str]:
+        return [*FUNCTIONS, *self.schema.op_by_name, *self.built_in_ops]
+
+
+class Scope(Writer):
+    """The lines of one function. A name that has a definition is computed just before its first use."""
+
+    def __init__(self, world: World, op: Op, problems: Problems, ready: Iterable[str]) -> None:
+        super().__init__()
+        self.world, self.op, self.problems = world, op, problems
+        self.lines: list[str] = []
+        self.ready = set(ready)
+        self.definitions: dict[str, Callable[[], str]] = {}
+        self.modules: set[str] = set()
+        """The composite modules that the lines call."""
+        self._indent = ""
+        self._defining: list[str] = []
+        self._where = op.name.where
+        self.dynamic = {attribute.name for attribute in op.attributes if attribute.dynamic}
+
+    def add(self, line: str) -> None:
+        self.lines.append(self._indent + line)
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        """An indented block. What is computed inside is forgotten after it."""
+        self.add(header)
+        indent, ready, count = self._indent, set(self.ready), len(self.lines)
+        self._indent += "    "
+        yield
+        if len(self.lines) == count:
+            self.add("pass")
+        self._indent, self.ready = indent, ready
+
+    def define(self, lets: Mapping[str, Expr]) -> None:
+        for name, expr in lets.items():
+            self.definitions[name] = lambda expr=expr: self.code(expr)  # type: ignore[misc]
+
+    def code(self, expr: Expr, level: int = 1, tree: ast.expr | None = None) -> str:
+        """Write an expression, or `tree` in its place, after the lines that it needs."""
+        outer, self._where = (self._where, self.loop_names), expr.where
+        self.loop_names = []
+        code = self.write(tree or expr.tree, level)
+        self._where, self.loop_names = outer
+        return code
+
+    def forwarded(self, expr: Expr) -> str:
+        """Like `code`, where the whole expression may be a dynamic attribute."""
+        return self.value(expr.name) if expr.name in self.dynamic and expr.name else self.code(expr)
+
+    def value(self, name: str, where: Where | None = None) -> str:
+        if name in self.ready:
+            return name
+        if name in CONSTANTS:
+            return CONSTANTS[name]
+        if name in self._defining:
+            self.report(f"'{name}' is defined in terms of itself")
+        elif name not in self.definitions:
+            self.problems.unknown(where or self._where, "name", name, [*self.known_names(), *CONSTANTS])
+        elif len(self._defining) > 40:
+            self.report("definitions nest deeper than 40 levels")
+        else:
+            self._defining.append(name)
+            self.add(f"{name} = {self.definitions[name]()}")
+            self.ready.add(self._defining.pop())
+        return name
+
+    def import_lines(self) -> list[str]:
+        """Composites import the generated ops, so they are imported at first use."""
+        names = ", ".join(sorted(self.modules))
+        return [f"from {self.world.project.package}.composites import {names}"] if names else []
+
+    def known_names(self) -> set[str]:
+        return self.ready | self.definitions.keys()
+
+    def report(self, message: str) -> None:
+        self.problems.add(self._where, message)
+
+    def needs(self, name: str) -> str:
+        """The code for `needs(name)`."""
+        self.definitions[f"needs_{name}"] = lambda: f"rt.needs_grad({self.value(name)})"
+        return self.value(f"needs_{name}")
+
+    def accumulated(self, name: str) -> str:
+        """The code for `accumulated(name)`."""
+        self.report("accumulated() belongs in a gradient")
+        return name
+
+    def resolve(self, node: ast.expr) -> str | None:
+        match node:
+            case ast.Name(id=name) if name not in self.loop_names:
+                if name in self.dynamic:
+                    self.report(f"'{name}' is dynamic, so it can only be pushed, or passed to an op, unchanged")
+                return self.value(name)
+            case ast.Attribute(value=ast.Name(id="device"), attr=name):
+                if name not in vocabulary.DEVICE_ATTRIBUTES:
+                    self.problems.unknown(self._where, "device attribute", name, vocabulary.DEVICE_ATTRIBUTES)
+                return f"rt.device().{name}"
+            case ast.Attribute(attr=name):
+                known = vocabulary.TENSOR_ATTRIBUTES + vocabulary.DTYPE_ATTRIBUTES
+                if name not in known:
+                    self.problems.unknown(self._where, "attribute", name, known)
+            case ast.Call(func=callee):
+                return self._call(callee_name(callee) or "", node)
+        return None
+
+    def _call(self, name: str, node: ast.Call) -> str:
+        if name in FUNCTIONS:
+            return self._function(name, node)
+        module, _, last = name.rpartition(".")
+        if module and module != "ops":
+            return f"{self._composite(name)}({', '.join(self.arguments(node))})"
+        own = self.world.schema.op_by_name.get(last)
+        target = own or self.world.built_in_ops.get(last)
+        if target is not None:
+            return f"{'ops' if own else 'builtin'}.{last}({', '.join(self._op_arguments(target, node))})"
+        if last not in self.world.schema.broken:
+            self.problems.unknown(self._where, "op or function", last, self.world.callable_names)
+        return f"{last}({', '.join(self.arguments(node))})"
+
+    def _composite(self, name: str) -> str:
+        module = name.partition(".")[0]
+        if not (self.world.project.output.parent / "composites" / f"{module}.py").is_file():
+            self.report(f"'{name}' names a Python function, but the package has no composites/{module}.py")
+        if module in self.known_names() or module in vocabulary.RESERVED:
+            self.report(f"the module '{module}' has the name of a value")
+        self.modules.add(module)
+        return name
+
+    def _op_arguments(self, target: Op, node: ast.Call) -> list[str]:
+        if not any(isinstance(argument, ast.Starred) for argument in node.args):
+            try:
+                _signature(target).bind(*node.args, **{str(word.arg): word for word in node.keywords})
+            except TypeError as error:
+                self.report(f"in the call of '{target.name}': {error}")
+            except ValueError:
+                pass  # the target's signature is wrong, and is reported there
+        arguments = []
+        named = [(target.positional[i] if i < len(target.positional) else "", "", x) for i, x in enumerate(node.args)]
+        for name, prefix, value in named + [(word.arg or "", f"{word.arg}=", word.value) for word in node.keywords]:
+            parameter = target.arguments.get(name)
+            dynamic = isinstance(parameter, Attribute) and parameter.dynamic
+            arguments.append(prefix + (self.value(value.id) if dynamic and isinstance(value, ast.Name) else self.write(value)))
+        return arguments
+
+    def _function(self, name: str, node: ast.Call) -> str:
+        function = FUNCTIONS[name]
+        starred = any(isinstance(argument, ast.Starred) for argument in node.args)
+        if (starred and not function.python) or not (
+            starred or function.accepts(len(node.args), [str(word.arg) for word in node.keywords])
+        ):
+            self.report(f"{name} takes ({function.parameters})")
+            return name
+        match name, node.args:
+            case "needs" | "accumulated", [ast.Name(id=argument)]:
+                return self.needs(argument) if name == "needs" else self.accumulated(argument)
+            case "numel", [tensor]:
+                return f"{self.write(tensor, ATOM)}.numel()"
+            case "contiguous_layout", [tensor]:
+                return f"{self.write(tensor, ATOM)}.is_contiguous()"
+            case "scratch", _:
+                return f"rt.empty(Tensor, {', '.join(self.arguments(node))})"
+            case "table", [ast.Call(func=ast.Attribute() as builder, keywords=[]) as call]:
+                parts = ["Tensor", self._composite(callee_name(builder) or ""), *self.arguments(call)]
+                return f"fn.table({', '.join(parts)})"
+        if not function.python:
+            self.report(f"{name} takes {'a call of module.function' if name == 'table' else 'the name of an input'}")
+        shadowed = function.python in self.world.schema.op_by_name or function.python in self.known_names()
+        match node.args:
+            case [ast.ListComp() as items] if name in ("all", "any", "max", "min", "prod", "total"):
+                inside = self.generator(items)
+            case _:
+                inside = ", ".join(self.arguments(node))
+        return f"{'builtins.' * shadowed}{function.python}({inside})"
+
+    def failure(self, message: str, kind: str, seen: Iterable[str]) -> str:
+        """The statement that raises for a broken rule."""
+        names = [name for name in dict.fromkeys(seen) if name in self.ready]
+        parts = [literal(self.op.name), literal(message), *([literal(kind)] if kind != "value" else [])]
+        return f"raise check.failure({', '.join([*parts, *(f'{name}={name}' for name in names)])})"
+
+
+def _signature(op: Op) -> inspect.Signature:
+    kinds = inspect.Parameter
+    parameters = []
+    for name, argument in op.arguments.items():
+        kind = kinds.POSITIONAL_OR_KEYWORD if name in op.positional else kinds.KEYWORD_ONLY
+        parameters.append(kinds(name, kind, default=None if argument.has_default else kinds.empty))
+        if isinstance(argument, Attribute) and argument.variadic:
+            parameters.append(kinds(f"more_{name}", kinds.VAR_POSITIONAL))
+    return inspect.Signature(parameters)
+
+
+def reads(expr: Expr, lets: Mapping[str, Expr]) -> set[str]:
+    """Every name that an expression reads, directly or through `lets`."""
+    seen: set[str] = set()
+    waiting = list(free_names(expr.tree))
+    while waiting:
+        name = waiting.pop()
+        if name not in seen:
+            seen.add(name)
+            waiting += free_names(lets[name].tree) if name in lets else ()
+    return seen

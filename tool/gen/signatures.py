@@ -1,0 +1,113 @@
+"""An op's Python signature and docstring."""
+
+from __future__ import annotations
+
+import textwrap
+
+from opwright.gen.expressions import escape, literal
+from opwright.gen.layout import WIDTH
+from opwright.gen.model import Attribute, Input, Op, Output
+from opwright.gen.vocabulary import CONSTANTS
+
+_TYPES = {  # as passed, and once checked
+    "int": ("int", "int"),
+    "dim": ("int", "int"),
+    "float": ("float", "float"),
+    "number": ("float", "float"),
+    "bool": ("bool", "bool"),
+    "choice": ("str", "str"),
+    "dtype": ("rt.DType", "rt.DType"),
+    "ints": ("int | Sequence[int]", "tuple[int, ...]"),
+    "dims": ("int | Sequence[int]", "tuple[int, ...]"),
+    "index": ("Any", "Any"),
+    "unsupported": ("Any", "Any"),
+}
+
+
+def annotation(value: Input | Attribute | Output, checked: bool = False) -> str:
+    if isinstance(value, Output):
+        return "tuple[Tensor, ...]" if value.list else "Tensor | None" if value.when else "Tensor"
+    if isinstance(value, Input):
+        base = "Sequence[Tensor]" if value.list else "Tensor | float" if value.scalar and not checked else "Tensor"
+    else:
+        base = _TYPES[value.type][checked]
+        base += f" | rt.Dynamic[{base}]" if value.dynamic else ""
+    return f"{base} | None" if value.optional and base != "Any" else base
+
+
+def default(argument: Input | Attribute) -> str:
+    if isinstance(argument, Attribute) and argument.default is not None:
+        if argument.type == "dtype":
+            return CONSTANTS.get(argument.default, "None")
+        if argument.type == "float" and type(argument.default) is int:
+            return repr(float(argument.default))
+    return literal(argument.default)
+
+
+def variadic(op: Op) -> str:
+    """The name of the op's `*` parameter, if it has one."""
+    return next((f"more_{attribute.name}" for attribute in op.attributes if attribute.variadic), "")
+
+
+def parameters(op: Op, typed: bool = True) -> list[str]:
+    def spell(argument: Input | Attribute) -> str:
+        name = f"{argument.name}: {annotation(argument)}" if typed else argument.name
+        return name + ((" = " if typed else "=") + default(argument) if argument.has_default else "")
+
+    positional = [spell(argument) for name, argument in op.arguments.items() if name in op.positional]
+    keywords = [spell(argument) for name, argument in op.arguments.items() if name not in op.positional]
+    if op.takes_out:
+        keywords.append("out: Tensor | None = None" if typed else "out=None")
+    star = [f"*{variadic(op)}{': int' * typed}"] if variadic(op) else ["*"] * bool(keywords)
+    return positional + star + keywords
+
+
+def forwarding(op: Op) -> list[str]:
+    """The arguments that pass a function's own parameters on to the op."""
+    keywords = [name for name in op.arguments if name not in op.positional] + ["out"] * op.takes_out
+    return [*op.positional, *([f"*{variadic(op)}"] if variadic(op) else []), *(f"{name}={name}" for name in keywords)]
+
+
+def returns(op: Op) -> str:
+    types = [annotation(output) for output in op.results] or ["Tensor"]
+    return types[0] if len(types) == 1 else f"tuple[{', '.join(types)}]"
+
+
+def describe(value: Input | Attribute | Output, tick: str) -> str:
+    """One argument or output in words, with code between `tick`s."""
+    if isinstance(value, Input):
+        kind = "" if value.dtype == "any" else value.dtype.replace("_", " ").replace("number", "float or int32") + " "
+        facts = [f"{kind}{'tensors' if value.list else 'tensor'}{' or Python number' * value.scalar}"]
+        facts += [tick + value.pattern + tick] * bool(value.pattern) + ["changed in place"] * value.mutated
+    elif isinstance(value, Output):
+        facts = [f"a view of {tick}{value.view.of}{tick}" if value.view else "tensors" if value.list else "tensor"]
+        facts += [tick + value.shape.text + tick] if value.shape and len(value.shape.text) < 48 else []
+    elif value.type == "unsupported":
+        facts = ["not supported"]
+    else:
+        words = {"ints": "int or ints", "dim": "dimension", "dims": "dimension or dimensions"}
+        facts = [" or ".join(tick + repr(str(c)) + tick for c in value.choices) or words.get(value.type, value.type)]
+        facts += ["dynamic"] * value.dynamic
+    return f"{', '.join(facts)}. {value.doc}".strip()
+
+
+def docstring(op: Op, indent: int, full: bool = True) -> list[str]:
+    def wrap(text: str, first: str = "", rest: str = "") -> list[str]:
+        width = WIDTH - indent - 6  # room for the quotes
+        lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+        while any(len(escape(line)) > WIDTH - indent - 6 for line in lines):
+            width = width * 3 // 4
+            lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+        return [escape(line) for line in lines]
+
+    def section(title: str, items: list[tuple[str, str]]) -> list[str]:
+        body = [line for name, text in items for line in wrap(f"{name}: {text}", " " * 4, " " * 8)]
+        return ["", f"{title}:", *body] if body else []
+
+    paragraphs = op.doc.strip().splitlines() or [op.name]
+    lines = [line for paragraph in paragraphs[: None if full else 1] for line in wrap(paragraph) or [""]]
+    if full:
+        arguments = [(name, describe(argument, "``")) for name, argument in op.arguments.items()]
+        lines += section("Args", arguments + [("out", "a tensor to write the result into.")] * op.takes_out)
+        lines += section("Returns", [(output.name, describe(output, "``")) for output in op.results])
+    return [f'"""{lines[0]}"""'] if len(lines) == 1 else [f'"""{lines[0]}', *lines[1:], '"""']
