@@ -35,6 +35,7 @@ fn run(group: u32, lane: u32) {
     let a = load_x(source);
     let b = load_x(source + params.head_pairs * params.feature_step);
     let at = 2u * row * params.row_pairs + feature;
-    store_y(at, a * c - b * s);
-    store_y(at + params.head_pairs, a * s + b * c);
+    let turned = pair - row * params.row_pairs < params.turned_pairs;
+    store_y(at, select(a, a * c - b * s, turned));
+    store_y(at + params.head_pairs, select(b, a * s + b * c, turned));
 }

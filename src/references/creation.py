@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from opwright.references import Array
@@ -48,9 +50,16 @@ def open_unit(bits: Array) -> Array:
     return ((bits >> 9) + 0.5) / 2**23
 
 
+def _pairs(size: list[int], key: int) -> tuple[Array, Array]:
+    counters = np.arange((math.prod(size) + 1) // 2, dtype=np.int64)
+    return threefry(key, counters, 0 * counters)
+
+
 def randn(size: list[int], random_key: int) -> Array:
-    count = int(np.prod(size))
-    pairs = np.arange((count + 1) // 2, dtype=np.int64)
-    x, y = threefry(random_key, pairs, 0 * pairs)
+    x, y = _pairs(size, random_key)
     points = np.sqrt(-2 * np.log(open_unit(x))) * np.exp(2j * np.pi * y / 2**32)
-    return points.view(np.float64)[:count].reshape(size)
+    return points.view(np.float64)[: math.prod(size)].reshape(size)
+
+
+def rand(size: list[int], random_key: int) -> Array:
+    return np.stack(_pairs(size, random_key), 1).ravel()[: math.prod(size)].reshape(size) / 2**32

@@ -7,17 +7,23 @@ import numpy as np
 from opwright.references import Array
 
 
-def rope(
-    x: Array, num_heads: int, head_dim: int, theta_base: float, position_offset: int, positions: Array, sign: int = 1
+def rope_packed(
+    x: Array,
+    num_heads: int,
+    head_dim: int,
+    theta_base: float,
+    position_offset: int,
+    positions: Array,
+    kept_heads: int = 0,
+    inverse: bool = False,
 ) -> Array:
     places = position_offset + (np.arange(x.shape[-2]) if positions is None else positions)
-    angles = sign * np.asarray(places)[..., None, None] * theta_base ** (-np.arange(0, head_dim, 2) / head_dim)
+    frequencies = theta_base ** (-np.arange(0, head_dim, 2) / head_dim)
+    turned = np.arange(num_heads)[:, None] < num_heads - kept_heads
+    angles = (-1 if inverse else 1) * np.asarray(places)[..., None, None] * turned * frequencies
     a, b = np.split(x.reshape(*x.shape[:-1], num_heads, head_dim), 2, -1)
     cos, sin = np.cos(angles), np.sin(angles)
     return np.concatenate([a * cos - b * sin, a * sin + b * cos], -1).reshape(x.shape)
 
 
-def rope_backward(
-    x: Array, num_heads: int, head_dim: int, theta_base: float, position_offset: int, positions: Array
-) -> Array:
-    return rope(x, num_heads, head_dim, theta_base, position_offset, positions, sign=-1)
+rope = rope_packed

@@ -92,6 +92,8 @@ class Pool:
         self._max_buffer = max_buffer // 16 * 16
         self._on_trim = on_trim
         self._free: defaultdict[int, list[tuple[int, Block]]] = defaultdict(list)
+        # Without this, the garbage collector would close a buffer in a cycle while its block came back for reuse.
+        self._all: set[Block] = set()
         self.allocated = self.peak = self.reserved = 0
 
     def size_for(self, nbytes: int) -> int:
@@ -118,7 +120,7 @@ class Pool:
         """Give every free block back to the device."""
         for size, blocks in list(self._free.items()):
             while blocks:
-                blocks.pop()
+                self._all.remove(blocks.pop()[1])
                 self.reserved -= size
         self._on_trim()
 
@@ -135,5 +137,7 @@ class Pool:
                 raise OutOfMemoryError(
                     f"out of device memory (requested={size}, live={self.allocated}, reserved={self.reserved} bytes)"
                 ) from error
+        block = Block(buffer, size, self)
+        self._all.add(block)
         self.reserved += size
-        return Block(buffer, size, self)
+        return block

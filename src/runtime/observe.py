@@ -51,7 +51,7 @@ def observe(name: str, op: Callable[..., R], arguments: Mapping[str, Any], varia
 
 
 def count_flops(flops: int) -> None:
-    """Declare the arithmetic in the launches that follow, for the profiler's rates."""
+    """Declare the arithmetic in the next launch, for the profiler's rates."""
     local.flops = flops
 
 

@@ -45,9 +45,9 @@ class Row:
     def rate(self) -> str:
         if self.seconds <= 0:
             return ""
-        if self.flops:
-            return f"{self.flops / self.seconds / 1e12:.3g} TFLOP/s"
-        return f"{self.bytes / self.seconds / 1e9:.4g} GB/s"
+        amount, unit = (self.flops / 1e12, "TFLOP/s") if self.flops else (self.bytes / 1e9, "GB/s")
+        rate = amount / self.seconds
+        return f"{rate:,.{3 if rate < 1 else 1 if rate < 100 else 0}f} {unit}"
 
 
 class Profile:

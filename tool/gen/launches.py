@@ -68,6 +68,9 @@ def _write_launch(scope: Scope, launch: Launch) -> set[str]:
         scope.problems.add(launch.kernel.where, f"a launch of '{kernel.name}' gives {wanted}")
 
     def call() -> str:
+        if launch.flops:
+            with scope.block("if rt.observers:"):
+                scope.add(f"rt.count_flops({scope.code(launch.flops)})")
         parts = [
             f"kernels.{kernel.name.upper()}",
             as_tuple([scope.code(expr) for expr in bound.values()]),

@@ -142,6 +142,7 @@ class Launch:
     constants: Mapping[Text, Expr]
     threads: Expr | None
     groups: Expr | None
+    flops: Expr | None
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,6 @@ class Op:
     composite: Expr | None
     gradients: tuple[Gradient, ...]
     recompute: Expr | None
-    flops: Expr | None
     role: Text | None
     method: bool
     operators: Mapping[Text, Expr]

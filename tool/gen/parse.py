@@ -87,7 +87,6 @@ class _OpParser:
                 for key, value in entry.get("gradients", {}).items()
             ),
             recompute=self._field(entry, "recompute"),
-            flops=self._field(entry, "flops"),
             role=entry.get("role"),
             method=entry.get("method", False),
             operators=self._table(entry, "operators"),
@@ -175,4 +174,5 @@ class _OpParser:
             constants=self._table(node, "constants"),
             threads=self._field(node, "threads"),
             groups=self._field(node, "groups"),
+            flops=self._field(node, "flops"),
         )

@@ -49,9 +49,6 @@ def plan(world: World, op: Op, problems: Problems) -> Plan:
     else:
         _write_outputs(scope)
     if op.launches or op.variants:
-        if op.flops:
-            with scope.block("if rt.observers:"):
-                scope.add(f"rt.count_flops({scope.code(op.flops)})")
         write_launches(scope)
     record = _write_ending(scope, dims)
     head = f"def {op.name}({', '.join(signatures.parameters(op))}) -> {signatures.returns(op)}:"

@@ -1,0 +1,1 @@
+"""opwright beside PyTorch, in one process on one GPU. Run `python -m benchmarks` from the root."""

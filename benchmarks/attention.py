@@ -1,0 +1,57 @@
+"""Causal attention, forward plus backward, against PyTorch's SDPA; and how its memory grows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch.nn import functional as F
+
+import opwright as ow
+from opwright import ops
+
+from .harness import Result, Scale, agree, pair
+
+HEADS = 9
+
+
+def _speed(scale: Scale, batch: int, tokens: int, depth: int, floor: float | None) -> Result:
+    shape = (batch, HEADS, scale.size(tokens), depth)
+    ours, theirs = zip(*(pair(*shape, requires_grad=True) for _ in range(3)), strict=True)
+    upstream, peer_upstream = pair(*shape)
+
+    def our_pass() -> ow.Tensor:
+        for tensor in ours:
+            tensor.grad = None
+        result = ops.scaled_dot_product_attention(*ours, is_causal=True)
+        result.backward(upstream)
+        return result
+
+    def peer_pass() -> tuple[torch.Tensor, ...]:
+        result = F.scaled_dot_product_attention(*theirs, is_causal=True)
+        return result, *torch.autograd.grad(result, theirs, peer_upstream)
+
+    work = f"attention {batch} x {shape[2]} tokens, {HEADS} heads of {depth}"
+    for found, expected in zip((our_pass(), *(tensor.grad for tensor in ours)), peer_pass(), strict=True):
+        agree(work, found, expected)
+    times = scale.ours(our_pass) * 1e3, scale.peer(peer_pass) * 1e3
+    return Result(work, *times, "ms", times[1] / times[0], floor)
+
+
+def _peak_mib(tokens: int) -> float:
+    before = ow.memory_stats().allocated
+    ow.reset_peak_memory()
+    inputs = [ops.randn(1, HEADS, tokens, 64, requires_grad=True) for _ in range(3)]
+    ops.scaled_dot_product_attention(*inputs, is_causal=True).sum().backward()
+    ow.synchronize()
+    return (ow.memory_stats().peak - before) / 2**20
+
+
+def run(scale: Scale) -> Iterator[Result]:
+    yield _speed(scale, 8, 512, 64, 0.50)
+    yield _speed(scale, 1, 4096, 64, 0.50)
+    for depth in () if scale.quick else (32, 128, 256):
+        yield _speed(scale, 4, 1024, depth, None)
+    short, long = scale.size(1024), scale.size(16384)
+    sizes = _peak_mib(long), _peak_mib(short)
+    yield Result(f"attention's peak memory at {long} and at {short} tokens", *sizes, "MiB", sizes[0] / sizes[1], 17, True)

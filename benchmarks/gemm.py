@@ -1,0 +1,53 @@
+"""Matrix products against cuBLAS."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+
+from opwright import ops
+
+from .harness import Result, Scale, agree, pair
+
+ODD_SIZES = [(501, 703, 999), (1001, 1001, 1001), (1537, 2050, 771), (2501, 513, 3001), (3333, 3333, 3333), (4999, 4097, 1023)]
+TOKENS = 4096
+LAYERS = [(576, 960), (576, 576), (576, 3072), (1536, 576), (576, 49152)]
+"""The 135M model's linear layers, as (inputs, outputs)."""
+
+
+def _product(scale: Scale, sizes: tuple[int, int, int], layout: str, floor: float | None) -> Result:
+    m, n, k = map(scale.size, sizes)
+    transpose_a, transpose_b = (letter == "T" for letter in layout)
+    a, peer_a = pair(*((k, m) if transpose_a else (m, k)))
+    b, peer_b = pair(*((n, k) if transpose_b else (k, n)))
+    peer_a, peer_b = peer_a.T if transpose_a else peer_a, peer_b.T if transpose_b else peer_b
+
+    def ours() -> object:
+        return ops.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+
+    work = f"GEMM {m} x {n} x {k}, {layout}"
+    agree(work, ours(), peer_a @ peer_b)
+    rates = [2e-12 * m * n * k / seconds for seconds in (scale.ours(ours), scale.peer(lambda: peer_a @ peer_b))]
+    return Result(work, *rates, "TFLOP/s", rates[0] / rates[1], floor)
+
+
+def _with_mean(work: str, results: Iterator[Result], floor: float) -> Iterator[Result]:
+    seen = []
+    for result in results:
+        seen.append(result)
+        yield result
+    ours, peer = (statistics.geometric_mean(getattr(result, side) for result in seen) for side in ("ours", "peer"))
+    yield Result(f"{work}, geometric mean", ours, peer, "TFLOP/s", ours / peer, floor)
+
+
+def run(scale: Scale) -> Iterator[Result]:
+    for layout in ("NN", "NT", "TN", "TT"):
+        yield _product(scale, (4096, 4096, 4096), layout, 0.80)
+    step = (
+        _product(scale, sizes, layout, None)
+        for i, o in LAYERS
+        for sizes, layout in (((TOKENS, o, i), "NT"), ((TOKENS, i, o), "NN"), ((o, i, TOKENS), "TN"))
+    )
+    yield from _with_mean("GEMM, the 135M step's shapes", step, 0.80)
+    odd = (_product(scale, sizes, layout, 0.65) for sizes, layout in zip(ODD_SIZES, ["NN", "NT", "TN"] * 2, strict=True))
+    yield from _with_mean("GEMM, odd sizes", odd, 0.65)

@@ -1,0 +1,96 @@
+"""Timing, checking and reporting, shared by the benchmarks."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+import opwright as ow
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Result:
+    """One comparison. `ratio` is our speed over the peer's unless `work` says otherwise; floors apply to it."""
+
+    work: str
+    ours: float
+    peer: float
+    unit: str
+    ratio: float
+    floor: float | None = None
+    at_most: bool = False
+    """The floor is a ceiling: lower ratios are better."""
+
+    @property
+    def verdict(self) -> str:
+        if self.floor is None:
+            return ""
+        met = self.ratio <= self.floor if self.at_most else self.ratio >= self.floor
+        return f"{'<=' if self.at_most else '>='} {self.floor:g}: {'met' if met else 'MISSED'}"
+
+    def __str__(self) -> str:
+        return f"{self.work:<58}{self.ours:>10.4g}{self.peer:>10.4g} {self.unit:<8}{self.ratio:>6.2f}  {self.verdict}"
+
+
+HEADER = f"{'work':<58}{'opwright':>10}{'peer':>10} {'':<8}{'ratio':>6}  floor"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`quick` shrinks every size and time, to check that the benchmarks run. Its figures mean nothing."""
+
+    quick: bool = False
+
+    def size(self, full: int, least: int = 8) -> int:
+        return max(full // 64, least) if self.quick else full
+
+    def ours(self, work: Callable[[], object]) -> float:
+        return self._seconds(work, ow.synchronize)
+
+    def peer(self, work: Callable[[], object]) -> float:
+        return self._seconds(work, torch.cuda.synchronize if DEVICE == "cuda" else lambda: None)
+
+    def _seconds(self, work: Callable[[], object], wait: Callable[[], None]) -> float:
+        """Wall time of a call: the median of five rounds of about 50 ms, after the device's clock has risen."""
+
+        def each(calls: int) -> float:
+            wait()
+            start = time.perf_counter()
+            for _ in range(calls):
+                work()
+            wait()
+            return (time.perf_counter() - start) / calls
+
+        if self.quick:
+            return each(1)
+        each(1)
+        calls = max(2, round(0.05 / each(3)))
+        calls = max(2, round(0.05 / each(calls)))
+        times = [each(calls) for _ in range(2)]
+        deadline = time.perf_counter() + 3
+        while times[-1] < 0.98 * times[-2] and time.perf_counter() < deadline:
+            times.append(each(calls))
+        return statistics.median(each(calls) for _ in range(_ROUNDS))
+
+
+def pair(*shape: int, requires_grad: bool = False) -> tuple[ow.Tensor, torch.Tensor]:
+    """The same random values on both sides."""
+    theirs = torch.randn(shape, device=DEVICE)
+    return ow.tensor(theirs.cpu().numpy(), requires_grad=requires_grad), theirs.requires_grad_(requires_grad)
+
+
+def agree(what: str, ours: ow.Tensor, theirs: Any, tolerance: float = 1e-4) -> None:
+    """Stop unless the results are the same, relative to the norm of the peer's."""
+    expected = theirs.detach()
+    error = float((torch.from_numpy(ours.numpy()).to(DEVICE) - expected).norm() / expected.norm())
+    if not (np.isfinite(error) and error <= tolerance):
+        raise SystemExit(f"{what}: opwright and PyTorch differ by {error:.2e}, so nothing was timed")

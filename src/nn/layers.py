@@ -1,0 +1,79 @@
+"""Layers that wrap one op."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.nn.module import Module, Parameter
+from opwright.runtime import check
+
+
+def _uniform(shape: tuple[int, ...], fan_in: int) -> Parameter:
+    bound = fan_in**-0.5 if fan_in else 0.0
+    return Parameter(ops.rand(shape).mul_(2 * bound).sub_(bound))
+
+
+class Linear(Module):
+    """`input @ weight.T + bias`, initialised as in PyTorch."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = _uniform((out_features, in_features), in_features)
+        self.bias = _uniform((out_features,), in_features) if bias else None
+
+    def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
+        return ops.linear(input, self.weight, self.bias, residual=residual)
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+
+
+class MergedLinear(Linear):
+    """Several linear layers on one input, as one product with their outputs side by side.
+
+    In a state dict, each part appears as a layer of its own name beside this one, as checkpoints have them.
+    """
+
+    def __init__(self, in_features: int, parts: Mapping[str, int], bias: bool = True) -> None:
+        super().__init__(in_features, sum(parts.values()), bias)
+        self.parts = dict(parts)
+
+    def _state(self, path: str) -> Iterator[tuple[str, Tensor]]:
+        parent = path[: path.rfind(".") + 1]
+        for name, merged in super()._state(""):
+            for part, piece in zip(self.parts, merged.split(list(self.parts.values())), strict=True):
+                yield f"{parent}{part}.{name}", piece
+
+
+class Embedding(Module):
+    """A table with a row for each index."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
+        self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
+        weight = ops.randn(num_embeddings, embedding_dim)
+        if padding_idx is not None:
+            weight[padding_idx] = 0
+        self.weight = Parameter(weight)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.embedding(input, self.weight, self.padding_idx)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}"
+
+
+class RMSNorm(Module):
+    """Divides by the root mean square of the last dimensions, and scales by a weight."""
+
+    def __init__(self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True) -> None:
+        self.normalized_shape = check.integers("RMSNorm", "normalized_shape", normalized_shape)
+        self.eps = eps
+        self.weight = Parameter(ops.ones(self.normalized_shape)) if elementwise_affine else None
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, eps={self.eps}"

@@ -1,0 +1,172 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+from opwright.errors import ArgumentError, ArgumentTypeError
+from opwright.generated.tensor import Tensor
+from opwright.runtime.autograd import no_grad
+from opwright.runtime.closures import same
+from opwright.runtime.dynamic import depends_on, on_every_call
+from opwright.runtime.state import local
+from opwright.runtime.tensor import from_host, make
+
+
+class Parameter(Tensor):
+    """A tensor that a module trains. It shares the memory of `data`."""
+
+    __slots__ = ()
+
+    def __new__(cls, data: Tensor, requires_grad: bool = True) -> Self:
+        if not isinstance(data, Tensor):
+            raise ArgumentTypeError(f"Parameter: data must be a tensor (got {type(data).__name__})")
+        data = data.detach().contiguous()
+        return make(cls, data._storage, data._offset, data.shape, data.strides, data.dtype, True)
+
+    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+        self.requires_grad_(requires_grad)
+
+    def detach(self) -> Tensor:  # type: ignore[override]
+        return make(Tensor, self._storage, self._offset, self.shape, self.strides, self.dtype, self._dense)
+
+
+class LoadResult(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module:
+    """Subclass it, assign parameters and modules as attributes, and define `forward`."""
+
+    _training = True
+    _edits = 0
+    _buffers: tuple[str, ...] = ()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no forward method")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._watch()
+        return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if local.recorder is None and name != "training" and not same(vars(self).get(name), value):
+            vars(self)["_edits"] = self._edits + 1
+        super().__setattr__(name, value)
+
+    def _watch(self) -> None:
+        """Make a recording of this call last only until one of the module's attributes is assigned."""
+        if local.recorder is not None:
+            depends_on(lambda: self._edits)
+
+    @property
+    def training(self) -> bool:
+        depends_on(lambda: self._training)
+        return self._training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        on_every_call(lambda: vars(self).update(_training=bool(mode)))
+
+    def train(self, mode: bool = True) -> Self:
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def register_buffer(self, name: str, tensor: Tensor) -> None:
+        """Add a tensor that is saved and loaded with the module, but not trained."""
+        setattr(self, name, tensor)
+        self._buffers = (*(other for other in self._buffers if other != name), name)
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return ((name, value) for name, value in list(vars(self).items()) if isinstance(value, Module))
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
+        """This module and all below it, each once."""
+        seen: set[int] = set()
+        waiting: list[tuple[str, Module]] = [(prefix, self)]
+        while waiting:
+            path, module = waiting.pop()
+            if id(module) not in seen:
+                seen.add(id(module))
+                yield path, module
+                waiting += reversed([(_join(path, name), child) for name, child in module.named_children()])
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def named_parameters(self, prefix: str = "") -> Iterator[tuple[str, Parameter]]:
+        """Each parameter once, under the first name that reaches it."""
+        seen: set[int] = set()
+        for path, module in self.named_modules(prefix):
+            for name, value in list(vars(module).items()):
+                if isinstance(value, Parameter) and id(value) not in seen:
+                    seen.add(id(value))
+                    yield _join(path, name), value
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters())
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Parameters and buffers by name. The tensors share the module's memory."""
+        return dict(self._state(""))
+
+    def _state(self, path: str) -> Iterator[tuple[str, Tensor]]:
+        for name, value in vars(self).items():
+            if isinstance(value, Module):
+                yield from value._state(_join(path, name))
+            elif isinstance(value, Parameter) or (name in self._buffers and value is not None):
+                yield _join(path, name), value.detach()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> LoadResult:
+        """Copy tensors or arrays into the module. If anything does not fit, nothing is copied."""
+        own = self.state_dict()
+
+        def place(name: str) -> tuple[int, int]:
+            return id(own[name]._storage), own[name]._offset
+
+        given = {place(name) for name in own if name in state_dict}  # a tied weight needs only one of its names
+        result = LoadResult(
+            [name for name in own if place(name) not in given], [name for name in state_dict if name not in own]
+        )
+        faults = [f"{kind} {', '.join(names)}" for kind, names in zip(("missing", "unexpected"), result, strict=True) if strict and names]
+        values = {
+            name: value if isinstance(value, Tensor) else from_host(Tensor, value)
+            for name, value in state_dict.items()
+            if name in own
+        }
+        faults += [f"{name} is {v.shape}, not {own[name].shape}" for name, v in values.items() if v.shape != own[name].shape]
+        if faults:
+            raise ArgumentError(f"load_state_dict: {'; '.join(faults)}")
+        with no_grad():
+            for name, value in values.items():
+                own[name].copy_(value)
+        return result
+
+    def extra_repr(self) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        inside = "".join(f"\n({name}): {child!r}".replace("\n", "\n  ") for name, child in self.named_children())
+        return f"{type(self).__name__}({self.extra_repr()}{inside}{inside and chr(10)})"
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name

@@ -1,0 +1,34 @@
+"""Gradient clipping."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from opwright.composites import sums
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime import check
+from opwright.runtime.autograd import no_grad
+
+__all__ = ["clip_grad_norm_"]
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
+) -> Tensor:
+    """Scale the gradients in place so that their joint norm is at most `max_norm`, and return the norm they had.
+
+    It all happens on the device. `AdamW(max_grad_norm=...)` clips without the extra pass over the gradients.
+    """
+    check.unsupported("clip_grad_norm_", "norm_type", norm_type, 2.0)
+    check.unsupported("clip_grad_norm_", "error_if_nonfinite", error_if_nonfinite, False)
+    if not check.real("clip_grad_norm_", "max_norm", max_norm) >= 0:
+        raise check.failure("clip_grad_norm_", "max_norm cannot be negative", max_norm=max_norm)
+    grads = [p.grad for p in ([parameters] if isinstance(parameters, Tensor) else parameters) if p.grad is not None]
+    if not grads:
+        return ops.zeros(())
+    with no_grad():
+        norm, factor = ops.clip_factor(sums.squares(grads), max_norm)
+        for grad in grads:
+            grad.mul_(factor)
+    return norm

@@ -1,0 +1,101 @@
+"""What all optimizers share: parameter groups, and state that can be saved."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from opwright.errors import ArgumentError, ArgumentTypeError
+from opwright.generated.tensor import Tensor
+from opwright.runtime.autograd import no_grad
+from opwright.runtime.dynamic import depends_on
+from opwright.runtime.tensor import from_host
+
+Group = dict[str, Any]
+
+
+class Optimizer:
+    """`param_groups` holds dicts of settings, each with its tensors under "params". Settings may be edited."""
+
+    def __init__(self, params: Iterable[Tensor] | Iterable[Group], defaults: Group) -> None:
+        self.defaults = defaults
+        self.param_groups: list[Group] = []
+        self.state: dict[Tensor, dict[str, Any]] = {}
+        self._loads = 0
+        if isinstance(params, Tensor | Mapping | set):
+            raise ArgumentTypeError(f"{self._name}: params must be an ordered collection of tensors or of groups")
+        items: list[Any] = list(params)
+        if not items:
+            raise ArgumentError(f"{self._name}: there are no parameters")
+        for group in items if isinstance(items[0], Mapping) else [{"params": items}]:
+            self.add_param_group(group)
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _check(self, group: Group) -> None:
+        """Refuse settings that make no sense."""
+
+    def add_param_group(self, param_group: Group) -> None:
+        given = param_group.get("params")
+        params = [given] if isinstance(given, Tensor) else list(given or ())
+        if not all(isinstance(p, Tensor) and p.is_leaf and p.dtype.is_floating_point for p in params):
+            raise ArgumentTypeError(f"{self._name}: parameters must be float tensors that no op in a graph made")
+        every = [*self._parameters(), *params]
+        if len(set(map(id, every))) != len(every):
+            raise ArgumentError(f"{self._name}: a parameter appears twice")
+        group = {**self.defaults, **param_group, "params": params}
+        self._check(group)
+        self.param_groups.append(group)
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def _watch(self) -> None:
+        """Make a recording last only while the groups and the state are the same objects."""
+        depends_on(lambda: (self._loads, len(self.state), [(id(g), len(g["params"])) for g in self.param_groups]))
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        with no_grad():
+            for parameter in self._parameters():
+                if set_to_none:
+                    parameter.grad = None
+                elif parameter.grad is not None:
+                    parameter.grad.zero_()
+
+    def step(self) -> None:
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings and state, with parameters by number, as in PyTorch. Tensors share the optimizer's memory."""
+        numbers = {id(parameter): number for number, parameter in enumerate(self._parameters())}
+        return {
+            "state": {numbers[id(parameter)]: dict(state) for parameter, state in self.state.items()},
+            "param_groups": [{**g, "params": [numbers[id(p)] for p in g["params"]]} for g in self.param_groups],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take the settings and a copy of the state. If anything does not fit, nothing changes."""
+        saved, parameters = state_dict["param_groups"], self._parameters()
+        if [len(group["params"]) for group in saved] != [len(group["params"]) for group in self.param_groups]:
+            raise ArgumentError(f"{self._name}: the saved groups hold other numbers of parameters than these")
+        groups = [{**own, **group, "params": own["params"]} for own, group in zip(self.param_groups, saved, strict=True)]
+        for group in groups:
+            self._check(group)
+        state: dict[Tensor, dict[str, Any]] = {}
+        for number, values in state_dict["state"].items():
+            parameter = parameters[int(number)]
+            state[parameter] = {key: self._restore(key, value, parameter) for key, value in values.items()}
+        for own, group in zip(self.param_groups, groups, strict=True):
+            own.update(group)
+        self.state = state
+        self._loads += 1
+
+    def _restore(self, key: str, value: Any, parameter: Tensor) -> Any:
+        if key == "step":
+            return int(value)
+        tensor = value.detach().clone() if isinstance(value, Tensor) else from_host(Tensor, value)
+        if tensor.shape != parameter.shape:
+            raise ArgumentError(f"{self._name}: the saved {key} is {tensor.shape}, and its parameter {parameter.shape}")
+        return tensor
