@@ -6,6 +6,7 @@ Names load at first use, so that the generator runs even when the generated code
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 from opwright._version import VERSION as __version__
@@ -46,6 +47,11 @@ __all__ = [
     "synchronize",
     "tensor",
 ]
+
+# In a checkout, kernels/ and schema/ have no __init__.py: with the root on sys.path they would hide other packages
+# of those names, and transformers imports one. An editable install finds such folders only through this.
+if not os.path.isdir(os.path.join(__path__[0], "kernels")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 if not TYPE_CHECKING:
 

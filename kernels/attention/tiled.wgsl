@@ -2,6 +2,7 @@
 // softmax; the gradients compute the weights again from its statistics. The queries' gradient and the
 // keys' each have a kernel, so that every sum has one owner and no atomics are needed.
 // Tiles that the causal mask or the window hides are skipped, and the longest workgroups start first.
+// Small tiles win: on NVIDIA, workgroup memory decides how many workgroups a core runs at once.
 {% from "attention/rows.wgsl" import tensors with context %}
 {% import "attention/tiles.wgsl" as tiles with context %}
 {{ tensors() }}

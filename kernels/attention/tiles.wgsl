@@ -18,7 +18,7 @@
 {% macro frame() %}
 const OWN = {{ OWN }}u;
 const OTHER = {{ OTHER }}u;
-var<workgroup> tile: array<vec4<f32>, {{ [(OWN + OTHER) * PITCH, WEIGHTS + STREAMED, PAD] | max }}>;
+var<workgroup> tile: array<vec4<f32>, {{ [(OWN + OTHER) * PITCH, WEIGHTS + STREAMED] | max }}>;
 {% endmacro %}
 
 {% macro coordinates() %}

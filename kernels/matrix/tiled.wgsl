@@ -8,6 +8,9 @@
 {% from "matrix/operand.wgsl" import four %}
 {% include "matrix/epilogue.wgsl" %}
 {% set TY, TX = BM // TM, BN // TN %}
+{# Two choices that measure 3 to 6% on an H200: the barrier comes before a slab's last step, except in the one
+   case that has no registers to spare; and the order of the multiply-adds follows the operands' layouts. #}
+{% set EARLY_BARRIER = not (A_ALONG_K and B_ALONG_K and BM == BN == 128) %}
 {% set sides = [("a", BM, A_ALONG_K, "row"), ("b", BN, B_ALONG_K, "column")] %}
 {{ four(a, "params.m", A_ALONG_K, not WHOLE_SLABS) }}
 {{ four(b, "params.n", B_ALONG_K, not WHOLE_SLABS) }}
@@ -15,15 +18,15 @@
 // An operand that runs along k is transposed as it is stored, a float at a time. Those slabs hold arrays,
 // because two invocations may not write to parts of one vector, and are padded against bank conflicts.
 {% for x, size, along_k, _ in sides %}
-var<workgroup> {{ x }}_slabs: array<array<array<{{ ("vec4<f32>, %d" if X % 2 else "array<f32, 4>, %d") % (size // 4 + 1) if along_k else "vec4<f32>, %d" % (size // 4) }}>, 8>, 2>;
+var<workgroup> {{ x }}_slabs: array<array<array<{{ "array<f32, 4>, %d" % (size // 4 + 1) if along_k else "vec4<f32>, %d" % (size // 4) }}>, 8>, 2>;
 {% endfor %}
 
 {# Runs the caller for each four elements of a slab that this invocation moves, with their line and k in the slab. #}
 {% macro each_piece() %}
 {% for x, size, along_k, origin in sides %}
   {% for first in range(0, 2 * size, THREADS) %}
-    {% set piece = "(lane + %du)" % first if first + THREADS <= 2 * size else "((lane + %du) %% %du)" % (first, 2 * size) if X // 8 % 2 else "(lane + %du)" % first %}
-        {{ "if (lane < %du) " % (2 * size - first) if first + THREADS > 2 * size and not X // 8 % 2 else "" }}{
+    {% set piece = "(lane + %du)" % first %}
+        {{ "if (lane < %du) " % (2 * size - first) if first + THREADS > 2 * size else "" }}{
             let line = {{ piece }} {{ "/ 2u" if along_k else "%% %du * 4u" % (size // 4) }};
             let depth = {{ piece }} {{ "% 2u * 4u" if along_k else "/ %du" % (size // 4) }};
 {{ caller(x, along_k, origin, "%s_next[%d]" % (x, loop.index0)) }}        }
@@ -48,7 +51,7 @@ var<workgroup> {{ x }}_slabs: array<array<array<{{ ("vec4<f32>, %d" if X % 2 els
 {% endmacro %}
 
 {% macro fragment(x, along_k, place) -%}
-{% if along_k and not X % 2 %}vec4({% for i in range(4) %}{{ x }}_slabs{{ place }}[{{ i }}], {% endfor %}){% else %}{{ x }}_slabs{{ place }}{% endif %}
+{% if along_k %}vec4({% for i in range(4) %}{{ x }}_slabs{{ place }}[{{ i }}], {% endfor %}){% else %}{{ x }}_slabs{{ place }}{% endif %}
 {%- endmacro %}
 
 fn run(group: u32, invocation: u32) {
@@ -66,14 +69,9 @@ fn run(group: u32, invocation: u32) {
     let b_start = slice % params.batches * params.b_batch;
     let begin = slice / params.batches * params.chunk;
     let end = min(begin + params.chunk, params.k);
-    // Each 32 invocations cover 4 x 8 blocks.
-{% if X // 16 % 2 %}
+    // Each 32 invocations cover 4 x 8 blocks, in pairs down the rows.
     let tx = lane / 32u % {{ TX // 8 }}u * 8u + lane / 2u % 8u;
     let ty = lane / {{ 4 * TX }}u * 4u + lane / 16u % 2u * 2u + lane % 2u;
-{% else %}
-    let tx = lane / 32u % {{ TX // 8 }}u * 8u + lane % 8u;
-    let ty = lane / {{ 4 * TX }}u * 4u + lane / 8u % 4u;
-{% endif %}
 {% for i in range(TM) %}
   {% for j in range(TN // 4) %}
     var sum{{ i }}_{{ j }} = vec4<f32>();
@@ -96,24 +94,17 @@ fn run(group: u32, invocation: u32) {
     {% for j in range(TN // 4) %}
             let b{{ j }} = {{ fragment("b", B_ALONG_K, "[%d][%d][tx + %du]" % (buffer, k, j * TX)) }};
     {% endfor %}
-    {% if k == 7 and X // 2 % 2 %}
+    {% if k == 7 and EARLY_BARRIER %}
 {{ stash(1 - buffer) }}
             workgroupBarrier();
     {% endif %}
-    {% if X // 4 % 2 %}
-    {% for j in range(TN // 4) %}{% for c in "xyzw" %}{% for i in range(TM) %}
-            sum{{ i }}_{{ j }}.{{ c }} = fma(a{{ i // 4 }}[{{ i % 4 }}], b{{ j }}.{{ c }}, sum{{ i }}_{{ j }}.{{ c }});
-    {% endfor %}{% endfor %}{% endfor %}
-    {% else %}
-    {% for i in range(TM) %}
-      {% for j in range(TN // 4) %}
-            sum{{ i }}_{{ j }} = fma(vec4(a{{ i // 4 }}[{{ i % 4 }}]), b{{ j }}, sum{{ i }}_{{ j }});
-      {% endfor %}
+    {% for step in range(TM * TN) %}
+      {% set i, j = (step % TM, step // TM) if A_ALONG_K == B_ALONG_K else (step // TN, step % TN) %}
+            sum{{ i }}_{{ j // 4 }}[{{ j % 4 }}] = fma(a{{ i // 4 }}[{{ i % 4 }}], b{{ j // 4 }}[{{ j % 4 }}], sum{{ i }}_{{ j // 4 }}[{{ j % 4 }}]);
     {% endfor %}
-    {% endif %}
         }
   {% endfor %}
-  {% if not X // 2 % 2 %}
+  {% if not EARLY_BARRIER %}
 {{ stash(1 - buffer) }}
         workgroupBarrier();
   {% endif %}

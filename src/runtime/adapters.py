@@ -10,6 +10,7 @@ from opwright.runtime.backend import Adapter
 
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 _SOFTWARE_NAMES = ("llvmpipe", "swiftshader", "basic render")
+_CORES = {"H100 PCIe": 114, "H100": 132, "H200": 132, "A100": 108}
 _REMEDIES = {
     "linux": "install your GPU's Vulkan driver, or Mesa's: sudo apt-get install mesa-vulkan-drivers",
     "win32": "install your GPU's current driver, for Vulkan or DirectX 12",
@@ -19,6 +20,12 @@ _REMEDIES = {
 
 def is_software(adapter: Adapter) -> bool:
     return adapter.kind == "CPU" or any(name in adapter.name.lower() for name in _SOFTWARE_NAMES)
+
+
+def estimate_cores(adapter: Adapter) -> int:
+    """How many workgroups run side by side. WebGPU does not say, so this is a guess for all but a few cards."""
+    default = 48 if adapter.kind == "DiscreteGPU" else 16
+    return next((cores for name, cores in _CORES.items() if name in adapter.name), default)
 
 
 def choose(adapters: Sequence[Adapter], wanted: str = "") -> Adapter:

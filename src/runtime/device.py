@@ -20,7 +20,7 @@ FEATURES = ("immediates", "subgroup", "timestamp-query")
 
 
 class Device:
-    """An open adapter. `software`, `subgroups` and `shared_bytes` are what a schema's variants may ask of it."""
+    """An open adapter. A schema may ask it for `software`, `subgroups`, `cores` and `shared_bytes`."""
 
     def __init__(self, adapter: Adapter) -> None:
         limits = adapter.limits
@@ -33,6 +33,7 @@ class Device:
         self.features = [name for name in FEATURES if name in adapter.features and name not in disabled]
         self.software = adapters.is_software(adapter)
         self.subgroups = "subgroup" in self.features
+        self.cores = _setting("OPWRIGHT_CORES", adapters.estimate_cores(adapter))
         self.shared_bytes = limits["max-compute-workgroup-storage-size"]
         self.max_bindings = limits["max-storage-buffers-per-shader-stage"]
         self.max_binding_bytes = limits["max-storage-buffer-binding-size"]
@@ -45,6 +46,13 @@ class Device:
     def _forget_blocks(self) -> None:
         self.bound.clear()  # a bind group keeps its buffers alive
         self.stream.drain()
+
+
+def _setting(name: str, default: int) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or not int(text):
+        raise DeviceError(f"{name} must be a positive integer (got {text!r})")
+    return int(text)
 
 
 _lock = threading.Lock()

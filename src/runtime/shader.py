@@ -7,12 +7,12 @@ import re
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
+from opwright._folders import package_folder
 from opwright.errors import KernelError
 from opwright.runtime.kernel import Kernel
 
@@ -58,7 +58,7 @@ class _Loader(jinja2.BaseLoader):
         path, _, section = template.partition("#")
         packages = [_BUILT_IN] if path.startswith("prelude/") else [self._package, _BUILT_IN]
         for package in packages:
-            file = resources.files(package).joinpath(path)
+            file = package_folder(package) / path
             if file.is_file():
                 return self._select(str(file), file.read_text("utf-8-sig"), section), str(file), lambda: True
         raise jinja2.TemplateNotFound(path)

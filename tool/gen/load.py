@@ -8,12 +8,12 @@ import operator
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jsonschema
 
+from opwright._folders import package_folder
 from opwright.errors import InputFileError
 from opwright.gen.jsontext import MAX_BYTES, JsonFile, Node, Text, located
 from opwright.gen.problems import Problems, SchemaError, Where, suggest
@@ -21,7 +21,7 @@ from opwright.gen.problems import Problems, SchemaError, Where, suggest
 FORMAT = 1
 Reader = Callable[[str], bytes]
 """Returns a file of the project by its relative POSIX path, or raises OSError."""
-_KINDS = {"ops": ("op", "forms"), "kernels": ("kernel", "kernel_forms")}
+_KINDS = {"ops": ("op", "forms"), "kernels": ("kernel", "kernel_forms"), "formulas": ("formula", "")}
 
 
 @dataclass
@@ -31,6 +31,7 @@ class Loaded:
     ops: list[tuple[str, Node]] = field(default_factory=list)
     """Each entry, with the name of its file's family."""
     kernels: list[tuple[str, Node]] = field(default_factory=list)
+    formulas: list[tuple[str, Node]] = field(default_factory=list)
     family_docs: dict[str, str] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)
     """Names of entries that were left out for their form, so that uses of them are not reported too."""
@@ -48,7 +49,7 @@ def folder_reader(root: Path) -> Reader:
 
 
 def json_schema_text() -> str:
-    return resources.files("opwright.schema").joinpath("opwright.schema.json").read_text("utf-8")
+    return (package_folder("opwright.schema") / "opwright.schema.json").read_text("utf-8")
 
 
 @functools.cache

@@ -232,6 +232,16 @@ class Op:
 
 
 @dataclass(frozen=True)
+class Formula:
+    name: Text
+    doc: str
+    parameters: tuple[Text, ...]
+    lets: Mapping[Text, Expr]
+    result: Expr
+    entry: Node
+
+
+@dataclass(frozen=True)
 class Schema:
     name: str
     version: str
@@ -240,6 +250,7 @@ class Schema:
     """Each file's family name and doc, in the order of inclusion."""
     kernels: tuple[Kernel, ...]
     ops: tuple[Op, ...]
+    formulas: Mapping[str, Formula]
     retired_ids: frozenset[int]
     broken: frozenset[str]
 

@@ -26,7 +26,13 @@ def build(loaded: Loaded, problems: Problems) -> model.Schema:
         else:
             kernels.append(_kernel(entry))
     for family, entry in loaded.ops:
-        ops.append(_OpParser(problems.about("op", entry["name"])).op(family, entry))
+        ops.append(_EntryParser(problems.about("op", entry["name"])).op(family, entry))
+    formulas: dict[str, model.Formula] = {}
+    for _, entry in loaded.formulas:
+        sink = problems.about("formula", entry["name"])
+        if entry["name"] in formulas:
+            sink.add(entry["name"].where, f"the name is already taken at {formulas[entry['name']].name.where}")
+        formulas[entry["name"]] = _EntryParser(sink).formula(entry)
     return model.Schema(
         name=loaded.root.get("name", ""),
         version=loaded.root.get("version", ""),
@@ -34,6 +40,7 @@ def build(loaded: Loaded, problems: Problems) -> model.Schema:
         families=loaded.family_docs,
         kernels=tuple(kernels),
         ops=tuple(ops),
+        formulas=formulas,
         retired_ids=frozenset(loaded.root.get("retired_kernel_ids", ())),
         broken=frozenset(broken),
     )
@@ -56,7 +63,7 @@ def _kernel(entry: Node) -> model.Kernel:
     )
 
 
-class _OpParser:
+class _EntryParser:
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
 
@@ -93,6 +100,10 @@ class _OpParser:
             reference=entry.get("reference"),
             entry=entry,
         )
+
+    def formula(self, entry: Node) -> model.Formula:
+        result = self._expr(entry["result"], entry.where / "result")
+        return model.Formula(entry["name"], entry["doc"], tuple(entry["parameters"]), self._table(entry, "let"), result, entry)
 
     def _expr(self, value: Any, near: Where) -> Expr:
         """Parse a string; a JSON number, bool or null stands for itself."""

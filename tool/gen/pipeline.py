@@ -8,6 +8,7 @@ from pathlib import Path
 from opwright.gen import project as projects
 from opwright.gen.check_kernels import check_kernels
 from opwright.gen.check_ops import check_ops
+from opwright.gen.formulas import plan_formula
 from opwright.gen.load import Reader, folder_reader, load
 from opwright.gen.model import Schema
 from opwright.gen.parse import build
@@ -44,5 +45,6 @@ def generate(project: Project) -> dict[Path, str]:
     built_in = {} if project.built_in else {str(op.name): op for op in built_in_schema().ops if not op.internal}
     world = World(project, schema, built_in)
     plans = [plan(world, op, problems.about("op", op.name)) for op in schema.ops]
+    formulas = [plan_formula(world, one, problems.about("formula", name)) for name, one in schema.formulas.items()]
     problems.raise_if_any()
-    return render(project, schema, plans)
+    return render(project, schema, plans, formulas)

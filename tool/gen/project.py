@@ -5,9 +5,9 @@ from __future__ import annotations
 import keyword
 import tomllib
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
+from opwright._folders import package_folder
 from opwright.errors import InputFileError
 from opwright.gen.problems import suggest
 
@@ -35,7 +35,7 @@ class Project:
 
 def installed() -> Project:
     """opwright's own schema and kernels, wherever they are installed. Not for writing to."""
-    schema, kernels = (Path(str(resources.files(f"{BUILT_IN}.{name}"))) for name in ("schema", "kernels"))
+    schema, kernels = (package_folder(f"{BUILT_IN}.{name}") for name in ("schema", "kernels"))
     root = schema.parent
     return Project(root, BUILT_IN, schema / "ml_training.json", kernels, root / "generated", root / "ops.md")
 

@@ -58,7 +58,9 @@ class _BackwardScope(Scope):
             case ast.Name(id=name):
                 return name in self.tensors
             case ast.Call(func=callee):
-                return callee_name(callee) not in FUNCTIONS or callee_name(callee) in ("scratch", "table", "accumulated")
+                called = callee_name(callee)
+                plain = called in FUNCTIONS or called in self.world.schema.formulas
+                return not plain or called in ("scratch", "table", "accumulated")
             case ast.IfExp(body=left, orelse=right) | ast.BinOp(left=left, right=right):
                 return self._makes_tensor(left) or self._makes_tensor(right)
             case ast.UnaryOp(operand=inner) | ast.Subscript(value=inner):

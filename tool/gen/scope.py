@@ -11,7 +11,7 @@ from functools import cached_property
 
 from opwright.gen import vocabulary
 from opwright.gen.expressions import ATOM, Expr, Writer, callee_name, free_names, literal
-from opwright.gen.model import Attribute, Op, Schema
+from opwright.gen.model import Attribute, Formula, Op, Schema
 from opwright.gen.problems import Problems, Where
 from opwright.gen.project import Project
 from opwright.gen.vocabulary import CONSTANTS, FUNCTIONS
@@ -28,15 +28,15 @@ class World:
 
     @cached_property
     def callable_names(self) -> list[str]:
-        return [*FUNCTIONS, *self.schema.op_by_name, *self.built_in_ops]
+        return [*FUNCTIONS, *self.schema.formulas, *self.schema.op_by_name, *self.built_in_ops]
 
 
 class Scope(Writer):
     """The lines of one function. A name that has a definition is computed just before its first use."""
 
-    def __init__(self, world: World, op: Op, problems: Problems, ready: Iterable[str]) -> None:
+    def __init__(self, world: World, owner: Op | Formula, problems: Problems, ready: Iterable[str]) -> None:
         super().__init__()
-        self.world, self.op, self.problems = world, op, problems
+        self.world, self._owner, self.problems = world, owner, problems
         self.lines: list[str] = []
         self.ready = set(ready)
         self.definitions: dict[str, Callable[[], str]] = {}
@@ -44,8 +44,13 @@ class Scope(Writer):
         """The composite modules that the lines call."""
         self._indent = ""
         self._defining: list[str] = []
-        self._where = op.name.where
-        self.dynamic = {attribute.name for attribute in op.attributes if attribute.dynamic}
+        self._where = owner.name.where
+        self.dynamic = {one.name for one in owner.attributes if one.dynamic} if isinstance(owner, Op) else set()
+
+    @property
+    def op(self) -> Op:
+        assert isinstance(self._owner, Op)
+        return self._owner
 
     def add(self, line: str) -> None:
         self.lines.append(self._indent + line)
@@ -136,6 +141,11 @@ class Scope(Writer):
     def _call(self, name: str, node: ast.Call) -> str:
         if name in FUNCTIONS:
             return self._function(name, node)
+        if formula := self.world.schema.formulas.get(name):
+            starred = any(isinstance(argument, ast.Starred) for argument in node.args)
+            if node.keywords or not (starred or len(node.args) == len(formula.parameters)):
+                self.report(f"{name} takes ({', '.join(formula.parameters)}), by position")
+            return f"{'formulas.' * isinstance(self._owner, Op)}{name}({', '.join(self.arguments(node))})"
         module, _, last = name.rpartition(".")
         if module and module != "ops":
             return f"{self._composite(name)}({', '.join(self.arguments(node))})"
@@ -194,7 +204,7 @@ class Scope(Writer):
                 return f"fn.table({', '.join(parts)})"
         if not function.python:
             self.report(f"{name} takes {'a call of module.function' if name == 'table' else 'the name of an input'}")
-        shadowed = function.python in self.world.schema.op_by_name or function.python in self.known_names()
+        shadowed = function.python in (*self.known_names(), *self.world.schema.formulas) or function.python in self.world.schema.op_by_name
         match node.args:
             case [ast.ListComp() as items] if name in ("all", "any", "max", "min", "prod", "total"):
                 inside = self.generator(items)

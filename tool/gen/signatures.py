@@ -91,23 +91,31 @@ def describe(value: Input | Attribute | Output, tick: str) -> str:
     return f"{', '.join(facts)}. {value.doc}".strip()
 
 
-def docstring(op: Op, indent: int, full: bool = True) -> list[str]:
-    def wrap(text: str, first: str = "", rest: str = "") -> list[str]:
-        width = WIDTH - indent - 6  # room for the quotes
+def wrap(text: str, indent: int, first: str = "", rest: str = "") -> list[str]:
+    """A paragraph as the escaped lines of a docstring."""
+    width = room = WIDTH - indent - 6  # less the quotes
+    while True:
         lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
-        while any(len(escape(line)) > WIDTH - indent - 6 for line in lines):
-            width = width * 3 // 4
-            lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
-        return [escape(line) for line in lines]
+        escaped = [escape(line) for line in lines] or [""]
+        if max(map(len, escaped)) <= room:
+            return escaped
+        width = width * 3 // 4
 
+
+def quoted(lines: list[str]) -> list[str]:
+    return [f'"""{lines[0]}"""'] if len(lines) == 1 else [f'"""{lines[0]}', *lines[1:], '"""']
+
+
+def docstring(op: Op, indent: int, full: bool = True) -> list[str]:
     def section(title: str, items: list[tuple[str, str]]) -> list[str]:
-        body = [line for name, text in items for line in wrap(f"{name}: {text}", " " * 4, " " * 8)]
+        body = [line for name, text in items for line in wrap(f"{name}: {text}", indent, " " * 4, " " * 8)]
         return ["", f"{title}:", *body] if body else []
 
-    paragraphs = op.doc.strip().splitlines() or [op.name]
-    lines = [line for paragraph in paragraphs[: None if full else 1] for line in wrap(paragraph) or [""]]
+    summary, *details = op.doc.strip().splitlines() or [op.name]
+    lines = wrap(summary, indent)
     if full:
+        lines += [line for paragraph in details if paragraph.strip() for line in ("", *wrap(paragraph, indent))]
         arguments = [(name, describe(argument, "``")) for name, argument in op.arguments.items()]
         lines += section("Args", arguments + [("out", "a tensor to write the result into.")] * op.takes_out)
         lines += section("Returns", [(output.name, describe(output, "``")) for output in op.results])
-    return [f'"""{lines[0]}"""'] if len(lines) == 1 else [f'"""{lines[0]}', *lines[1:], '"""']
+    return quoted(lines)

@@ -70,7 +70,7 @@ CONSTANTS = {
 }
 TENSOR_ATTRIBUTES = ("shape", "strides", "dtype", "ndim")
 DTYPE_ATTRIBUTES = ("is_floating_point", "itemsize")
-DEVICE_ATTRIBUTES = ("software", "subgroups", "shared_bytes")
+DEVICE_ATTRIBUTES = ("software", "subgroups", "shared_bytes", "cores")
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 OPERATORS: dict[str, tuple[tuple[str, str], ...]] = {
@@ -88,7 +88,7 @@ RESERVED = frozenset(
         *keyword.kwlist,
         *CONSTANTS,
         *("Any", "Sequence", "Tensor", "annotations", "builtin", "builtins", "check", "device", "fn", "kernels"),
-        *("ops", "out", "records", "rt", "self", "grads"),
+        *("ops", "out", "records", "rt", "self", "grads", "formulas", "functools"),
         *("float", "int", "list", "locals", "object", "str", "super", "tuple"),
     )
 )

@@ -1,1 +1,0 @@
-"""Hand-written WGSL, a folder per family."""

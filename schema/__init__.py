@@ -1,1 +1,0 @@
-"""The op schema and the JSON Schema that it obeys."""

@@ -1,0 +1,34 @@
+"""Plans a schema's formulas: named, cached functions of plain values that its expressions can call."""
+
+from __future__ import annotations
+
+from opwright.gen import signatures
+from opwright.gen.expressions import calls
+from opwright.gen.layout import fit
+from opwright.gen.model import Formula
+from opwright.gen.problems import Problems
+from opwright.gen.scope import Scope, World
+from opwright.gen.vocabulary import FUNCTIONS, RESERVED
+from opwright.gen.wrappers import Function
+
+_IMPURE = ("accumulated", "needs", "random_key", "scratch", "table")
+
+
+def plan_formula(world: World, formula: Formula, problems: Problems) -> Function:
+    names = [formula.name, *formula.parameters, *formula.lets]
+    for index, name in enumerate(names):
+        if name in RESERVED or name in names[:index] or (not index and name in (*FUNCTIONS, *world.schema.op_by_name)):
+            problems.add(name.where, f"the name '{name}' is taken; choose another")
+    order = list(world.schema.formulas)
+    earlier = order[: order.index(formula.name)]
+    for expr in (*formula.lets.values(), formula.result):
+        for name in calls(expr.tree):
+            if name in _IMPURE or "." in name or name in (*world.schema.op_by_name, *world.built_in_ops, *order):
+                if name not in earlier and (name not in FUNCTIONS or name in _IMPURE):
+                    problems.add(expr.where, f"a formula calls only plain functions and earlier formulas, not '{name}'")
+    scope = Scope(world, formula, problems, formula.parameters)
+    scope.define(formula.lets)
+    scope.add(f"return {scope.code(formula.result)}")
+    head = f"def {formula.name}({', '.join(f'{name}: Any' for name in formula.parameters)}) -> Any:"
+    doc = signatures.quoted(signatures.wrap(formula.doc, 4))
+    return Function(["@functools.lru_cache(maxsize=4096, typed=True)", *fit([head], 0)], doc, fit(scope.lines, 4))
