@@ -54,4 +54,6 @@ def run(scale: Scale) -> Iterator[Result]:
         yield _speed(scale, 4, 1024, depth, None)
     short, long = scale.size(1024), scale.size(16384)
     sizes = _peak_mib(long), _peak_mib(short)
-    yield Result(f"attention's peak memory at {long} and at {short} tokens", *sizes, "MiB", sizes[0] / sizes[1], 17, True)
+    yield Result(
+        f"attention's peak memory at {long} and at {short} tokens", *sizes, "MiB", sizes[0] / sizes[1], 17, True
+    )

@@ -9,7 +9,14 @@ from opwright import ops
 
 from .harness import Result, Scale, agree, pair
 
-ODD_SIZES = [(501, 703, 999), (1001, 1001, 1001), (1537, 2050, 771), (2501, 513, 3001), (3333, 3333, 3333), (4999, 4097, 1023)]
+ODD_SIZES = [
+    (501, 703, 999),
+    (1001, 1001, 1001),
+    (1537, 2050, 771),
+    (2501, 513, 3001),
+    (3333, 3333, 3333),
+    (4999, 4097, 1023),
+]
 TOKENS = 4096
 LAYERS = [(576, 960), (576, 576), (576, 3072), (1536, 576), (576, 49152)]
 """The 135M model's linear layers, as (inputs, outputs)."""
@@ -49,5 +56,7 @@ def run(scale: Scale) -> Iterator[Result]:
         for sizes, layout in (((TOKENS, o, i), "NT"), ((TOKENS, i, o), "NN"), ((o, i, TOKENS), "TN"))
     )
     yield from _with_mean("GEMM, the 135M step's shapes", step, 0.80)
-    odd = (_product(scale, sizes, layout, 0.65) for sizes, layout in zip(ODD_SIZES, ["NN", "NT", "TN"] * 2, strict=True))
+    odd = (
+        _product(scale, sizes, layout, 0.65) for sizes, layout in zip(ODD_SIZES, ["NN", "NT", "TN"] * 2, strict=True)
+    )
     yield from _with_mean("GEMM, odd sizes", odd, 0.65)

@@ -20,7 +20,9 @@ LR = 3e-4
 CHECKED_STEPS = 3
 
 
-def _config(layers: int, width: int, heads: int, kv_heads: int, mlp: int, vocabulary: int, tied: bool) -> dict[str, Any]:
+def _config(
+    layers: int, width: int, heads: int, kv_heads: int, mlp: int, vocabulary: int, tied: bool
+) -> dict[str, Any]:
     return {
         "num_hidden_layers": layers,
         "hidden_size": width,
@@ -143,7 +145,9 @@ def _race(name: str, scale: Scale, floors: dict[str, float]) -> Iterator[Result]
         ("captured", captured, "bfloat16 CUDA graph", race.peer(graph=True, bfloat16=True)[0]),
     ]
     for mode, ours, rival, theirs in rows:
-        yield Result(f"{name} step, {mode}, against {rival}", ours, theirs, "ms", theirs / ours, floors.get(f"{mode} {rival}"))
+        yield Result(
+            f"{name} step, {mode}, against {rival}", ours, theirs, "ms", theirs / ours, floors.get(f"{mode} {rival}")
+        )
     work = f"{name} step, peak memory, as a share of lean eager's"
     yield Result(work, memory, lean_memory, "GiB", memory / lean_memory, floors.get("memory"), at_most=True)
 
@@ -151,7 +155,9 @@ def _race(name: str, scale: Scale, floors: dict[str, float]) -> Iterator[Result]
 def _tiny_op(scale: Scale) -> Result:
     (a, peer_a), (b, peer_b) = pair(16, requires_grad=True), pair(16, requires_grad=True)
     times = scale.ours(lambda: a * b) * 1e6, scale.peer(lambda: peer_a * peer_b) * 1e6
-    return Result("a tiny op with autograd, as a multiple of PyTorch's time", *times, "us", times[0] / times[1], 2.5, True)
+    return Result(
+        "a tiny op with autograd, as a multiple of PyTorch's time", *times, "us", times[0] / times[1], 2.5, True
+    )
 
 
 def run(scale: Scale) -> Iterator[Result]:

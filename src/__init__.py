@@ -15,8 +15,26 @@ from opwright.errors import OpwrightError
 if TYPE_CHECKING:
     from opwright import models, nn, ops, optim
     from opwright._public import (
-        Dynamic, Tensor, bfloat16, bool, capture, empty_cache, enable_grad, float16, float32, get_rng_state, int32,
-        is_grad_enabled, manual_seed, memory_stats, no_grad, profile, reset_peak_memory, set_rng_state, synchronize, tensor,
+        Dynamic,
+        Tensor,
+        bfloat16,
+        bool,
+        capture,
+        empty_cache,
+        enable_grad,
+        float16,
+        float32,
+        get_rng_state,
+        int32,
+        is_grad_enabled,
+        manual_seed,
+        memory_stats,
+        no_grad,
+        profile,
+        reset_peak_memory,
+        set_rng_state,
+        synchronize,
+        tensor,
     )
 
 __all__ = [

@@ -23,7 +23,7 @@ def run_all(found):
 def cases():
     for op in OPS:
         for check in CHECKS:
-            if check != "variants" and any(True for _ in trials(Subject("opwright", op), check)):
+            if check == "random" or (check != "variants" and any(trials(Subject("opwright", op), check))):
                 marks = [pytest.mark.smoke] * (check in ("values", "rejects"))
                 yield pytest.param(op, check, id=f"{op.name}-{check}", marks=marks)
 
@@ -34,7 +34,8 @@ def test_op(op, check):
 
 
 @pytest.mark.parametrize(
-    ("op", "variant"), [pytest.param(op, variant, id=f"{op.name}-{variant.name}") for op in OPS for variant in op.variants]
+    ("op", "variant"),
+    [pytest.param(op, variant, id=f"{op.name}-{variant.name}") for op in OPS for variant in op.variants],
 )
 def test_variant(op, variant):
     found = variant_trials(Subject("opwright", op), variant, op.entry["samples"])

@@ -6,25 +6,25 @@
    NAME{r}_{e}, each over four features.
 
    Features pass through workgroup memory DC at a time, so its size does not grow with the head's, and
-   both products use the same memory in turn. Odd pitches keep the 16-byte accesses free of bank conflicts. #}
+   both products use the same memory in turn; the second takes the other side STREAM vectors at a time. Each piece
+   is fetched into registers while the one before it is used. Odd pitches keep accesses free of bank conflicts. #}
 {% set OWN, OTHER = R * TY, C * TX %}
 {% set PITCH = DC // 4 + 1 %}
 {% set WEIGHT_PITCH = OWN // 4 + 1 %}
 {% set WEIGHTS = OTHER * WEIGHT_PITCH %}
-{% set STREAMED = [512, 16 * OTHER] | min %}
 
 {% macro blocks(width) %}{{ (width + 4 * TX - 1) // (4 * TX) }}{% endmacro %}
 
 {% macro frame() %}
 const OWN = {{ OWN }}u;
 const OTHER = {{ OTHER }}u;
-var<workgroup> tile: array<vec4<f32>, {{ [(OWN + OTHER) * PITCH, WEIGHTS + STREAMED] | max }}>;
+var<workgroup> tile: array<vec4<f32>, {{ [(OWN + OTHER) * PITCH, WEIGHTS + STREAM] | max }}>;
 {% endmacro %}
 
 {% macro coordinates() %}
     let lane = invocation & {{ THREADS - 1 }}u;
-    let tx = lane % {{ TX }}u;
-    let ty = lane / {{ TX }}u;
+    let tx = lane / 2u % {{ TX }}u;
+    let ty = lane / {{ 2 * TX }}u * 2u + lane % 2u;
 {% endmacro %}
 
 {# The own tokens of a quad, as a vec4<u32>. #}
@@ -61,21 +61,29 @@ var<workgroup> tile: array<vec4<f32>, {{ [(OWN + OTHER) * PITCH, WEIGHTS + STREA
 {% call(quad, c, at) each_score() %}
         var {{ name }}{{ at }} = vec4<f32>();
 {% endcall %}
-        for (var feature = 0u; feature < {{ width }}u; feature += {{ DC }}u) {
-            let token = lane / {{ DC // 4 }}u;
-            let quad = lane % {{ DC // 4 }}u;
-{% for tensor, side, count, _ in sides %}
-  {% for first in range(0, count, per_turn) %}
-            let {{ side }}_{{ first }} = {{ tensor }}_four(head, {{ side }} + token + {{ first }}u, feature + 4u * quad);
+{% macro fetch(feature) %}
+  {% for tensor, side, count, _ in sides %}
+    {% for first in range(0, count, per_turn) %}
+            {{ side }}_next[{{ loop.index0 }}] = {{ tensor }}_four(head, {{ side }} + token + {{ first }}u, {{ feature }} + 4u * quad);
+    {% endfor %}
   {% endfor %}
+{% endmacro %}
+        {
+        let token = lane / {{ DC // 4 }}u;
+        let quad = lane % {{ DC // 4 }}u;
+{% for _, side, count, _ in sides %}
+        var {{ side }}_next: array<vec4<f32>, {{ (count + per_turn - 1) // per_turn }}>;
 {% endfor %}
+{{ fetch("0u") }}
+        for (var feature = 0u; feature < {{ width }}u; feature += {{ DC }}u) {
             workgroupBarrier();
 {% for tensor, side, count, base in sides %}
   {% for first in range(0, count, per_turn) %}
-            {{ "if (token < %du) " % count if count < per_turn else "" }}{ tile[token * {{ PITCH }}u + quad + {{ (base + first) * PITCH }}u] = {{ side }}_{{ first }}; }
+            {{ "if (token < %du) " % count if count < per_turn else "" }}{ tile[token * {{ PITCH }}u + quad + {{ (base + first) * PITCH }}u] = {{ side }}_next[{{ loop.index0 }}]; }
   {% endfor %}
 {% endfor %}
             workgroupBarrier();
+{{ fetch("feature + %du" % DC) }}
 {% for f in range(DC // 4) %}
   {% for r in range(R) %}
             let a{{ f }}_{{ r }} = tile[ty * {{ PITCH }}u + {{ r * TY * PITCH + f }}u];
@@ -90,27 +98,35 @@ var<workgroup> tile: array<vec4<f32>, {{ [(OWN + OTHER) * PITCH, WEIGHTS + STREA
   {% endfor %}
 {% endfor %}
         }
+        }
 {% endmacro %}
 
 {# Adds to `sums` the other tokens of `tensor`, weighted by the tile `weights`. #}
 {% macro weighted_sums(sums, weights, tensor, width) %}
 {% set E = blocks(width) | int %}
 {% set quads = E * TX %}
-{% set tokens = (64, 32, 16, 8, 4, 2, 1) | select("le", [STREAMED // quads, OTHER] | min) | first %}
+{% set tokens = (64, 32, 16, 8, 4, 2, 1) | select("le", [STREAM // quads, OTHER] | min) | first %}
 {% set turns = (tokens * quads + THREADS - 1) // THREADS %}
+{% macro fetch(first) %}
+  {% for i in range(turns) %}
+            next[{{ i }}] = {{ tensor }}_four(head, other + {{ first }} + (lane + {{ i * THREADS }}u) / {{ quads }}u, (lane + {{ i * THREADS }}u) % {{ quads }}u * 4u);
+  {% endfor %}
+{% endmacro %}
+        {
+        var next: array<vec4<f32>, {{ turns }}>;
+{{ fetch("0u") }}
         workgroupBarrier();
 {% call(quad, c, at) each_score() %}
         tile[tx * {{ WEIGHT_PITCH }}u + ty + {{ c * TX * WEIGHT_PITCH + quad * TY }}u] = {{ weights }}{{ at }};
 {% endcall %}
         for (var first = 0u; first < OTHER; first += {{ tokens }}u) {
-{% for i in range(turns) %}
-            let row{{ i }} = {{ tensor }}_four(head, other + first + (lane + {{ i * THREADS }}u) / {{ quads }}u, (lane + {{ i * THREADS }}u) % {{ quads }}u * 4u);
-{% endfor %}
             if (first > 0u) { workgroupBarrier(); }
 {% for i in range(turns) %}
-            {{ "if (lane < %du) " % (tokens * quads - i * THREADS) if (i + 1) * THREADS > tokens * quads else "" }}{ tile[lane + {{ WEIGHTS + i * THREADS }}u] = row{{ i }}; }
+            {{ "if (lane < %du) " % (tokens * quads - i * THREADS) if (i + 1) * THREADS > tokens * quads else "" }}{ tile[lane + {{ WEIGHTS + i * THREADS }}u] = next[{{ i }}]; }
 {% endfor %}
             workgroupBarrier();
+            if (first + {{ tokens }}u < OTHER) {
+{{ fetch("first + %du" % tokens) }}            }
             let start = (first & {{ OTHER - tokens }}u) * {{ WEIGHT_PITCH }}u + ty;
 {% for t in range(tokens) %}
   {% for quad in range(R // 4) %}
@@ -123,6 +139,7 @@ var<workgroup> tile: array<vec4<f32>, {{ [(OWN + OTHER) * PITCH, WEIGHTS + STREA
     {% endfor %}
   {% endfor %}
 {% endfor %}
+        }
         }
 {% endmacro %}
 

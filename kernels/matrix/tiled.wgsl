@@ -11,38 +11,50 @@
 {# Two choices that measure 3 to 6% on an H200: the barrier comes before a slab's last step, except in the one
    case that has no registers to spare; and the order of the multiply-adds follows the operands' layouts. #}
 {% set EARLY_BARRIER = not (A_ALONG_K and B_ALONG_K and BM == BN == 128) %}
-{% set sides = [("a", BM, A_ALONG_K, "row"), ("b", BN, B_ALONG_K, "column")] %}
-{{ four(a, "params.m", A_ALONG_K, not WHOLE_SLABS) }}
-{{ four(b, "params.n", B_ALONG_K, not WHOLE_SLABS) }}
+{# An operand is fetched four elements at a time: "along" k and transposed as it is stored; "across" four lines;
+   or, when it runs along k but is not aligned, "gathered" from four lines, with neighbouring lanes along k. #}
+{% set A_MODE = "across" if not A_ALONG_K else "along" if VA == 4 else "gathered" %}
+{% set B_MODE = "across" if not B_ALONG_K else "along" if VB == 4 else "gathered" %}
+{% set sides = [("a", BM, A_MODE, "row"), ("b", BN, B_MODE, "column")] %}
+{{ four(a, "params.m", A_MODE == "along", not WHOLE_SLABS, "1u" if A_ALONG_K else "params.a_k") }}
+{{ four(b, "params.n", B_MODE == "along", not WHOLE_SLABS) }}
 
-// An operand that runs along k is transposed as it is stored, a float at a time. Those slabs hold arrays,
-// because two invocations may not write to parts of one vector, and are padded against bank conflicts.
-{% for x, size, along_k, _ in sides %}
-var<workgroup> {{ x }}_slabs: array<array<array<{{ "array<f32, 4>, %d" % (size // 4 + 1) if along_k else "vec4<f32>, %d" % (size // 4) }}>, 8>, 2>;
+// Slabs that are stored a float at a time hold arrays, because two invocations may not write to parts of one
+// vector. The padding is against bank conflicts.
+{% for x, size, mode, _ in sides %}
+var<workgroup> {{ x }}_slabs: array<array<array<{{ "array<f32, 4>" if mode == "along" else "vec4<f32>" }}, {{ size // 4 + (mode != "across") }}>, 8>, 2>;
 {% endfor %}
 
 {# Runs the caller for each four elements of a slab that this invocation moves, with their line and k in the slab. #}
 {% macro each_piece() %}
-{% for x, size, along_k, origin in sides %}
+{% for x, size, mode, origin in sides %}
   {% for first in range(0, 2 * size, THREADS) %}
-    {% set piece = "(lane + %du)" % first %}
         {{ "if (lane < %du) " % (2 * size - first) if first + THREADS > 2 * size else "" }}{
-            let line = {{ piece }} {{ "/ 2u" if along_k else "%% %du * 4u" % (size // 4) }};
-            let depth = {{ piece }} {{ "% 2u * 4u" if along_k else "/ %du" % (size // 4) }};
-{{ caller(x, along_k, origin, "%s_next[%d]" % (x, loop.index0)) }}        }
+            let piece = lane + {{ first }}u;
+    {% if mode == "along" %}
+            let line = piece / 2u;
+            let depth = piece % 2u * 4u;
+    {% elif mode == "gathered" %}
+            let line = piece / 8u * 4u;
+            let depth = piece % 8u;
+    {% else %}
+            let line = piece % {{ size // 4 }}u * 4u;
+            let depth = piece / {{ size // 4 }}u;
+    {% endif %}
+{{ caller(x, mode, origin, "%s_next[%d]" % (x, loop.index0)) }}        }
   {% endfor %}
 {% endfor %}
 {% endmacro %}
 
 {% macro fetch(k) %}
-  {% call(x, along_k, origin, next) each_piece() %}
+  {% call(x, mode, origin, next) each_piece() %}
             {{ next }} = {{ x }}_four({{ x }}_start, {{ origin }} + line, {{ k }} + depth, end);
   {% endcall %}
 {% endmacro %}
 
 {% macro stash(buffer) %}
-  {% call(x, along_k, origin, next) each_piece() %}
-    {% for i in range(4) if along_k %}
+  {% call(x, mode, origin, next) each_piece() %}
+    {% for i in range(4) if mode == "along" %}
             {{ x }}_slabs[{{ buffer }}][depth + {{ i }}u][line / 4u][line % 4u] = {{ next }}[{{ i }}];
     {% else %}
             {{ x }}_slabs[{{ buffer }}][depth][line / 4u] = {{ next }};
@@ -50,8 +62,8 @@ var<workgroup> {{ x }}_slabs: array<array<array<{{ "array<f32, 4>, %d" % (size /
   {% endcall %}
 {% endmacro %}
 
-{% macro fragment(x, along_k, place) -%}
-{% if along_k %}vec4({% for i in range(4) %}{{ x }}_slabs{{ place }}[{{ i }}], {% endfor %}){% else %}{{ x }}_slabs{{ place }}{% endif %}
+{% macro fragment(x, mode, place) -%}
+{% if mode == "along" %}vec4({% for i in range(4) %}{{ x }}_slabs{{ place }}[{{ i }}], {% endfor %}){% else %}{{ x }}_slabs{{ place }}{% endif %}
 {%- endmacro %}
 
 fn run(group: u32, invocation: u32) {
@@ -89,10 +101,10 @@ fn run(group: u32, invocation: u32) {
   {% for k in range(8) %}
         {
     {% for i in range(TM // 4) %}
-            let a{{ i }} = {{ fragment("a", A_ALONG_K, "[%d][%d][ty + %du]" % (buffer, k, i * TY)) }};
+            let a{{ i }} = {{ fragment("a", A_MODE, "[%d][%d][ty + %du]" % (buffer, k, i * TY)) }};
     {% endfor %}
     {% for j in range(TN // 4) %}
-            let b{{ j }} = {{ fragment("b", B_ALONG_K, "[%d][%d][tx + %du]" % (buffer, k, j * TX)) }};
+            let b{{ j }} = {{ fragment("b", B_MODE, "[%d][%d][tx + %du]" % (buffer, k, j * TX)) }};
     {% endfor %}
     {% if k == 7 and EARLY_BARRIER %}
 {{ stash(1 - buffer) }}

@@ -1,17 +1,26 @@
-// One AdamW update, in place. An invocation owns V neighbouring parameters. The host works out the
-// scalars in float64: in float32, 1 - 0.999 is already off in the fifth digit.
+// One AdamW update, in place, of up to three parameters, since a launch costs more than a small parameter does.
+// An invocation owns V neighbouring elements of one. The host works out the scalars in float64: in float32,
+// 1 - 0.999 is already off in the fifth digit.
 
 fn run(group: u32, lane: u32) {
-    let i = (group * WORKGROUP + lane) * {{ V }}u;
-    if (i >= params.count) { return; }
-    let g = load_grad(i){{ " * load_grad_scale(0u)" if grad_scale else "" }};
-    var mean = load_exp_avg(i);
-    var square = load_exp_avg_sq(i);
-    let value = load_param(i);
-    mean += params.mean_rate * (g - mean);
-    square += params.square_rate * (g * g - square);
-    store_exp_avg(i, mean);
-    store_exp_avg_sq(i, square);
-    let step = mean / (sqrt(square) * params.square_correction + params.eps);
-    store_param(i, value * params.decay - params.step_size * step);
+    var i = (group * WORKGROUP + lane) * {{ V }}u;
+{% for param in (param_0, param_1, param_2) %}
+  {% set n = loop.index0 %}
+  {% if param %}
+    if (i < params.count_{{ n }}) {
+        let g = load_grad_{{ n }}(i){{ " * load_grad_scale(0u)" if grad_scale else "" }};
+        var mean = load_exp_avg_{{ n }}(i);
+        var square = load_exp_avg_sq_{{ n }}(i);
+        let value = load_param_{{ n }}(i);
+        mean += params.mean_rate * (g - mean);
+        square += params.square_rate * (g * g - square);
+        store_exp_avg_{{ n }}(i, mean);
+        store_exp_avg_sq_{{ n }}(i, square);
+        let step = mean / (sqrt(square) * params.square_correction + params.eps);
+        store_param_{{ n }}(i, value * params.decay - params.step_size * step);
+        return;
+    }
+    i -= params.count_{{ n }};
+  {% endif %}
+{% endfor %}
 }

@@ -1,6 +1,5 @@
 // One stage of a sum over the middle axis of [outer, length, inner]: each `chunk` of the axis gives one
 // output. Short chunks keep rounding small and loops under Mesa's cap; the host runs stages until one is left.
-{% set term = "x * x" if SQUARE else "x" %}
 {% set scaled = " * params.scale" if result.scalar == "f32" else "" %}
 
 // @kernel sum_rows
@@ -17,8 +16,7 @@ fn run(group: u32, lane: u32) {
     let start = row.index / params.chunks * params.length + begin;
     var own = Terms();
 {% call(item) each() %}
-        let x = Terms(load_input(start + column));
-        own += {{ term }};
+        own += Terms(load_input(start + column));
 {% endcall %}
     let sum = chunk_sum({{ "(own.x + own.y) + (own.z + own.w)" if V == 4 else "own" }}, lane);
     if (row.leads) { store_result(row.index, sum{{ scaled }}); }
@@ -37,8 +35,7 @@ fn run(group: u32, lane: u32) {
     let start = piece / params.chunks * params.length * params.inner + item % params.inner;
     var own = result_t();
 {% call each("begin", "end") %}
-        let x = result_t(load_input(start + row * params.inner));
-        own += {{ term }};
+        own += result_t(load_input(start + row * params.inner));
 {% endcall %}
     let sum = column_sum(own, lane);
     if (leads(lane) && item < params.count) { store_result(item, sum{{ scaled }}); }

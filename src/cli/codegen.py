@@ -54,7 +54,11 @@ def _check(project: Project) -> int:
 
 
 def _snapshot(project: Project) -> list[tuple[Path, int, int]] | None:
-    watched = [project.root / "pyproject.toml", *project.schema.parent.rglob("*.json"), *project.kernels.rglob("*.wgsl")]
+    watched = [
+        project.root / "pyproject.toml",
+        *project.schema.parent.rglob("*.json"),
+        *project.kernels.rglob("*.wgsl"),
+    ]
     try:
         return sorted((path, status.st_mtime_ns, status.st_size) for path in watched for status in [path.stat()])
     except OSError:  # an editor is replacing a file

@@ -34,7 +34,9 @@ def run(arguments: argparse.Namespace) -> int:
     losses = []
     with _open_metrics(out) as log, contextlib.ExitStack() as profiling:
         console.print(f"Training a byte-level Llama of {size:,} parameters on {len(text):,} bytes of text")
-        console.print(f"on {device.adapter.name} ({device.adapter.api}), {plan.batch_size} x {plan.seq_len} bytes a step")
+        console.print(
+            f"on {device.adapter.name} ({device.adapter.api}), {plan.batch_size} x {plan.seq_len} bytes a step"
+        )
         profile = None
         with display.progress(console, plan.steps, plan.batch_size * plan.seq_len) as show:
             for first, last in ((1, plan.steps - 1), (plan.steps, plan.steps)):
@@ -46,7 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
                     show(metrics)
     trainer.model.save_pretrained(out)
     console.print("\nLoss, in nats a byte", style="bold")
-    console.print(display.loss_curve(losses, min(64, max(console.width - 10, 10)), ascii_only=console.options.ascii_only))
+    console.print(
+        display.loss_curve(losses, min(64, max(console.width - 10, 10)), ascii_only=console.options.ascii_only)
+    )
     console.print(f"\nHeld-out loss: {trainer.held_out_loss():.3f} nats a byte (training began at {losses[0]:.3f})")
     console.print("\nSample", style="bold")
     console.print(trainer.sample())

@@ -27,7 +27,9 @@ def _classes_last(input: Tensor) -> Tensor:
 def cross_entropy(
     input: Tensor, target: Tensor, ignore_index: int, reduction: str, smoothing: float
 ) -> tuple[Tensor, Tensor]:
-    losses, statistics = ops.cross_entropy_rows(as_rows(_classes_last(input)), target.flatten(), ignore_index, smoothing)
+    losses, statistics = ops.cross_entropy_rows(
+        as_rows(_classes_last(input)), target.flatten(), ignore_index, smoothing
+    )
     loss = ops.view(losses, target.shape) if reduction == "none" else ops.sum(losses)
     return ops.to(loss / _count(target, ignore_index) if reduction == "mean" else loss, input.dtype), statistics
 
@@ -63,7 +65,9 @@ def _in_chunks(
         loss, statistics = ops.cross_entropy_rows(logits, labels[part], ignore_index, smoothing)
         losses.append(loss)
         if row_weights is not None:
-            logits = ops.cross_entropy_backward(row_weights[part], logits, labels[part], statistics, ignore_index, smoothing)
+            logits = ops.cross_entropy_backward(
+                row_weights[part], logits, labels[part], statistics, ignore_index, smoothing
+            )
             if needs[0]:
                 of_input.append(ops.gemm(logits, weight, input.dtype))
             if needs[1]:

@@ -50,6 +50,9 @@ def _product(a: Tensor, b: Tensor, alpha: float) -> Tensor:
 
 
 def matmul(input: Tensor, other: Tensor, transpose_a: bool, transpose_b: bool, alpha: float) -> Tensor:
+    if len(input.shape) == len(other.shape) == 2 and other.shape[not transpose_b] != 1:  # spares the host the rest
+        a, b = input.mT if transpose_a else input, other.mT if transpose_b else other
+        return ops.gemm(a, b, fn.promote(a, b), alpha=alpha)
     result = _product(_left(input, transpose_a), _right(other, transpose_b), alpha)
     if input.ndim > 1 and other.ndim > 1:
         return result

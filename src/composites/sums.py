@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType, float32
+from opwright.runtime.v1 import DType, device, float32
 
 _ROW_CHUNK = 8192
 _BUSY = 1 << 17  # outputs that are enough to fill a large GPU
+_SHARES_A_LAUNCH = 1 << 22
 _INDICES_AT_ONCE = 1 << 17  # keeps the longest run of one index under Mesa's cap on iterations
 
 
@@ -35,10 +36,18 @@ def over(input: Tensor, axes: Sequence[int], keepdim: bool, dtype: DType, mean: 
         partial = stage(partial, chunk, float32 if dtype.is_floating_point else dtype)
 
 
+def in_launches(tensors: Sequence[Tensor], most: int, bindings_each: int = 1) -> list[list[int]]:
+    """Group the tensors' numbers, at most `most` to a launch. A large one goes alone: it may take several bindings."""
+    most = max(1, min(most, (device().max_bindings - 2) // bindings_each))
+    small = [index for index, tensor in enumerate(tensors) if tensor.numel() <= _SHARES_A_LAUNCH]
+    alone = [[index] for index, tensor in enumerate(tensors) if tensor.numel() > _SHARES_A_LAUNCH]
+    return alone + [small[start : start + most] for start in range(0, len(small), most)]
+
+
 def squares(tensors: Sequence[Tensor]) -> Tensor:
     """The sum of the squares of all their elements."""
-    parts = [ops.sum_rows(ops.reshape(tensor, (1, -1)), _ROW_CHUNK, float32, square=True) for tensor in tensors]
-    return ops.sum(ops.cat(parts, 1))
+    parts = [ops.sum_squares([tensors[index] for index in group]) for group in in_launches(tensors, 6)]
+    return ops.sum(parts[0] if len(parts) == 1 else ops.cat(parts))
 
 
 def by_index(values: Tensor, indices: Tensor, rows: int, skip: int, addend: Tensor | None) -> Tensor:

@@ -72,7 +72,9 @@ def split(input: Tensor, sections: Any, dim: int) -> tuple[Tensor, ...]:
         raise check.failure("split", "the sizes must add up to the dimension's extent", sizes=sizes, extent=extent)
     before, after = (0,) * dim, (0,) * (input.ndim - dim - 1)
     return tuple(
-        ops.region(input, (*before, start, *after), (*input.shape[:dim], size, *input.shape[dim + 1 :]), (1,) * input.ndim)
+        ops.region(
+            input, (*before, start, *after), (*input.shape[:dim], size, *input.shape[dim + 1 :]), (1,) * input.ndim
+        )
         for start, size in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
     )
 

@@ -80,7 +80,9 @@ def parse_config(given: Mapping[str, Any]) -> Config:
 
     width, heads = count("hidden_size"), count("num_attention_heads")
     if "head_dim" not in config and width % heads:
-        raise check.failure(_CALLER, "num_attention_heads must divide hidden_size", hidden_size=width, num_attention_heads=heads)
+        raise check.failure(
+            _CALLER, "num_attention_heads must divide hidden_size", hidden_size=width, num_attention_heads=heads
+        )
     result = Config(
         vocab_size=count("vocab_size"),
         hidden_size=width,
@@ -97,7 +99,9 @@ def parse_config(given: Mapping[str, Any]) -> Config:
         attention_bias=flag("attention_bias"),
         mlp_bias=flag("mlp_bias"),
         tie_word_embeddings=flag("tie_word_embeddings"),
-        pad_token_id=check.integer(_CALLER, "pad_token_id", config["pad_token_id"]) if "pad_token_id" in config else None,
+        pad_token_id=check.integer(_CALLER, "pad_token_id", config["pad_token_id"])
+        if "pad_token_id" in config
+        else None,
     )
     if heads % result.num_key_value_heads:
         message = "num_key_value_heads must divide num_attention_heads"

@@ -24,7 +24,9 @@ class Attention(Module):
     ) -> None:
         num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
         if min(num_heads, num_kv_heads) <= 0 or num_heads % num_kv_heads:
-            raise check.failure("Attention", "num_kv_heads must divide num_heads", num_heads=num_heads, num_kv_heads=num_kv_heads)
+            raise check.failure(
+                "Attention", "num_kv_heads must divide num_heads", num_heads=num_heads, num_kv_heads=num_kv_heads
+            )
         self.num_heads, self.num_kv_heads, self.theta_base = num_heads, num_kv_heads, theta_base
         self.head_dim = width // num_heads if head_dim is None else head_dim
         queries, keys = num_heads * self.head_dim, num_kv_heads * self.head_dim

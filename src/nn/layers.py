@@ -67,7 +67,9 @@ class Embedding(Module):
 class RMSNorm(Module):
     """Divides by the root mean square of the last dimensions, and scales by a weight."""
 
-    def __init__(self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True) -> None:
+    def __init__(
+        self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True
+    ) -> None:
         self.normalized_shape = check.integers("RMSNorm", "normalized_shape", normalized_shape)
         self.eps = eps
         self.weight = Parameter(ops.ones(self.normalized_shape)) if elementwise_affine else None

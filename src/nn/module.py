@@ -146,13 +146,19 @@ class Module:
         result = LoadResult(
             [name for name in own if place(name) not in given], [name for name in state_dict if name not in own]
         )
-        faults = [f"{kind} {', '.join(names)}" for kind, names in zip(("missing", "unexpected"), result, strict=True) if strict and names]
+        faults = [
+            f"{kind} {', '.join(names)}"
+            for kind, names in zip(("missing", "unexpected"), result, strict=True)
+            if strict and names
+        ]
         values = {
             name: value if isinstance(value, Tensor) else from_host(Tensor, value)
             for name, value in state_dict.items()
             if name in own
         }
-        faults += [f"{name} is {v.shape}, not {own[name].shape}" for name, v in values.items() if v.shape != own[name].shape]
+        faults += [
+            f"{name} is {v.shape}, not {own[name].shape}" for name, v in values.items() if v.shape != own[name].shape
+        ]
         if faults:
             raise ArgumentError(f"load_state_dict: {'; '.join(faults)}")
         with no_grad():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 from opwright.composites import sums
 from opwright.generated import ops
@@ -47,7 +46,10 @@ class AdamW(Optimizer):
             if not 0 <= check.real("AdamW", name, group[name]) < math.inf:
                 raise check.failure("AdamW", f"{name} must be finite and not negative", **{name: group[name]})
         betas = group["betas"]
-        if not isinstance(betas, tuple | list) or [0 <= check.real("AdamW", "betas", b) < 1 for b in betas] != [True] * 2:
+        if (
+            not isinstance(betas, tuple | list)
+            or [0 <= check.real("AdamW", "betas", b) < 1 for b in betas] != [True] * 2
+        ):
             raise check.failure("AdamW", "betas must be two numbers, from 0 up to but not 1", betas=betas)
 
     def step(self) -> None:
@@ -73,21 +75,28 @@ class AdamW(Optimizer):
             scale = None
             if self.max_grad_norm is not None and active:
                 scale = ops.clip_factor(sums.squares([p.grad for _, p in active]), self.max_grad_norm)[1]
+            # Parameters share a launch if they share their settings and their step count.
+            peers: dict[tuple[int, int], tuple[Group, list[Tensor]]] = {}
             for (group, parameter), state in zip(active, states, strict=True):
-                _update(parameter, group, state, scale)
+                peers.setdefault((id(group), state["step"]), (group, []))[1].append(parameter)
+            for group, parameters in peers.values():
+                for chosen in sums.in_launches(parameters, 3, bindings_each=4):
+                    self._update([parameters[index] for index in chosen], group, scale)
 
-
-def _update(parameter: Tensor, group: Group, state: dict[str, Any], scale: Tensor | None) -> None:
-    ops.adamw_step(
-        parameter,
-        parameter.grad,
-        state["exp_avg"],
-        state["exp_avg_sq"],
-        step_size=Dynamic(lambda: group["lr"] / (1.0 - group["betas"][0] ** state["step"])),
-        decay=Dynamic(lambda: 1.0 - group["lr"] * group["weight_decay"]),
-        mean_rate=Dynamic(lambda: 1.0 - group["betas"][0]),
-        square_rate=Dynamic(lambda: 1.0 - group["betas"][1]),
-        square_correction=Dynamic(lambda: (1.0 - group["betas"][1] ** state["step"]) ** -0.5),
-        eps=Dynamic(lambda: group["eps"]),
-        grad_scale=scale,
-    )
+    def _update(self, parameters: list[Tensor], group: Group, scale: Tensor | None) -> None:
+        states = [self.state[parameter] for parameter in parameters]
+        first = states[0]
+        depends_on(lambda: all(state["step"] == first["step"] for state in states))
+        tensors = [
+            x for p, s in zip(parameters, states, strict=True) for x in (p, p.grad, s["exp_avg"], s["exp_avg_sq"])
+        ]
+        ops.adamw_step(
+            *tensors,
+            step_size=Dynamic(lambda: group["lr"] / (1.0 - group["betas"][0] ** first["step"])),
+            decay=Dynamic(lambda: 1.0 - group["lr"] * group["weight_decay"]),
+            mean_rate=Dynamic(lambda: 1.0 - group["betas"][0]),
+            square_rate=Dynamic(lambda: 1.0 - group["betas"][1]),
+            square_correction=Dynamic(lambda: (1.0 - group["betas"][1] ** first["step"]) ** -0.5),
+            eps=Dynamic(lambda: group["eps"]),
+            grad_scale=scale,
+        )

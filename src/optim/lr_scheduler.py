@@ -18,7 +18,7 @@ class LRScheduler:
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
-        self.base_lrs = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
+        self.base_lrs: list[Any] = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
         self._go_to(0)
 
     def rate(self, base_lr: float, step: int) -> float:
@@ -59,7 +59,9 @@ class LambdaLR(LRScheduler):
 class LinearLR(LRScheduler):
     """A factor that moves in a straight line over `total_iters` steps, and then stays."""
 
-    def __init__(self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5) -> None:
+    def __init__(
+        self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5
+    ) -> None:
         if total_iters <= 0:
             raise check.failure("LinearLR", "total_iters must be positive", total_iters=total_iters)
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters

@@ -80,7 +80,9 @@ class Optimizer:
         saved, parameters = state_dict["param_groups"], self._parameters()
         if [len(group["params"]) for group in saved] != [len(group["params"]) for group in self.param_groups]:
             raise ArgumentError(f"{self._name}: the saved groups hold other numbers of parameters than these")
-        groups = [{**own, **group, "params": own["params"]} for own, group in zip(self.param_groups, saved, strict=True)]
+        groups = [
+            {**own, **group, "params": own["params"]} for own, group in zip(self.param_groups, saved, strict=True)
+        ]
         for group in groups:
             self._check(group)
         state: dict[Tensor, dict[str, Any]] = {}

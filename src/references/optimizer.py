@@ -8,10 +8,6 @@ from opwright.references import Array
 
 
 def adamw_step(
-    param: Array,
-    grad: Array,
-    exp_avg: Array,
-    exp_avg_sq: Array,
     step_size: float,
     decay: float,
     mean_rate: float,
@@ -19,11 +15,24 @@ def adamw_step(
     square_correction: float,
     eps: float,
     grad_scale: Array,
+    unperturbed: dict[str, Array],
 ) -> Array:
-    grad = grad * (1 if grad_scale is None else grad_scale)
-    mean = (1 - mean_rate) * exp_avg + mean_rate * grad
-    square = (1 - square_rate) * exp_avg_sq + square_rate * grad**2
-    return param * decay - step_size * mean / (np.sqrt(square) * square_correction + eps), mean, square
+    results = []
+    for slot in range(3):
+        param, grad, mean, square = (
+            unperturbed[f"{name}_{slot}"] for name in ("param", "grad", "exp_avg", "exp_avg_sq")
+        )
+        if param is not None:
+            grad = grad * (1 if grad_scale is None else grad_scale)
+            mean = (1 - mean_rate) * mean + mean_rate * grad
+            square = (1 - square_rate) * square + square_rate * grad**2
+            results += [param * decay - step_size * mean / (np.sqrt(square) * square_correction + eps), mean, square]
+    return tuple(results)
+
+
+def sum_squares(tensors: list[Array]) -> Array:
+    squares = np.concatenate([tensor.ravel() for tensor in tensors]) ** 2
+    return np.add.reduceat(squares, range(0, len(squares), 8192))
 
 
 def clip_factor(squares: Array, max_norm: float) -> Array:

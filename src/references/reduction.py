@@ -29,5 +29,4 @@ def sum_columns(input: Array, chunk: int, dtype: str = "float32", scale: float =
     return sums if dtype == "int32" else sums * scale
 
 
-def sum_rows(input: Array, chunk: int, dtype: str, scale: float, square: bool) -> Array:
-    return sum_columns(input**2 if square else input, chunk, dtype, scale)
+sum_rows = sum_columns

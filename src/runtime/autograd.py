@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import heapq
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from opwright.errors import ArgumentError, AutogradError
 from opwright.runtime.memory import Storage, clock
@@ -23,23 +23,29 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound="TensorBase | None")
 
 
-@contextlib.contextmanager
-def _grad_mode(enabled: bool) -> Iterator[None]:
-    before, local.grad_enabled = local.grad_enabled, enabled
-    try:
-        yield
-    finally:
-        local.grad_enabled = before
+class _GradMode(contextlib.ContextDecorator):
+    enabled: bool
+
+    def __enter__(self) -> None:
+        self._before, local.grad_enabled = local.grad_enabled, self.enabled
+
+    def __exit__(self, *_: object) -> None:
+        local.grad_enabled = self._before
+
+    def _recreate_cm(self) -> Self:
+        return type(self)()  # as a decorator, it may be entered by several calls at once
 
 
-def no_grad() -> contextlib._GeneratorContextManager[None]:
+class no_grad(_GradMode):
     """Turn gradient recording off in this thread, as a `with` block or a decorator."""
-    return _grad_mode(False)
+
+    enabled = False
 
 
-def enable_grad() -> contextlib._GeneratorContextManager[None]:
+class enable_grad(_GradMode):
     """Turn gradient recording back on in this thread, as a `with` block or a decorator."""
-    return _grad_mode(True)
+
+    enabled = True
 
 
 def is_grad_enabled() -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -70,7 +70,7 @@ def _is_input(value: object) -> bool:
     return isinstance(value, TensorBase) and not value._requires_grad
 
 
-def _selector(value: Any) -> Hashable:
+def _selector(value: Any) -> object:
     if isinstance(value, TensorBase):
         return (id(value), value._storage.born) if value._requires_grad else (value.shape, value.dtype)
     try:
@@ -85,7 +85,7 @@ def _selector(value: Any) -> Hashable:
 
 @dataclass(eq=False)
 class _Entry:
-    key: Hashable
+    key: object
     recording: Recording
     outline: Any
     watched: list[tuple[closures.Reader, object]]
@@ -128,7 +128,7 @@ class _Cache:
                 roles.copy(arguments[index], inputs[index])
         return _unflatten(entry.outline, iter(results))
 
-    def _record(self, key: Hashable, call: Any, inputs: list[TensorBase]) -> tuple[_Entry, list[Any]]:
+    def _record(self, key: object, call: Any, inputs: list[TensorBase]) -> tuple[_Entry, list[Any]]:
         before = {name: (read, read()) for name, read in closures.watchers(self._fn).items()}
         recorder = Recorder(current().pool)
         results: list[Any] = []

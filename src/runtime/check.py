@@ -25,6 +25,7 @@ NUMBER = (*FLOAT, int32)
 FLOAT_OR_BOOL = (*FLOAT, bool_)
 ANY = (*NUMBER, bool_)
 
+_SEQUENCES = (tuple, list, range)
 _ERRORS = {"value": ArgumentError, "type": ArgumentTypeError, "index": OutOfRangeError}
 
 
@@ -54,7 +55,9 @@ def tensor(op: str, name: str, value: object, dtypes: Sequence[DType], rank: int
         raise failure(op, f"{name} must be {' or '.join(map(str, dtypes))}", "type", **{name: value})
     if len(value.shape) < min_rank or 0 <= rank != len(value.shape):
         wanted = f"at least {min_rank}" if min_rank else str(rank)
-        raise failure(op, f"{name} must have {wanted} dimension{'' if max(rank, min_rank) == 1 else 's'}", **{name: value})
+        raise failure(
+            op, f"{name} must have {wanted} dimension{'' if max(rank, min_rank) == 1 else 's'}", **{name: value}
+        )
 
 
 def operand(op: str, name: str, value: T | float, cls: type[T]) -> T:
@@ -132,13 +135,16 @@ def dtype(op: str, name: str, value: Any) -> DType:
 
 def integers(op: str, name: str, value: Any, *more: Any) -> Shape:
     """Accept one integer, a sequence of them, or several as separate arguments."""
-    items = value if isinstance(value, tuple | list | range) and not more else (value, *more)
-    return tuple([integer(op, name, item) for item in items])
+    items = tuple(value) if isinstance(value, _SEQUENCES) and not more else (value, *more)
+    for item in items:
+        if type(item) is not int:
+            return tuple([integer(op, name, item) for item in items])
+    return items
 
 
 def dim(op: str, name: str, value: Any, rank: int) -> int:
     """Return a dimension counted from the front. A 0-d tensor takes 0 and -1."""
-    index, size = integer(op, name, value), max(rank, 1)
+    index, size = value if type(value) is int else integer(op, name, value), rank or 1
     if not -size <= index < size:
         raise failure(op, f"{name} must be from {-size} to {size - 1}", "index", **{name: index})
     return index % size

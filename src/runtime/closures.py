@@ -68,4 +68,6 @@ def _inside(name: str, value: object, names: set[str]) -> Iterator[tuple[str, Re
     elif isinstance(value, list) and len(value) <= _SMALL:
         yield from ((f"{name}[{index}]", functools.partial(_item, value, index)) for index in range(len(value)))
     elif isinstance(attributes := getattr(value, "__dict__", None), dict):
-        yield from ((f"{name}.{key}", functools.partial(attributes.get, key, _MISSING)) for key in names & attributes.keys())
+        yield from (
+            (f"{name}.{key}", functools.partial(attributes.get, key, _MISSING)) for key in names & attributes.keys()
+        )

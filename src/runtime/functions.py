@@ -97,8 +97,10 @@ def aligned(*tensors: TensorBase | None, axis: int = -1) -> bool:
         if not shape or tensor._offset & 3 or shape[axis] & 3 or strides[axis] != 1:
             return False
         if not (tensor._dense and axis == -1):
-            along = axis % len(shape)
-            if any(strides[d] & 3 and shape[d] > 1 for d in range(len(shape)) if d != along):
+            unaligned = 0  # the one along `axis` is always among them, unless that is empty
+            for extent, stride in zip(shape, strides, strict=True):
+                unaligned += extent > 1 and stride & 3 != 0
+            if unaligned > (shape[axis] > 1):
                 return False
     return True
 

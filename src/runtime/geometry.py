@@ -18,7 +18,6 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
-@functools.lru_cache(maxsize=4096)
 def is_dense(shape: Shape, strides: Shape) -> bool:
     return 0 in shape or all(n == 1 or s == d for n, s, d in zip(shape, strides, dense_strides(shape), strict=True))
 

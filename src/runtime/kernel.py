@@ -48,7 +48,8 @@ class Kernel:
 
     @property
     def label(self) -> str:
-        return f"{self.library.namespace}.{self.name}"
+        """The name, with its namespace if that is a pack's."""
+        return f"{self.library.namespace}.{self.name}".removeprefix("opwright.")
 
     @cached_property
     def fields(self) -> tuple[tuple[str, str], ...]:

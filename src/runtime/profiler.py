@@ -122,7 +122,9 @@ def profile() -> Iterator[Profile]:
             for command, (start, end) in zip(batch, device.backend.submit_timed(batch), strict=True):
                 if id(command) in work:
                     done, seconds = work.pop(id(command))[1], max(end - start, 0) * 1e-9
-                    result.events.append(Event(done.op, done.kernel.name, start * 1e-9, seconds, done.bytes, done.flops))
+                    result.events.append(
+                        Event(done.op, done.kernel.label, start * 1e-9, seconds, done.bytes, done.flops)
+                    )
 
     device.stream.flush()
     device.stream.submit = submit

@@ -78,12 +78,16 @@ def _compile(
     device: Device, kernel: Kernel, values: Sequence[Any], dtypes: Sequence[DType | None], windows: Sequence[int]
 ) -> Program:
     constants = dict(zip(kernel.constants, values, strict=False))
-    strided, vectors = values[-1] if kernel.map else (False, [constants.get(str(b.vector), b.vector) for b in kernel.bindings])
+    strided, vectors = (
+        values[-1] if kernel.map else (False, [constants.get(str(b.vector), b.vector) for b in kernel.bindings])
+    )
     operands: dict[str, shader.Operand | None] = {}
     writable: list[bool] = []
     for binding, dtype, count, vector in zip(kernel.bindings, dtypes, windows, vectors, strict=True):
-        operands[binding.name] = dtype and shader.Operand(
-            binding.name, binding.access, dtype.name, vector, count, len(writable)
+        operands[binding.name] = (
+            None
+            if dtype is None
+            else shader.Operand(binding.name, binding.access, dtype.name, vector, count, len(writable))
         )
         writable += [binding.access != "read"] * count
 
@@ -108,7 +112,9 @@ def _compile(
         "window_bytes": _window_bytes(device),
         "subgroups": "subgroup_" in code,
         "status_binding": len(writable) if reports else None,
-        "index_fault": device.stream.register_fault(lambda *seen: _index_fault(kernel, *seen)) if kernel.status else None,
+        "index_fault": device.stream.register_fault(lambda *seen: _index_fault(kernel, *seen))
+        if kernel.status
+        else None,
         "loop_fault": device.stream.register_fault(lambda *_: _loop_fault(kernel)) if guard_loops else None,
     }
     source = text + shader.render(kernel, "prelude/module.wgsl", frame)

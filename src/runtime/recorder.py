@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,12 @@ class Recorder:
         self.grads_written: dict[int, TensorBase] = {}
 
     def allocate(self, size: int) -> Storage:
-        fitting = [block for block in self._free if size <= block.size <= size * _MAX_WASTE]
+        # A larger block serves only if its size is plentiful, as when backward has freed the activations.
+        # Otherwise the next request for that size would take a new one, and so on at every layer.
+        counts = Counter(block.size for block in self._free)
+        fitting = [
+            b for b in self._free if b.size == size or (size < b.size <= size * _MAX_WASTE and counts[b.size] > 2)
+        ]
         if fitting:
             block = min(fitting, key=lambda block: block.size)
             self._free.remove(block)

@@ -61,7 +61,9 @@ class Recording:
         self._commands, self._work, self._host_steps = recorder.commands, recorder.work, recorder.host_steps
         self._guards = recorder.guards
         self._leaves = [(leaf, flag) for leaf, flag in recorder.leaves.values() if leaf() is not None]
-        self._grads_read = [(leaf, None if grad is None else _layout(grad)) for leaf, grad in recorder.grads_read.values()]
+        self._grads_read = [
+            (leaf, None if grad is None else _layout(grad)) for leaf, grad in recorder.grads_read.values()
+        ]
         given = [tensor._storage for tensor in inputs]
         given += [grad._storage for _, grad in recorder.grads_read.values() if grad is not None]
         self._blocks: list[Block] = [storage.block for storage in given] + recorder.blocks
@@ -78,7 +80,9 @@ class Recording:
         self._grads_written = [(leaf, template(leaf._grad)) for leaf in recorder.grads_written.values()]
         self._cleared = [leaf for key, leaf in recorder.grads_written.items() if key not in recorder.grads_read]
         leaving = [*self._results, *(grad for _, grad in self._grads_written)]
-        self._exported = sorted({value.slot for value in leaving if isinstance(value, _InSlot)} - set(range(len(given))))
+        self._exported = sorted(
+            {value.slot for value in leaving if isinstance(value, _InSlot)} - set(range(len(given)))
+        )
         self._temporary = sorted(set(range(len(given), len(self._blocks))) - set(self._exported))
         self._held: dict[int, Storage] = {}
         # Held weakly: if the program lets go of a tensor that the run used, it has put another in its place.
@@ -174,12 +178,12 @@ class Recording:
         moved = {slot: storage.block for slot, storage in storages.items() if storage.block is not self._blocks[slot]}
         device, rebound = current(), {}
         for index in {index for slot in moved for index in self._users[slot]}:
-            bound, *rest = self._commands[index]
+            bound, push, x, y = self._commands[index]
             parts = list(bound.key)
             for at, slot in self._places[index]:
                 parts[at] = moved.get(slot, parts[at])
             key = tuple(parts)
-            rebound[index] = (device.bound.get(key) or bind(device, key), *rest)
+            rebound[index] = (device.bound.get(key) or bind(device, key), push, x, y)
         for index, command in rebound.items():
             self._commands[index] = command
         for slot, block in moved.items():

@@ -64,7 +64,11 @@ def announce(command: Command, tensors: Sequence[TensorBase | None], head: bytes
         if tensor is not None
     )
     flops, local.flops = local.flops, 0
-    tell(Launched(command, Work(local.calls[0] if local.calls else kernel.name, kernel, moved, flops), tensors, head, values))
+    tell(
+        Launched(
+            command, Work(local.calls[0] if local.calls else kernel.name, kernel, moved, flops), tensors, head, values
+        )
+    )
 
 
 def tell(launched: Launched) -> None:

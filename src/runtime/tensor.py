@@ -214,6 +214,12 @@ def _dense_layout(shape: Shape, itemsize: int) -> tuple[Shape, int]:
     return dense_strides(shape), current().pool.size_for(math.prod(shape) * itemsize)
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_dense_view(shape: Shape, strides: Shape) -> bool:
+    _check_shape(shape)
+    return is_dense(shape, strides)
+
+
 def empty(cls: type[T], shape: Shape, dtype: DType) -> T:
     """A dense tensor whose memory holds whatever it last held."""
     strides, size = _dense_layout(shape, dtype.itemsize)
@@ -224,9 +230,8 @@ def empty(cls: type[T], shape: Shape, dtype: DType) -> T:
 
 def view(cls: type[T], base: TensorBase, shape: Shape, strides: Shape, offset: int = 0) -> T:
     """A view of `base`'s memory that starts `offset` elements after `base` does."""
-    _check_shape(shape)
-    start = base._offset + offset if 0 not in shape else base._offset
-    return make(cls, base._storage, start, shape, strides, base.dtype, is_dense(shape, strides))
+    start = base._offset + offset if offset and 0 not in shape else base._offset
+    return make(cls, base._storage, start, shape, strides, base.dtype, _is_dense_view(shape, strides))
 
 
 def immediate(cls: type[T], value: float, shape: Shape = ()) -> T:

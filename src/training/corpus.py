@@ -35,7 +35,9 @@ def read_text(paths: Sequence[Path]) -> bytes:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    found = [p for p in path.rglob("*") if p.is_file() and not any(s.startswith(".") for s in p.relative_to(path).parts)]
+    found = [
+        p for p in path.rglob("*") if p.is_file() and not any(s.startswith(".") for s in p.relative_to(path).parts)
+    ]
     if not found:
         raise InputFileError(f"{path}: the folder has no files")
     return sorted(found)

@@ -47,7 +47,8 @@ def loss_curve(losses: Sequence[float], width: int = 64, height: int = 10, ascii
     bottom = columns.min() - max(top - columns.min(), 1e-3) / height / 2
     levels = np.round((columns - bottom) / (top - bottom) * height * 8).astype(int)
     lines = [
-        f"{bottom + (top - bottom) * (row + 1) / height:6.2f} |" + "".join(shades[n] for n in np.clip(levels - 8 * row, 0, 8))
+        f"{bottom + (top - bottom) * (row + 1) / height:6.2f} |"
+        + "".join(shades[n] for n in np.clip(levels - 8 * row, 0, 8))
         for row in reversed(range(height))
     ]
     axis = f"{'':8}step 1{len(losses):>{max(len(columns) - 6, 5)}}"

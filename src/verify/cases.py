@@ -66,15 +66,21 @@ def _tensor(one: Input, spec: Any, rng: np.random.Generator, floats: str) -> Hos
     spec = {"shape": spec} if isinstance(spec, list) else spec
     allowed = DTYPE_CLASSES[one.dtype]
     name = spec.get("dtype", floats if floats in allowed else allowed[0])
-    if name not in BY_NAME or ("shape" in spec) == ("values" in spec) or spec.keys() - {"shape", "values", "dtype", "range"}:
+    if (
+        name not in BY_NAME
+        or ("shape" in spec) == ("values" in spec)
+        or spec.keys() - {"shape", "values", "dtype", "range"}
+    ):
         raise InputFileError(f"'{one.name}' must be a shape, or an object with shape or values, and dtype or range")
     dtype = BY_NAME[name]
+    values: Any
+    low, high = spec.get("range", (0, 2) if name == "bool" else (-9, 10))
     if "values" in spec:
         values = np.array(spec["values"], np.float64)  # "inf" and "nan" may be strings
     elif dtype.is_floating_point:
-        values = rng.uniform(*spec["range"], size=spec["shape"]) if "range" in spec else rng.normal(size=spec["shape"])
+        values = rng.uniform(low, high, size=spec["shape"]) if "range" in spec else rng.normal(size=spec["shape"])
     else:
-        values = rng.integers(*spec.get("range", (0, 2) if name == "bool" else (-9, 10)), size=spec["shape"])
+        values = rng.integers(low, high, size=spec["shape"])
     return HostTensor(rounded(values, dtype), dtype)
 
 

@@ -31,7 +31,9 @@ class Poison:
             block = acquire(device.pool.size_for(size + _GUARD_BYTES))
             # Each block has its own pattern, since arithmetic on one NaN can return the same bits.
             self._filled[block] = next(self._patterns)
-            device.stream.write(block.buffer, np.full(block.size // 2, self._filled[block], np.uint16).view(np.uint8).data)
+            device.stream.write(
+                block.buffer, np.full(block.size // 2, self._filled[block], np.uint16).view(np.uint8).data
+            )
             return block
 
         with mock.patch.object(device.pool, "acquire", poisoned), tapping(self._note):
@@ -40,7 +42,9 @@ class Poison:
     def _note(self, launched: Launched) -> None:
         for tensor in launched.written():
             if tensor._storage.block in self._filled:
-                last = tensor._offset + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.strides, strict=True))
+                last = tensor._offset + sum(
+                    (n - 1) * step for n, step in zip(tensor.shape, tensor.strides, strict=True)
+                )
                 end = (last + 1) * tensor.dtype.itemsize, launched.work.kernel.name
                 self._written[tensor._storage] = max(end, self._written.get(tensor._storage, end))
 

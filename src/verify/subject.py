@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import opwright as ow
-from opwright.errors import OpwrightError
+from opwright.errors import ArgumentError, OpwrightError, OutOfRangeError
 from opwright.gen.model import Op
 from opwright.runtime.autograd import Record
 from opwright.runtime.dtypes import DType
@@ -60,6 +60,20 @@ class Subject:
             result = function(**{name: known[name] for name in names if name in known})
         return list(result) if isinstance(result, tuple) else [result]
 
+    def accepts(self, spec: Spec) -> bool:
+        """Whether a call passes the op's rules and makes sense to its reference."""
+        arguments = cases.draw(self.op, spec, self.seed)
+        try:
+            self.expect(arguments)
+        except (ValueError, IndexError):
+            return False
+        try:
+            self.call(cases.for_device(self.op, arguments, "dense")[0])
+            ow.synchronize()
+        except (ArgumentError, OutOfRangeError):
+            return False
+        return True
+
     def check_values(self, spec: Spec, layout: Layout = "dense", floats: str = "float32", out: bool = False) -> None:
         arguments = cases.draw(self.op, spec, self.seed, floats)
         expected = self.expect(arguments)
@@ -67,7 +81,9 @@ class Subject:
         names: list[str] = [one.name for one in self.op.mutated if one.name in placed]
         if out:
             model = self.call(given)[0]
-            placed["out"] = cases.place(HostTensor(cases.rounded(np.ones(model.shape), model.dtype), model.dtype), layout)
+            placed["out"] = cases.place(
+                HostTensor(cases.rounded(np.ones(model.shape), model.dtype), model.dtype), layout
+            )
             given["out"], names = placed["out"].tensor, ["out"]
         poison = Poison()
         with poison.active():
@@ -110,7 +126,9 @@ class Subject:
             and any(tensor.dtype.is_floating_point for tensor in _tensors(arguments[one.name]))
         ]
 
-    def check_gradients(self, spec: Spec, wanted: Collection[str], layout: Layout = "dense", floats: str = "float32") -> None:
+    def check_gradients(
+        self, spec: Spec, wanted: Collection[str], layout: Layout = "dense", floats: str = "float32"
+    ) -> None:
         """Compare gradients with finite differences of the reference, on top of one that each input already has."""
         arguments = cases.draw(self.op, spec, self.seed, floats)
         rng = np.random.default_rng(self.seed + 1)
@@ -131,12 +149,16 @@ class Subject:
         def loss(name: str, index: int, values: Any) -> float:
             moved = cases.for_reference(arguments[name])
             moved = [*moved[:index], values, *moved[index + 1 :]] if isinstance(moved, list) else values
-            return float(sum(np.sum(y * w) for y, w in zip(self.expect(arguments, {name: moved}), weights, strict=True)))
+            return float(
+                sum(np.sum(y * w) for y, w in zip(self.expect(arguments, {name: moved}), weights, strict=True))
+            )
 
         for (name, index, leaf), before in zip(leaves, earlier, strict=True):
             actual = leaf.grad.numpy().astype(np.float64)
             at = _tensors(arguments[name])[index].values
-            _compare_slopes(f"the gradient of {name}", functools.partial(loss, name, index), at, actual, before, precision, rng)
+            _compare_slopes(
+                f"the gradient of {name}", functools.partial(loss, name, index), at, actual, before, precision, rng
+            )
         if overrun := poison.overrun():
             raise Mismatch(overrun)
 
@@ -169,7 +191,13 @@ def _backward(terms: list[tuple[ow.Tensor, Any]], layout: Layout) -> None:
 
 
 def _compare_slopes(
-    what: str, loss: Callable[[Any], float], at: Any, actual: Any, before: Any, precision: DType, rng: np.random.Generator
+    what: str,
+    loss: Callable[[Any], float],
+    at: Any,
+    actual: Any,
+    before: Any,
+    precision: DType,
+    rng: np.random.Generator,
 ) -> None:
     """Every element of a small tensor. Of a large one: both ends, random elements, and random directions."""
 

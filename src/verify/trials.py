@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from opwright.gen.model import Variant
 from opwright.runtime.device import current
 from opwright.runtime.observe import forcing
+from opwright.verify import shapes
 from opwright.verify.cases import Layout, Spec
 from opwright.verify.compare import Mismatch
 from opwright.verify.subject import Subject
 
-CHECKS = ("values", "strided", "16-bit", "out", "gradients", "variants", "rejects")
-_STRIDED: tuple[Layout, ...] = ("transposed", "offset", "scattered")
+CHECKS = ("values", "strided", "16-bit", "out", "gradients", "variants", "rejects", "random")
+RANDOM_SHAPES = 2
+_LAYOUTS: list[Layout] = ["dense", "transposed", "scattered", "offset"]
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,10 @@ class Trial:
     run: Callable[[Spec], None]
 
 
-def trials(subject: Subject, check: str, samples: list[Spec] | None = None) -> Iterator[Trial]:
-    """The trials of one of `CHECKS`, on the entry's samples or on the given ones."""
+def trials(
+    subject: Subject, check: str, samples: list[Spec] | None = None, count: int = RANDOM_SHAPES
+) -> Iterator[Trial]:
+    """The trials of one of `CHECKS`, on the entry's samples or on the given ones. `count` is of random shapes."""
     op = subject.op
     own = samples is None
     samples = list(op.entry.get("samples", ())) if samples is None else samples
@@ -36,7 +40,7 @@ def trials(subject: Subject, check: str, samples: list[Spec] | None = None) -> I
         if not samples:
             yield Trial("values", {}, _fail("the entry has no samples"))
     elif check == "strided" and op.inputs:
-        yield from (_values(subject, spec, layout) for spec in samples for layout in _STRIDED)
+        yield from (_values(subject, spec, layout) for spec in samples for layout in _LAYOUTS[1:])
     elif check == "16-bit" and any(one.may_be_float and one.dtype != "float32" for one in op.inputs):
         for spec, floats in zip(samples[:1] + samples[:2], ("bfloat16", "float16", "float16"), strict=False):
             yield _values(subject, spec, "dense", floats)
@@ -45,12 +49,16 @@ def trials(subject: Subject, check: str, samples: list[Spec] | None = None) -> I
         yield from (_values(subject, spec, layout, out=True) for spec in samples[:1] for layout in ("dense", "offset"))
     elif check == "gradients":
         for index, spec in enumerate(samples):
-            yield from _gradients(subject, spec, ["dense", "transposed", "scattered"][: 3 if index < 2 else 1])
+            yield from _gradients(subject, spec, _LAYOUTS[: 3 if index < 2 else 1])
     elif check == "variants":
         for variant in op.variants:
             yield from variant_trials(subject, variant, samples, must_reach=own)
     elif check == "rejects" and own:
         yield from (Trial("reject", spec, subject.check_reject) for spec in op.entry.get("rejects", ()))
+    elif check == "random" and own:
+        for spec in shapes.random_cases(subject, samples, count):
+            yield _values(subject, spec, "dense")
+            yield from _gradients(subject, spec, ["dense"], alone=False)
 
 
 def _fail(message: str) -> Callable[[Spec], None]:
@@ -65,7 +73,9 @@ def _values(subject: Subject, spec: Spec, layout: Layout, floats: str = "float32
     return Trial(how, spec, lambda spec: subject.check_values(spec, layout, floats, out))
 
 
-def _gradients(subject: Subject, spec: Spec, layouts: list[Layout], floats: str = "float32", alone: bool = True) -> Iterator[Trial]:
+def _gradients(
+    subject: Subject, spec: Spec, layouts: list[Layout], floats: str = "float32", alone: bool = True
+) -> Iterator[Trial]:
     """All inputs together, then each alone, since a record saves only what the wanted gradients need."""
     names = subject.gradient_inputs(spec)
 
@@ -95,7 +105,7 @@ def variant_trials(subject: Subject, variant: Variant, samples: list[Spec], must
 
     if not _adapter_allows(variant):
         return
-    layouts: list[Layout] = ["dense", "transposed"][: 1 + any(one.strided for one in op.inputs)]  # type: ignore[assignment]
+    layouts = _LAYOUTS[: 1 + any(one.strided for one in op.inputs)]
     yield from (trial(spec, layout) for spec in samples for layout in layouts)
     if must_reach and not reached:
         yield Trial(f"variant {variant.name}", {}, _fail(f"no sample meets the needs of the variant '{variant.name}'"))

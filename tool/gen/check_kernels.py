@@ -25,7 +25,9 @@ def check_kernels(schema: Schema, project: Project, problems: Problems) -> None:
         if (first := by_name.setdefault(kernel.name.upper(), kernel)) is not kernel:
             sink.add(kernel.name.where, f"the name is already taken at {first.name.where}")
         if (first := by_id.setdefault(kernel.id, kernel)) is not kernel:
-            sink.add(where / "id", f"duplicate ID {kernel.id}: kernel '{first.name}' has it at {first.entry.where / 'id'}")
+            sink.add(
+                where / "id", f"duplicate ID {kernel.id}: kernel '{first.name}' has it at {first.entry.where / 'id'}"
+            )
         if kernel.id in schema.retired_ids:
             sink.add(where / "id", f"ID {kernel.id} is retired, and IDs are never reused")
         if kernel.push_bytes > MAX_PUSH_BYTES:
@@ -45,7 +47,9 @@ def check_kernels(schema: Schema, project: Project, problems: Problems) -> None:
         except (OSError, UnicodeDecodeError) as error:
             known = [file.relative_to(project.kernels).as_posix() for file in project.kernels.rglob("*.wgsl")]
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-            sink.add(kernel.source.where, f"cannot read {project.relative(path)}: {cause}{suggest(kernel.source, known)}")
+            sink.add(
+                kernel.source.where, f"cannot read {project.relative(path)}: {cause}{suggest(kernel.source, known)}"
+            )
         else:
             for message in _disagreements(kernel, project.relative(path), sources[path]):
                 sink.add(kernel.name.where, message)
@@ -92,8 +96,12 @@ def _disagreements(kernel: Kernel, file: str, sections: dict[str, list[tuple[int
     entry = "fn apply(" if kernel.map else "fn run("
     if entry not in code and "{% include" not in code:
         yield f"{file} must define `{entry}{'' if kernel.map else 'group: u32, lane: u32'})`"
-    fields = [f"{name}{half}" for name, kind in kernel.push.items() for half in (("_low", "_high") if kind == "key" else ("",))]
-    declared = {
+    fields = [
+        f"{name}{half}"
+        for name, kind in kernel.push.items()
+        for half in (("_low", "_high") if kind == "key" else ("",))
+    ]
+    declared: dict[str, tuple[str, list[str]]] = {
         "params.": ("push constant", [*fields, "groups"]),
         "load_": ("readable binding", [b.name for b in kernel.bindings if b.access != "write"]),
         "store_": ("writable binding", [b.name for b in kernel.bindings if b.access != "read"]),

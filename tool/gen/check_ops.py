@@ -77,7 +77,9 @@ def _signature(op: Op, problems: Problems) -> None:
     defaults = False
     for argument in (op.arguments[name] for name in op.positional if name in op.arguments):
         if defaults and not argument.has_default:
-            problems.add(argument.name.where, f"'{argument.name}' has no default but follows one that has; see 'signature'")
+            problems.add(
+                argument.name.where, f"'{argument.name}' has no default but follows one that has; see 'signature'"
+            )
         defaults |= argument.has_default
     for one in op.inputs:
         if (one.list and (one.optional or one.scalar or one.mutated or one.shape)) or (one.scalar and one.mutated):

@@ -36,7 +36,7 @@ class Change:
     def diff(self, name: str) -> str:
         old, new = ((data or b"").decode(errors="replace").splitlines(keepends=True) for data in (self.old, self.new))
         sides = ["/dev/null" if data is None else f"{side}/{name}" for side, data in (("a", self.old), ("b", self.new))]
-        lines = difflib.unified_diff(old, new, *sides)
+        lines = difflib.unified_diff(old, new, sides[0], sides[1])
         return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
@@ -44,7 +44,8 @@ def compare(project: Project, files: Mapping[Path, str]) -> list[Change]:
     present = [
         path
         for path in project.output.rglob("*")
-        if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in path.relative_to(project.output).parts)
+        if path.is_file()
+        and not any(part.startswith((".", "__pycache__")) for part in path.relative_to(project.output).parts)
     ]
     changes = []
     for path in sorted({*files, *present}):

@@ -20,12 +20,11 @@ def plan_formula(world: World, formula: Formula, problems: Problems) -> Function
         if name in RESERVED or name in names[:index] or (not index and name in (*FUNCTIONS, *world.schema.op_by_name)):
             problems.add(name.where, f"the name '{name}' is taken; choose another")
     order = list(world.schema.formulas)
-    earlier = order[: order.index(formula.name)]
+    allowed = {*order[: order.index(formula.name)], *FUNCTIONS} - set(_IMPURE)
     for expr in (*formula.lets.values(), formula.result):
-        for name in calls(expr.tree):
-            if name in _IMPURE or "." in name or name in (*world.schema.op_by_name, *world.built_in_ops, *order):
-                if name not in earlier and (name not in FUNCTIONS or name in _IMPURE):
-                    problems.add(expr.where, f"a formula calls only plain functions and earlier formulas, not '{name}'")
+        for called in sorted(set(calls(expr.tree)) - allowed):
+            if "." in called or called in world.callable_names:
+                problems.add(expr.where, f"a formula calls only plain functions and earlier formulas, not '{called}'")
     scope = Scope(world, formula, problems, formula.parameters)
     scope.define(formula.lets)
     scope.add(f"return {scope.code(formula.result)}")

@@ -121,7 +121,7 @@ def _arguments(
 def _written(scope: Scope, kernel: Kernel, target: Expr) -> set[str]:
     """The tensors that a writable binding's expression can stand for."""
     op = scope.op
-    lets = {name: expr for owner in (op, *op.variants) for name, expr in owner.lets.items()}
+    lets = {str(name): expr for table in (op.lets, *(v.lets for v in op.variants)) for name, expr in table.items()}
     tree, names = target.tree, set[str]()
     branches = [tree.body, tree.orelse] if isinstance(tree, ast.IfExp) else [tree]
     for name in (branch.id for branch in branches if isinstance(branch, ast.Name)):

@@ -19,6 +19,7 @@ from opwright.gen.jsontext import MAX_BYTES, JsonFile, Node, Text, located
 from opwright.gen.problems import Problems, SchemaError, Where, suggest
 
 FORMAT = 1
+SHARED_FORMS = ("rowwise",)
 Reader = Callable[[str], bytes]
 """Returns a file of the project by its relative POSIX path, or raises OSError."""
 _KINDS = {"ops": ("op", "forms"), "kernels": ("kernel", "kernel_forms"), "formulas": ("formula", "")}
@@ -33,6 +34,8 @@ class Loaded:
     kernels: list[tuple[str, Node]] = field(default_factory=list)
     formulas: list[tuple[str, Node]] = field(default_factory=list)
     family_docs: dict[str, str] = field(default_factory=dict)
+    forms: dict[str, dict[str, Node]] = field(default_factory=dict)
+    """By the key that they stand under."""
     broken: set[str] = field(default_factory=set)
     """Names of entries that were left out for their form, so that uses of them are not reported too."""
 
@@ -69,8 +72,11 @@ def _inline(schema: Any, root: dict[str, Any]) -> Any:
     return {**own, **_inline(target, root)} if target else own
 
 
-def load(name: str, read: Reader, problems: Problems, trusted: bool = False) -> Loaded:
-    """Load the root file `name` and what it includes. `trusted` skips the check of form."""
+def load(name: str, read: Reader, problems: Problems, trusted: bool = False, lender: Loaded | None = None) -> Loaded:
+    """Load the root file `name` and what it includes.
+
+    `trusted` skips the check of form. `lender` is opwright's own schema, whose shared forms a pack may use.
+    """
     try:
         root = JsonFile(name, read(name)).parse()
     except OSError as error:
@@ -99,6 +105,8 @@ def load(name: str, read: Reader, problems: Problems, trusted: bool = False) -> 
             for form_name, form in document.get(forms_key, {}).items():
                 if forms.setdefault(form_name, form) is not form:
                     problems.add(form_name.where, f"the form '{form_name}' is also at {forms[form_name].where}")
+        lent = lender.forms[forms_key] if lender else {}
+        forms = loaded.forms[forms_key] = {name: lent[name] for name in SHARED_FORMS if name in lent} | forms
         for document in documents:
             family = posixpath.basename(document.where.source.name).removesuffix(".json")
             loaded.family_docs[family] = document.get("doc", "")

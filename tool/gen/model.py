@@ -195,7 +195,7 @@ class Op:
 
     @cached_property
     def positional(self) -> tuple[str, ...]:
-        names = list(self.signature) or list(self.arguments)
+        names: list[str] = [*(self.signature or self.arguments)]
         return tuple(names[: names.index("*")] if "*" in names else names)
 
     @property

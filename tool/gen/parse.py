@@ -103,7 +103,9 @@ class _EntryParser:
 
     def formula(self, entry: Node) -> model.Formula:
         result = self._expr(entry["result"], entry.where / "result")
-        return model.Formula(entry["name"], entry["doc"], tuple(entry["parameters"]), self._table(entry, "let"), result, entry)
+        return model.Formula(
+            entry["name"], entry["doc"], tuple(entry["parameters"]), self._table(entry, "let"), result, entry
+        )
 
     def _expr(self, value: Any, near: Where) -> Expr:
         """Parse a string; a JSON number, bool or null stands for itself."""

@@ -48,7 +48,7 @@ class _BackwardScope(Scope):
             self.definitions[name] = lambda name=name: self._load(name)  # type: ignore[misc]
         for name, expr in op.lets.items():
             uses = reads(expr, op.lets)
-            if uses & self.ready or any(self._makes_tensor(op.lets[n].tree) for n in uses & op.lets.keys() | {name}):
+            if uses & self.ready or any(self._makes_tensor(e.tree) for n, e in op.lets.items() if n in (name, *uses)):
                 self.define({name: expr})
             else:
                 self.types[name] = "Any"

@@ -63,7 +63,10 @@ def render(project: Project, schema: Schema, plans: Sequence[Plan], formulas: Se
     families = {name: members for name, members in families.items() if members}
     public = sorted((op.name for op in schema.ops if not op.internal), key=_natural)
     recorded = [plan for plan in plans if plan.record]
-    names = {f"ops_{name}": sorted((plan.op.name for plan in families[name]), key=_natural) for name in sorted(families, key=_natural)}
+    names = {
+        f"ops_{name}": sorted((plan.op.name for plan in families[name]), key=_natural)
+        for name in sorted(families, key=_natural)
+    }
     files = {
         "__init__.py": file("package.py", schema.ops, public=public, revision=INTERFACE_REVISION, version=VERSION),
         "ops.py": file("ops.py", schema.ops, modules=names, names=sorted(schema.op_by_name, key=_natural)),
@@ -72,7 +75,10 @@ def render(project: Project, schema: Schema, plans: Sequence[Plan], formulas: Se
     }
     for name, members in families.items():
         launched = {launch.kernel for plan in members for launch in plan.op.all_launches()}
-        entries = [*(plan.op for plan in members), *(kernel for kernel in schema.kernels if kernel.name in launched)]
+        entries: list[Op | Kernel] = [
+            *(plan.op for plan in members),
+            *(kernel for kernel in schema.kernels if kernel.name in launched),
+        ]
         files[f"ops_{name}.py"] = file("wrappers.py", entries, plans=members)
     if formulas:
         files["formulas.py"] = file("formulas.py", schema.formulas.values(), functions=formulas)
@@ -105,7 +111,12 @@ def _declaration(kernel: Kernel) -> str:
         f"rt.Binding({literal(b.name)}, {literal(b.access)}{f', {literal(b.vector)}' * (b.vector != 1)})"
         for b in kernel.bindings
     ]
-    optional = {"push": list(kernel.push.items()), "constants": kernel.constants, "map": kernel.map, "status": kernel.status}
+    optional = {
+        "push": list(kernel.push.items()),
+        "constants": kernel.constants,
+        "map": kernel.map,
+        "status": kernel.status,
+    }
     parts = [
         "LIBRARY",
         *(f"{key}={literal(getattr(kernel, key))}" for key in ("id", "name", "source", "workgroup")),

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from opwright.gen import vocabulary
 from opwright.gen.expressions import ATOM, Expr, Writer, callee_name, free_names, literal
@@ -66,7 +67,7 @@ class Scope(Writer):
             self.add("pass")
         self._indent, self.ready = indent, ready
 
-    def define(self, lets: Mapping[str, Expr]) -> None:
+    def define(self, lets: Mapping[Any, Expr]) -> None:
         for name, expr in lets.items():
             self.definitions[name] = lambda expr=expr: self.code(expr)  # type: ignore[misc]
 
@@ -179,7 +180,9 @@ class Scope(Writer):
         for name, prefix, value in named + [(word.arg or "", f"{word.arg}=", word.value) for word in node.keywords]:
             parameter = target.arguments.get(name)
             dynamic = isinstance(parameter, Attribute) and parameter.dynamic
-            arguments.append(prefix + (self.value(value.id) if dynamic and isinstance(value, ast.Name) else self.write(value)))
+            arguments.append(
+                prefix + (self.value(value.id) if dynamic and isinstance(value, ast.Name) else self.write(value))
+            )
         return arguments
 
     def _function(self, name: str, node: ast.Call) -> str:
@@ -204,7 +207,10 @@ class Scope(Writer):
                 return f"fn.table({', '.join(parts)})"
         if not function.python:
             self.report(f"{name} takes {'a call of module.function' if name == 'table' else 'the name of an input'}")
-        shadowed = function.python in (*self.known_names(), *self.world.schema.formulas) or function.python in self.world.schema.op_by_name
+        shadowed = (
+            function.python in (*self.known_names(), *self.world.schema.formulas)
+            or function.python in self.world.schema.op_by_name
+        )
         match node.args:
             case [ast.ListComp() as items] if name in ("all", "any", "max", "min", "prod", "total"):
                 inside = self.generator(items)
@@ -230,7 +236,7 @@ def _signature(op: Op) -> inspect.Signature:
     return inspect.Signature(parameters)
 
 
-def reads(expr: Expr, lets: Mapping[str, Expr]) -> set[str]:
+def reads(expr: Expr, lets: Mapping[Any, Expr]) -> set[str]:
     """Every name that an expression reads, directly or through `lets`."""
     seen: set[str] = set()
     waiting = list(free_names(expr.tree))

@@ -63,7 +63,13 @@ def _check_input(scope: Scope, one: Input) -> None:
         scope.add(f"{one.name} = check.tensors({head}, {dtypes})")
         return
     fixed = sum(not dim.many for dim in one.shape or ())
-    rank = "" if one.shape is None else f", rank={fixed}" if fixed == len(one.shape) else f", min_rank={fixed}" * bool(fixed)
+    rank = (
+        ""
+        if one.shape is None
+        else f", rank={fixed}"
+        if fixed == len(one.shape)
+        else f", min_rank={fixed}" * bool(fixed)
+    )
     lines = [f"{one.name} = check.operand({head}, Tensor)"] * one.scalar
     lines += [f"check.tensor({head}, {dtypes}{rank})"] * (not one.scalar or one.dtype != "any" or bool(rank))
     _if_given(scope, one, lines)

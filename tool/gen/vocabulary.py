@@ -89,7 +89,7 @@ RESERVED = frozenset(
         *CONSTANTS,
         *("Any", "Sequence", "Tensor", "annotations", "builtin", "builtins", "check", "device", "fn", "kernels"),
         *("ops", "out", "records", "rt", "self", "grads", "formulas", "functools"),
-        *("float", "int", "list", "locals", "object", "str", "super", "tuple"),
+        *("float", "int", "list", "locals", "map", "object", "str", "super", "tuple"),
     )
 )
 """Python's keywords, and the names that generated code uses for itself."""

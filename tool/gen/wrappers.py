@@ -75,7 +75,13 @@ def _write_preparation(scope: Scope) -> None:
     if op.composite:
         return
     for one in op.inputs:
-        code = str(one.name) if one.strided or one.list else f"rt.dense({one.name})"
+        code = (
+            str(one.name)
+            if one.strided
+            else f"tuple(map(rt.dense, {one.name}))"
+            if one.list
+            else f"rt.dense({one.name})"
+        )
         if op.mutated and not one.mutated and not one.list:
             code = f"rt.unalias({', '.join([code, *_listed(op.mutated)])})"
         if one.mutated and not one.strided:
@@ -147,7 +153,9 @@ def _dynamic_checks(world: World, op: Op, problems: Problems) -> list[Function]:
             scope = Scope(world, op, problems, [attribute.name])
             validation.write_dynamic_check(scope, attribute)
             name, kind = validation.dynamic_check_name(op, attribute), attribute.type
-            functions.append(Function(fit([f"def {name}({attribute.name}: {kind}) -> {kind}:"], 0), [], fit(scope.lines, 4)))
+            functions.append(
+                Function(fit([f"def {name}({attribute.name}: {kind}) -> {kind}:"], 0), [], fit(scope.lines, 4))
+            )
     return functions
 
 

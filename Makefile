@@ -1,0 +1,43 @@
+# `make demo` and `make test` do all their own set-up, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-opengl test-peers lint format adapter
+
+demo: adapter
+	$(BIN)/opwright train
+
+test: .venv/dev adapter
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
+
+test-opengl: .venv/dev
+	OPWRIGHT_ADAPTER=OpenGL $(BIN)/pytest -q --numprocesses 2 -m smoke
+
+test-peers: .venv/peers adapter
+	$(BIN)/pytest -q --numprocesses 2 -m peer
+
+# mypy does not follow the package's mapping across folders, so it checks an installed copy.
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/opwright codegen --check
+	rm -rf build/lib build/typed
+	$(BIN)/pip install --quiet --no-deps --target build/typed .
+	cd build/typed && ../../$(BIN)/mypy --strict --config-file ../../pyproject.toml --cache-dir ../mypy -p opwright
+
+format: .venv/dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+adapter: .venv/base
+	@$(BIN)/opwright info >/dev/null 2>&1 || sh tool/install-drivers.sh mesa-vulkan-drivers libvulkan1
+	@$(BIN)/opwright info >/dev/null
+
+.venv/base: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/dev .venv/peers: .venv/base
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,$(@F)]'
+	touch $@

@@ -1,0 +1,24 @@
+// Sums of squares over up to six tensors in one launch. They are taken end to end, and LANES invocations own
+// one chunk of that run.
+{% from "common/row.wgsl" import frame, each with context %}
+{{ frame() }}
+
+fn element(index: u32) -> Vec {
+    var i = index;
+{% for x in (x_0, x_1, x_2, x_3, x_4, x_5) if x %}
+    if (i < params.count_{{ loop.index0 }}) { return load_{{ x.name }}(i); }
+    i -= params.count_{{ loop.index0 }};
+{% endfor %}
+    return Vec();
+}
+
+fn run(group: u32, lane: u32) {
+    let row = row_of(group, lane, params.rows, params.width);
+    var own = Vec();
+{% call(item) each() %}
+        let x = element(row.index * params.width + column);
+        own += x * x;
+{% endcall %}
+    let sum = row_sum(total(own), lane);
+    if (row.leads) { store_result(row.index, sum); }
+}

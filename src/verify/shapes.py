@@ -1,0 +1,95 @@
+"""Makes new calls from a sample by changing its extents: at random, or downward to shrink a failure.
+
+Equal numbers in a sample stay equal, in shapes and in integer attributes alike, which keeps most rules true.
+A call that breaks one all the same is refused by the op, and dropped.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from opwright.gen.model import Attribute, Op
+from opwright.verify.cases import Spec
+from opwright.verify.subject import Subject
+
+_EXTENTS = (1, 2, 3, 4, 5, 7, 8, 12, 17, 31, 32, 33, 63, 65)
+_LONG_EXTENTS = (129, 256, 257, 1000, 1027)  # only for vectors and matrices
+_MAX_ELEMENTS = 1 << 16
+_ATTEMPTS = 40
+_MAX_SHRINKS = 200
+
+
+def _tensors(op: Op, spec: Spec) -> Iterator[Any]:
+    for one in op.inputs:
+        value = spec.get(one.name)
+        yield from (item for item in (value if one.list and value else [value]) if isinstance(item, list | dict))
+
+
+def shapes_of(op: Op, spec: Spec) -> list[list[int]]:
+    """The shapes that can change. An op with no inputs has them as attributes."""
+    shapes = [item if isinstance(item, list) else item.get("shape", []) for item in _tensors(op, spec)]
+    return shapes or [value for value in spec.values() if isinstance(value, list)]
+
+
+def _resized(op: Op, spec: Spec, extents: Mapping[int, int]) -> Spec:
+    def numbers(value: Any) -> Any:
+        if isinstance(value, list):
+            return [numbers(item) for item in value]
+        return extents.get(value, value) if type(value) is int else value
+
+    def tensor(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return numbers(value) if isinstance(value, list) else value
+        resized = {**value, **({"shape": numbers(value["shape"])} if "shape" in value else {})}
+        if value.get("dtype") == "int32" and "range" in value:  # probably indices, bounded by an extent
+            low, high = value["range"]
+            resized["range"] = [low, max(numbers(high), low + 1)]
+        return resized
+
+    result = {}
+    for name, value in spec.items():
+        argument = op.arguments.get(name)
+        if isinstance(argument, Attribute):
+            result[name] = numbers(value) if argument.type in ("int", "ints") else value
+        elif argument is not None:
+            result[name] = [tensor(item) for item in value] if argument.list else tensor(value)
+    return result
+
+
+def random_cases(subject: Subject, samples: list[Spec], count: int) -> Iterator[Spec]:
+    op, seen = subject.op, list(samples)
+    rng = random.Random(f"{op.name}:{subject.seed}")
+    for _ in range(_ATTEMPTS * count if samples else 0):
+        sample = rng.choice(samples)
+        shapes = shapes_of(op, sample)
+        pool = _EXTENTS + (_LONG_EXTENTS if all(len(shape) <= 2 for shape in shapes) else ())
+        factor = rng.choice((0, 0, 2, 3))  # scaling several extents together keeps products and multiples true
+        present = sorted({n for shape in shapes for n in shape if n > 1})
+        spec = _resized(op, sample, {n: n * factor or rng.choice(pool) for n in present if rng.random() < 0.7})
+        if spec not in seen and max(map(math.prod, shapes_of(op, spec)), default=0) <= _MAX_ELEMENTS:
+            seen.append(spec)
+            if subject.accepts(spec):
+                yield spec
+                count -= 1
+        if not count:
+            return
+
+
+def shrink(subject: Subject, spec: Spec, fails: Callable[[Spec], bool]) -> Spec:
+    """The smallest call found that still fails: each extent in turn goes as low as it can."""
+    op, budget = subject.op, _MAX_SHRINKS
+    progress = True
+    while progress:
+        progress = False
+        for extent in sorted({n for shape in shapes_of(op, spec) for n in shape}, reverse=True):
+            for smaller in sorted({1, 2, 3, 4, extent // 2, extent * 3 // 4, extent - 4, extent - 1}):
+                if 0 < smaller < extent and budget:
+                    budget -= 1
+                    candidate = _resized(op, spec, {extent: smaller})
+                    if subject.accepts(candidate) and fails(candidate):
+                        spec, progress = candidate, True
+                        break
+    return spec
