@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-opengl test-peers lint format adapter
+.PHONY: demo test test-opengl test-install test-peers lint format adapter
 
 demo: adapter
 	$(BIN)/opwright train
@@ -12,6 +12,9 @@ test: .venv/dev adapter
 
 test-opengl: .venv/dev
 	OPWRIGHT_ADAPTER=OpenGL $(BIN)/pytest -q --numprocesses 2 -m smoke
+
+test-install: .venv/dev adapter
+	$(BIN)/pytest -q --numprocesses 2 -m install
 
 test-peers: .venv/peers adapter
 	$(BIN)/pytest -q --numprocesses 2 -m peer

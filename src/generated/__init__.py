@@ -3,12 +3,8 @@
 # SHA-256 of its entries: 69ee87321c9f2ea61a8305fd68f794b7ef2321aef4653f52c1b5ca7451e86dce
 """The public ops of the schema."""
 
-from opwright.runtime import v1 as rt
-
-# Before the imports, which would fail less clearly under an opwright that is too old.
-rt.require(1, package="opwright", generator="0.1.0")
-
-from .ops import (  # noqa: E402
+from . import _interface as _interface
+from .ops import (
     add,
     add_,
     cat,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import logging
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
@@ -14,7 +16,7 @@ from opwright.runtime import closures
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.device import current
 from opwright.runtime.recorder import Recorder
-from opwright.runtime.recording import Recording
+from opwright.runtime.recording import Recording, stored_tensor
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
 from opwright.runtime.taps import tapping
@@ -115,9 +117,7 @@ class _Cache:
             self._entries = ([entry] if entry else []) + others[: MAX_RECORDINGS - 1]
         inputs = [roles.clone(argument) for argument in arguments]
         if entry is None:
-            copies = iter(inputs)
-            given = _unflatten(outline, (next(copies) if _is_input(leaf) else leaf for leaf in leaves))
-            entry, results = self._record(key, given, inputs)
+            entry, results = self._record(key, outline, leaves, inputs)
             entry.recording.check_aliases(arguments)
             self._entries.insert(0, entry)
         else:
@@ -128,26 +128,35 @@ class _Cache:
                 roles.copy(arguments[index], inputs[index])
         return _unflatten(entry.outline, iter(results))
 
-    def _record(self, key: object, call: Any, inputs: list[TensorBase]) -> tuple[_Entry, list[Any]]:
+    def _record(
+        self, key: object, outline: Any, leaves: list[Any], inputs: list[TensorBase]
+    ) -> tuple[_Entry, list[Any]]:
         before = {name: (read, read()) for name, read in closures.watchers(self._fn).items()}
         recorder = Recorder(current().pool)
+        given = [tensor.detach() for tensor in inputs]
+        lent = [weakref.ref(tensor) for tensor in given]
+        args, kwargs = _unflatten(outline, (given.pop(0) if _is_input(leaf) else leaf for leaf in leaves))
         results: list[Any] = []
         try:
             with tapping(recorder.tap):
                 local.recorder = recorder
-                outline = _flatten(self._fn(*call[0], **call[1]), results)
+                returned = _flatten(self._fn(*args, **kwargs), results)
             local.recorder = None
             recording = Recording(recorder, inputs, results)
-            results = recording.as_replayed(results)
-            recording.check_survivors(recorder)
+            del args, kwargs, results[:]
+            results = recording.conclude(recorder, inputs)
         finally:
             local.recorder = None
             recorder.close()
+        if any(tensor() is not None for tensor in lent):
+            gc.collect()
+        if any(tensor() is not None for tensor in lent):
+            raise stored_tensor()
         changed = {name for name, (read, value) in before.items() if not closures.same(read(), value)}
         for name in sorted(changed):
             self._report_side_effect(name, before[name][0]())
         watched = [pair for name, pair in before.items() if name not in changed]
-        return _Entry(key, recording, outline, watched), results
+        return _Entry(key, recording, returned, watched), results
 
     def _report_side_effect(self, name: str, value: object) -> None:
         if isinstance(value, TensorBase):

@@ -69,6 +69,14 @@ class Recorder:
     def release(self, block: Block) -> None:
         self._free.append(block)
 
+    def reclaim(self, block: Block) -> Storage:
+        """A new use of one of the run's free blocks, with what it holds."""
+        self._free.remove(block)
+        return Storage(block)
+
+    def given_grads(self) -> list[Storage]:
+        return [grad._storage for _, grad in self.grads_read.values() if grad is not None]
+
     def close(self) -> None:
         """Give every block back to the pool: now, or when the tensor that still has it goes."""
         for block in self.blocks:

@@ -51,6 +51,13 @@ class _InSlot:
         return tensor
 
 
+def stored_tensor() -> CaptureError:
+    return CaptureError(
+        "capture: the function stored a tensor that it made or was given, and a replay would not store it again; "
+        "return the tensor, or write it into one made outside with copy_"
+    )
+
+
 def _layout(tensor: TensorBase) -> tuple[Any, ...]:
     return tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense
 
@@ -65,7 +72,7 @@ class Recording:
             (leaf, None if grad is None else _layout(grad)) for leaf, grad in recorder.grads_read.values()
         ]
         given = [tensor._storage for tensor in inputs]
-        given += [grad._storage for _, grad in recorder.grads_read.values() if grad is not None]
+        given += recorder.given_grads()
         self._blocks: list[Block] = [storage.block for storage in given] + recorder.blocks
         self._sizes = [block.size for block in self._blocks]
         self._given_written = [recorder.outside.get(storage, False) for storage in given]
@@ -97,26 +104,23 @@ class Recording:
                 self._users[slot].append(index)
         self.mutated_inputs = [index for index in range(len(inputs)) if self._given_written[index]]
 
-    def as_replayed(self, results: Sequence[Any]) -> list[Any]:
-        """The recorded run's results as a replay would give them: without their graphs."""
-        return [
-            template.build(value._storage) if isinstance(template, _InSlot) else value
-            for template, value in zip(self._results, results, strict=True)
-        ]
+    def conclude(self, recorder: Recorder, inputs: Sequence[TensorBase]) -> list[Any]:
+        """End the recorded run as a replay would end. The caller has let go of the run's own results.
 
-    def check_survivors(self, recorder: Recorder) -> None:
-        exported = {self._blocks[slot] for slot in self._exported}
-
-        def escaped() -> bool:
-            return any(storage.block not in exported for storage in recorder.made)
-
-        if escaped():
+        Once the gradients are let go of too, any tensor of the run that still lives was stored by the function.
+        """
+        for leaf, _ in self._grads_written:
+            leaf._grad = None
+        if recorder.made:
             gc.collect()
-        if escaped():
-            raise CaptureError(
-                "capture: the function stored a tensor that it made, and a replay would not store it again; "
-                "return the tensor, or write it into one made outside with copy_"
-            )
+        stored = {storage.block: storage for storage in recorder.made}
+        storages = dict(enumerate([*(tensor._storage for tensor in inputs), *recorder.given_grads()]))
+        for slot in self._exported:
+            storages[slot] = stored.get(self._blocks[slot]) or recorder.reclaim(self._blocks[slot])
+        results = self._hand_over(storages)
+        if stored:
+            raise stored_tensor()
+        return results
 
     @property
     def dead(self) -> bool:
@@ -165,6 +169,9 @@ class Recording:
         for reference, wrote in self._outside:
             if wrote and (outside := reference()) is not None:
                 outside.version += 1
+        return self._hand_over(storages)
+
+    def _hand_over(self, storages: dict[int, Storage]) -> list[Any]:
         for leaf, grad in self._grads_written:
             leaf._grad = grad.build(storages[grad.slot]) if isinstance(grad, _InSlot) else grad
         return [value.build(storages[value.slot]) if isinstance(value, _InSlot) else value for value in self._results]

@@ -68,7 +68,8 @@ def render(project: Project, schema: Schema, plans: Sequence[Plan], formulas: Se
         for name in sorted(families, key=_natural)
     }
     files = {
-        "__init__.py": file("package.py", schema.ops, public=public, revision=INTERFACE_REVISION, version=VERSION),
+        "__init__.py": file("package.py", schema.ops, public=public),
+        "_interface.py": file("interface.py", (), revision=INTERFACE_REVISION, version=VERSION),
         "ops.py": file("ops.py", schema.ops, modules=names, names=sorted(schema.op_by_name, key=_natural)),
         "kernels.py": file("kernels.py", schema.kernels, declarations=[*map(_declaration, schema.kernels)]),
         "records.py": file("records.py", [plan.op for plan in recorded], records=[plan.record for plan in recorded]),

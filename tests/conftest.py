@@ -1,0 +1,25 @@
+import pytest
+from support import Pack
+
+from opwright.cli import main
+from opwright.gen.scaffolding import create_pack
+
+
+@pytest.fixture
+def pack(tmp_path, monkeypatch):
+    """A new op pack, which is also the working folder."""
+    root = create_pack(tmp_path / "demo-pack").root
+    monkeypatch.chdir(root)
+    return Pack(root)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `opwright` in this process. Returns its exit status and all that it printed."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = main(list(map(str, arguments)))
+        return status, "".join(capsys.readouterr())
+
+    return call

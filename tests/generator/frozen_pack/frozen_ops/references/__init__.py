@@ -1,0 +1,1 @@
+"""Each op in float64 NumPy, for checking only."""

@@ -1,0 +1,78 @@
+import shutil
+
+import pytest
+from support import ROOT, git
+
+BIAS = {"name": "bias", "type": "float", "default": 0}
+
+
+def rename_argument(pack):
+    pack.op["attributes"][0]["name"] = "gain"
+
+
+@pytest.mark.parametrize(
+    ("edit", "breaks", "message"),
+    [
+        (lambda p: p.schema["ops"].pop(0), True, "op 'swish': removed"),
+        (lambda p: p.op.update(name="swoosh"), True, "removed, or renamed to 'swoosh'"),
+        (lambda p: p.op.update(internal=True), True, "made internal"),
+        (lambda p: p.op["attributes"].clear(), True, "argument 'k' removed"),
+        (rename_argument, True, "or renamed to 'gain'"),
+        (lambda p: p.op["attributes"].insert(0, BIAS), True, "'k' reordered from position 2 to 3"),
+        (lambda p: p.op.update(signature=["x", "*", "k"]), True, "became keyword-only"),
+        (lambda p: p.op["attributes"].append({"name": "n", "type": "int"}), True, "added with no default"),
+        (lambda p: p.op["attributes"][0].update(default=2), True, "default changed from 1.0 to 2.0"),
+        (lambda p: p.op["inputs"][0].update(dtype="float32"), True, "dtype changed from float to float32"),
+        (lambda p: p.op["inputs"][0].update(shape=["n"]), True, "shape changed from any to [n]"),
+        (lambda p: p.op["rules"].append({"require": "k > 0", "message": "m"}), True, "rule added: `k > 0`"),
+        (lambda p: p.op["rules"][0].update(require="k < 9"), True, "rule changed from `isfinite(k)` to `k < 9`"),
+        (lambda p: p.op["outputs"][0].update(dtype="float32"), True, "the dtype of output 'y' changed"),
+        (lambda p: p.op.pop("gradients"), True, "the gradient of 'x' was removed"),
+        (lambda p: p.kernel.update(name="other"), True, "reuses ID 1, which belonged to 'swish'"),
+        (lambda p: p.kernel.update(id=7), True, "ID changed from 1 to 7"),
+        (lambda p: p.op["attributes"].append(BIAS), False, "argument 'bias' added"),
+        (lambda p: p.schema["ops"].append({**p.op, "name": "twin"}), False, "op 'twin': added"),
+        (lambda p: p.schema["ops"].pop(1), False, "op 'swish_slope': removed"),
+        (lambda p: p.op["rules"].clear(), False, "rule removed"),
+        (lambda p: p.op["rules"][0].update(require="(isfinite( k ))", message="new"), False, "changed in rules"),
+        (lambda p: p.op["inputs"][0].update(dtype="number"), False, "dtype changed from float to number"),
+        (lambda p: p.op.update(doc="Better words."), False, "changed in doc"),
+        (lambda p: None, False, "no changes"),
+    ],
+)
+def test_changes_are_sorted(pack, command, edit, breaks, message):
+    shutil.copy(pack.schema_file, "old.json")
+    edit(pack)
+    pack.save()
+    status, output = command("diff", "old.json", "schema/ops.json")
+    assert status == breaks
+    assert message in (output.partition("Compatible:")[0] if breaks else output)
+
+
+def test_a_rule_changes_with_the_let_that_it_reads(pack, command):
+    pack.op |= {"let": {"most": 9}, "rules": [{"require": "k < most", "message": "too large"}]}
+    pack.save()
+    shutil.copy(pack.schema_file, "old.json")
+    pack.op["let"]["most"] = 5
+    pack.save()
+    assert command("diff", "old.json", "schema/ops.json")[0] == 1
+
+
+def test_git_revisions_with_their_included_files(pack, command):
+    more = pack.root / "schema/more.json"
+    more.write_text('{"ops": [{"name": "extra", "doc": "d"}]}')
+    pack.schema["include"] = ["more.json"]
+    pack.save()
+    git(pack.root.parent, "init", "-q")  # the project is a subfolder of the repository
+    git(pack.root, "add", ".")
+    git(pack.root, "commit", "-qm", "first")
+    more.write_text("{}")
+    assert "op 'extra': removed" in command("diff", "HEAD", "schema/ops.json")[1]
+    git(pack.root, "commit", "-qam", "second")
+    assert command("diff", "HEAD~1", "HEAD")[0] == 1
+    assert command("diff", "HEAD", "HEAD~1:demo-pack/schema/ops.json")[0] == 0
+    assert command("diff", "nowhere", "HEAD") == (2, "opwright: nowhere is neither a file nor a git revision\n")
+
+
+def test_the_built_in_schema_does_not_differ_from_itself(command):
+    assert command("diff", *[ROOT / "schema/ml_training.json"] * 2) == (0, "no changes\n")

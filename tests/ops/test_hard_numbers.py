@@ -1,0 +1,128 @@
+"""Values on which GPU libraries have been wrong."""
+
+import math
+
+import numpy as np
+import pytest
+from support import assert_close, leaf, normal
+
+import opwright as ow
+from opwright import ops
+from opwright.references import creation, rotary
+from opwright.runtime.observe import forcing
+
+pytestmark = pytest.mark.smoke
+
+
+def test_gelu_does_not_overflow():
+    x = leaf([12, -12, 1e30, -1e30, 1, 1, 1, 1])
+    y = ops.swiglu(x, activation="gelu_tanh")
+    y.sum().backward()
+    assert_close(y, [12, 0, 1e30, 0])
+    assert_close(x.grad[:4], [1, 0, 1, 0])
+
+
+def test_a_limit_keeps_nan():
+    assert_close(ops.swiglu(ow.tensor([math.nan, 30, 1, 1]), limit=2), [math.nan, 2])
+
+
+@pytest.mark.parametrize("variant", ["serial", "tiled"])
+def test_attention_confines_a_masked_row_and_a_nan(variant):
+    q, k, v = (normal(1, 1, 5, 8, seed=seed) for seed in range(3))
+    q[0, 0, 3, 2] = math.nan
+    mask = np.ones((5, 5), bool)
+    mask[1] = False
+    with forcing("attention", variant):
+        y = ops.scaled_dot_product_attention(*map(ow.tensor, (q, k, v, mask))).numpy()[0, 0]
+    assert (y[1] == 0).all()
+    assert np.isnan(y).all(1).tolist() == np.isnan(y).any(1).tolist() == [False, False, False, True, False]
+
+
+def test_a_row_masked_with_minus_infinity_has_finite_gradients():
+    q, k, v = (leaf(normal(3, 8, seed=seed)) for seed in range(3))
+    ops.scaled_dot_product_attention(q, k, v, ow.tensor([[0.0], [-math.inf], [0.0]])).sum().backward()
+    assert all(np.isfinite(x.grad.numpy()).all() for x in (q, k, v))
+    assert (q.grad.numpy()[1] == 0).all()
+
+
+@pytest.mark.parametrize("variant", ["serial", "subgroup", "shared"])
+@pytest.mark.parametrize("width", [127, 128, 129])
+def test_softmax_of_minus_infinity_is_nan_in_every_variant(variant, width):
+    x = np.full((3, width), -math.inf)
+    x[1, 5], x[2] = 0, 0
+    x[2, -1] = math.nan
+    with forcing("softmax", variant):
+        y = ops.softmax(ow.tensor(x), -1).numpy()
+    assert np.isnan(y[[0, 2]]).all()
+    assert_close(y[1], np.arange(width) == 5)
+
+
+def test_colliding_indices_add_up():
+    weight = leaf(normal(4, 1))
+    ops.embedding(ow.tensor([2, 2, 0, 2]), weight).sum().backward()
+    assert weight.grad.tolist() == [[1], [0], [3], [0]]
+
+
+def test_ignored_targets_are_not_counted():
+    assert_close(ops.cross_entropy(ops.zeros(2, 2), ow.tensor([0, -100])), 0.693147)
+    logits = ops.zeros(2, 2, requires_grad=True)
+    loss = ops.cross_entropy(logits, ow.tensor([-100, -100]))
+    loss.backward()
+    assert math.isnan(loss.item())
+    assert logits.grad.tolist() == [[0, 0], [0, 0]]
+
+
+def test_cross_entropy_keeps_a_small_loss_of_large_logits():
+    assert_close(ops.cross_entropy(ow.tensor([[1e7, 1e7, -math.inf]]), ow.tensor([1])), math.log(2))
+
+
+def test_a_bad_index_is_raised_by_the_next_read_and_only_once():
+    rows = ops.embedding(ow.tensor([1, 4]), ops.ones(4, 2))
+    with pytest.raises(IndexError, match=r"embedding: an index is out of range \(got 4, valid from 0 to 3\)"):
+        ops.ones(1).item()
+    assert rows.tolist() == [[1, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("position", [131071, 2**24 + 1])
+def test_rope_is_exact_at_long_positions(position):
+    x = normal(1, 64)
+    expected = rotary.rope(x.astype(float), 1, 64, 10000.0, position, None)
+    assert np.abs(ops.rope(ow.tensor(x), 1, 64, position_offset=position).numpy() - expected).max() < 1e-5
+
+
+@pytest.mark.parametrize("dtype", [ow.float16, ow.bfloat16])
+def test_casts_round_as_the_host_does(dtype):
+    bits = np.random.default_rng(0).integers(2**32, size=4000, dtype=np.uint32)
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    edges = [65504, 65519.99, 65520, 2**-25, 1.0001 * 2**-25, math.inf, -math.inf, math.nan, 1 + 2**-8, 1 + 3 * 2**-8]
+    values = np.concatenate([bits.view(np.float32), halves, (halves[1:] + halves[:-1]) / 2, np.float32(edges)])
+    values = values[~(np.abs(values) < 2e-38)]  # adapters may flush float32 subnormals
+    for part in (values[:-1], values[1:]):  # by vectors, and one by one
+        np.testing.assert_array_equal(ow.tensor(part).to(dtype).numpy(), ow.tensor(part, dtype).numpy())
+
+
+def test_scalars_past_float32_become_infinite():
+    assert (ow.tensor([1.0, -1.0]) * 1e300).tolist() == [math.inf, -math.inf]
+
+
+def test_threefry_gives_its_published_answer():
+    key, counter = 0x0370734413198A2E, (np.int64(0x243F6A88), np.int64(0x85A308D3))
+    assert creation.threefry(key, *counter) == (0xC4923A9C, 0x483DF7A0)
+
+
+def test_random_values_repeat_under_a_seed_and_are_well_spread():
+    ow.manual_seed(3)
+    first, second = ops.randn(100_000).numpy(), ops.randn(100_000).numpy()
+    ow.manual_seed(3)
+    np.testing.assert_array_equal(ops.randn(100_000).numpy(), first)
+    assert_close([first.mean(), first.std(), np.corrcoef(first, second)[0, 1]], [0, 1, 0], 0.015)
+
+
+def test_sampling_follows_the_probabilities_that_the_filters_leave():
+    ow.manual_seed(0)
+    logits = ow.tensor(np.log([0.05, 0.4, 0.15, 0.3, 0.1])).expand(20_000, 5)
+    # Top-k leaves 0.95 in all, of which 0.4 + 0.3 + 0.15 crosses 0.8.
+    tokens = ops.sample(logits, top_k=4, top_p=0.8).numpy()
+    counts = np.bincount(tokens, minlength=5)
+    assert counts[0] == counts[4] == 0
+    assert_close(counts / 20_000, np.array([0, 0.4, 0.15, 0.3, 0]) / 0.85, 0.01)

@@ -1,0 +1,92 @@
+"""Each op that PyTorch also has, on the schema's samples: the same values, dtypes and gradients."""
+
+import numpy as np
+import pytest
+from support import assert_close
+
+import opwright as ow
+from opwright.gen.pipeline import built_in_schema
+from opwright.verify import cases
+from opwright.verify.subject import Subject
+
+pytestmark = pytest.mark.peer
+
+OURS_ALONE = {"rope", "swiglu", "sample", "rand", "randn"}
+ADDITIONS = {"transpose_a", "transpose_b", "weight_offset", "residual", "window"}
+
+
+def comparable(op, spec):
+    """Leaves out our additions, and calls that we take but PyTorch refuses."""
+    mixed = op.name == "linear" and isinstance(spec["weight"], dict)
+    batched = op.name == "linear_cross_entropy" and len(spec["input"]) > 2
+    return not (ADDITIONS & spec.keys() or mixed or batched or (op.name == "matmul" and "alpha" in spec))
+
+
+def peer_call(torch, op, arguments):
+    def convert(name, value):
+        if isinstance(value, cases.HostTensor):
+            index = value.dtype is ow.int32 and name == "target"
+            return torch.tensor(value.values).to(torch.int64 if index else getattr(torch, value.dtype.name))
+        if name == "tensors":
+            return [convert(name, item) for item in value]
+        if name == "normalized_shape" and isinstance(value, int):
+            return [value]
+        return getattr(torch, value) if name == "dtype" else value
+
+    given = {name: convert(name, value) for name, value in arguments.items()}
+    owners = [torch.nn.functional, torch, torch.Tensor]
+    function = getattr(next(x for x in owners[2 * bool(op.mutated) :] if hasattr(x, op.name)), op.name)
+    leading = []
+    for name in op.positional:  # by position as far as they are given, which checks their order
+        if name not in given:
+            break
+        leading.append(name)
+    return given, lambda: function(*(given[n] for n in leading), **{n: v for n, v in given.items() if n not in leading})
+
+
+@pytest.mark.parametrize(
+    ("op", "spec"),
+    [
+        pytest.param(op, spec, id=f"{op.name}-{index}")
+        for op in built_in_schema().ops
+        for index, spec in enumerate(op.entry["samples"])
+        if not op.internal and op.name not in OURS_ALONE and comparable(op, spec)
+    ],
+)
+def test_same_as_torch(op, spec):
+    import torch
+
+    subject = Subject("opwright", op)
+    arguments = {name: value for name, value in cases.draw(op, spec, 0).items() if name in spec}
+    ours, _ = cases.for_device(op, arguments, "dense")
+    theirs, call = peer_call(torch, op, arguments)
+    leaves = [
+        (x.requires_grad_(), y.requires_grad_())
+        for name in subject.gradient_inputs(spec)
+        for x, y in zip(*(side[name] if name == "tensors" else [side[name]] for side in (ours, theirs)), strict=True)
+    ]
+    expected = call()
+    pairs = list(zip(subject.call(ours), expected if isinstance(expected, tuple) else [expected], strict=True))
+    for actual, wanted in pairs:
+        assert actual.dtype.name == str(wanted.dtype).removeprefix("torch.").replace("int64", "int32")
+        assert_close(actual, wanted.detach().double(), 1e-4)
+    if pairs[0][0].requires_grad:
+        weights = [np.random.default_rng(1).integers(-4, 5, size=actual.shape) / 4 for actual, _ in pairs]
+        sum((actual * ow.tensor(w)).sum() for (actual, _), w in zip(pairs, weights, strict=True)).backward()
+        sum((wanted * torch.tensor(w)).sum() for (_, wanted), w in zip(pairs, weights, strict=True)).backward()
+        for x, y in leaves:
+            assert_close(x.grad, torch.zeros_like(y) if y.grad is None else y.grad, 1e-4)
+
+
+def test_dtypes_combine_as_in_torch():
+    import torch
+
+    def operands(library, make):
+        dtypes = [getattr(library, name) for name in ("float32", "float16", "bfloat16", "int32", "bool")]
+        return [make(shape, dtype=dtype) for dtype in dtypes for shape in ((2,), ())]
+
+    ours, theirs = operands(ow, ow.ops.ones), operands(torch, torch.ones)
+    for a, peer_a in zip(ours, theirs, strict=True):
+        for b, peer_b in zip([*ours, 2, 0.5, True], [*theirs, 2, 0.5, True], strict=True):
+            wanted = str(torch.result_type(peer_a, peer_b)).removeprefix("torch.").replace("int64", "int32")
+            assert (a * b).dtype.name == wanted, (a.dtype, a.shape, peer_b)

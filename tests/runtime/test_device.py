@@ -1,0 +1,131 @@
+import dataclasses
+import gc
+import sys
+
+import pytest
+from support import ROOT, opwright, python, run
+
+import opwright as ow
+from opwright import ops
+from opwright.runtime import adapters
+from opwright.runtime.device import current
+from opwright.runtime.observe import observing
+
+
+def adapter(name, api, kind):
+    return dataclasses.replace(current().adapter, name=name, api=api, kind=kind, driver="")
+
+
+def test_the_fastest_adapter_is_the_default_and_a_name_overrides_it():
+    found = [
+        adapter("llvmpipe", "Vulkan", "CPU"),
+        adapter("Big", "OpenGL", "Unknown"),
+        adapter("Small", "Vulkan", "IntegratedGPU"),
+        adapter("Big", "D3D12", "DiscreteGPU"),
+        adapter("Big", "Vulkan", "DiscreteGPU"),
+    ]
+    assert [adapters.choose(found, wanted) for wanted in ("", "opengl", "small")] == [found[4], found[1], found[2]]
+    assert adapters.choose(found[:2]) == found[1]
+    with pytest.raises(RuntimeError, match=r"matches no adapter\. Found: llvmpipe"):
+        adapters.choose(found, "absent")
+    with pytest.raises(RuntimeError, match="no GPU adapter found: "):
+        adapters.choose([])
+
+
+def test_a_software_adapter_is_announced_once():
+    done = run(
+        sys.executable, "-c", "from opwright import ops; print((ops.ones(2) + 1).sum().item())", OPWRIGHT_ADAPTER=""
+    )
+    assert done.stdout == "4.0\n"
+    assert done.stderr.count("software adapter") == current().software
+
+
+def test_info_lists_adapters_and_a_bad_choice_is_a_short_error():
+    assert f"* {current().adapter.description}" in opwright("info").stdout
+    done = opwright("info", OPWRIGHT_ADAPTER="no such card")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+
+
+def test_ops_are_right_without_push_constants_or_subgroups():
+    settings = {"OPWRIGHT_DISABLE": "immediates,subgroup"}
+    assert (
+        python("from opwright.runtime.device import current; print(current().backend.immediates)", **settings)
+        == "False\n"
+    )
+    chosen = "add-values or softmax-values or embedding-gradients or rope-values or replay_follows or each_launch"
+    done = run(
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        chosen,
+        "tests/ops",
+        "tests/runtime",
+        cwd=ROOT,
+        **settings,
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_calling_an_op_imports_neither_the_generator_nor_a_peer():
+    loaded = python("import sys; from opwright import ops; ops.ones(2).sum().item(); print(*sys.modules)").split()
+    assert not {"opwright.gen", "opwright.references", "jsonschema", "torch", "rich"} & set(loaded)
+
+
+def test_only_the_backend_imports_wgpu():
+    sources = [*ROOT.glob("src/**/*.py"), *ROOT.glob("tool/**/*.py")]
+    importers = [
+        path.name for path in sources if " wgpu" in "".join(x for x in path.open(encoding="utf-8") if "import " in x)
+    ]
+    assert importers == ["backend.py"]
+
+
+def test_a_loop_reuses_its_buffers_pipelines_and_bind_groups(monkeypatch):
+    def work():
+        return ops.silu(ops.ones(300, 7) * 2).sum().item()
+
+    expected = work()
+    for creator in ("create_buffer", "create_pipeline", "create_bind_group"):
+        monkeypatch.setattr(current().backend, creator, None)
+    assert [work(), work()] == [expected] * 2
+
+
+def test_launches_are_submitted_in_batches_before_anything_is_read(monkeypatch):
+    x, stream, sizes = ops.zeros(1), current().stream, []
+    ow.synchronize()
+    submit = stream.submit
+    monkeypatch.setattr(stream, "submit", lambda commands: (sizes.append(len(commands)), submit(commands)))
+    for _ in range(400):
+        x.add_(1)
+    assert sizes == [16, 32, 64, 128, 128]
+    assert x.item() == 400
+
+
+def test_memory_is_counted_and_can_be_given_back():
+    gc.collect()
+    ow.empty_cache()
+    ow.reset_peak_memory()
+    before = ow.memory_stats()
+    ops.zeros(1 << 20)
+    after = ow.memory_stats()
+    assert (after.allocated, after.peak, after.reserved) == (before.allocated, *[before.allocated + (4 << 20)] * 2)
+    ow.empty_cache()
+    assert ow.memory_stats().reserved == before.allocated
+
+
+def test_a_buffer_that_was_caught_in_a_cycle_serves_again():
+    cycle = [ops.ones(12_345)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert ow.tensor([2.0] * 12_345).sum().item() == 24_690
+
+
+def test_an_observer_sees_each_op_with_its_arguments_and_result():
+    seen = []
+    with observing(lambda name, arguments, result: seen.append((name, arguments.get("size"), result.shape))):
+        ops.zeros(2, 3)
+    assert seen == [("full", (2, 3), (2, 3)), ("zeros", 2, (2, 3))]
