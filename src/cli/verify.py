@@ -68,7 +68,8 @@ def _prepare(project: Project) -> Schema:
         sys.path.insert(0, str(project.output.parents[project.package.count(".") + 1]))
     elif project.kernels != projects.installed().kernels.resolve():
         raise InputFileError(
-            f"this command comes from another copy of opwright, so it would check that one; run `pip install -e {project.root}`"
+            "this command comes from another copy of opwright, so it would check that one; "
+            f"run `pip install -e {project.root}`"
         )
     return project_schema(project, Problems())
 

@@ -80,6 +80,11 @@ def test_each_file_opens_with_a_banner_whose_hash_follows_its_entries(pack, comm
     assert banners()["kernels.py"] == before["kernels.py"]
 
 
+def edit_by_hand(pack):
+    with (pack.root / "docs/ops.md").open("a") as file:
+        file.write("mine")
+
+
 def stale(pack):
     pack.op["attributes"][0]["default"] = 2.0
     pack.save()
@@ -90,7 +95,7 @@ def stale(pack):
     [
         (stale, "ops_ops.py: stale", "+def swish(x: Tensor, k: float = 2.0"),
         (lambda pack: (pack.generated / "records.py").unlink(), "records.py: missing", "--- /dev/null"),
-        (lambda pack: (pack.root / "docs/ops.md").open("a").write("mine"), "ops.md: edited by hand", "-mine"),
+        (edit_by_hand, "ops.md: edited by hand", "-mine"),
         (
             lambda pack: shutil.copy(pack.generated / "ops.py", pack.generated / "old.py"),
             "old.py: orphaned",

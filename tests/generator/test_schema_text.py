@@ -69,7 +69,13 @@ def test_hostile_text_reaches_the_user_as_text_and_the_code_passes_ruff(pack, co
     pack.op["doc"] = pack.op["attributes"][0]["doc"] = pack.op["rules"][0]["message"] = HOSTILE * 4
     pack.save()
     assert command("codegen")[0] == 0
-    code = "import demo_pack, opwright\ntry: demo_pack.swish(opwright.tensor([1.0]), 1e999)\nexcept ValueError as e: print(ascii(e.args[0]))"
+    code = """
+import demo_pack, opwright
+try:
+    demo_pack.swish(opwright.tensor([1.0]), 1e999)
+except ValueError as error:
+    print(ascii(error.args[0]))
+"""
     assert ast.literal_eval(python(code)) == f"swish: {HOSTILE * 4} (k=inf)"
     linted = run(sys.executable, "-m", "ruff", "check", "--no-cache", "--select", "E,W,F,I,B", ".")
     assert linted.returncode == 0, linted.stdout

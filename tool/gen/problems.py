@@ -68,13 +68,13 @@ class Problems:
         self._subject = subject
 
     def about(self, kind: str, name: str) -> Problems:
-        return Problems(self.found, f"{kind} '{name}': ")
+        return Problems(self.found, f"{kind} {str(name)[:80]!r}: ")
 
     def add(self, where: Where, message: str) -> None:
         self.found.append(Problem(*where.position(), self._subject + message))
 
     def unknown(self, where: Where, kind: str, name: str, known: Iterable[str]) -> None:
-        self.add(where, f"unknown {kind} '{name}'{suggest(name, known)}")
+        self.add(where, f"unknown {kind} {str(name)[:80]!r}{suggest(name, known)}")
 
     def raise_if_any(self) -> None:
         if self.found:

@@ -1,4 +1,3 @@
-
 // x * sigmoid(k * x), and its derivative. Bindings, `params` and WORKGROUP come from the schema entries.
 {% include "common/math.wgsl" %}
 
