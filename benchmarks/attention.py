@@ -29,12 +29,12 @@ def _speed(scale: Scale, batch: int, tokens: int, depth: int, floor: float | Non
 
     def peer_pass() -> tuple[torch.Tensor, ...]:
         result = F.scaled_dot_product_attention(*theirs, is_causal=True)
-        return result, *torch.autograd.grad(result, theirs, peer_upstream)
+        return result.detach(), *torch.autograd.grad(result, theirs, peer_upstream)
 
     work = f"attention {batch} x {shape[2]} tokens, {HEADS} heads of {depth}"
     for found, expected in zip((our_pass(), *(tensor.grad for tensor in ours)), peer_pass(), strict=True):
         agree(work, found, expected)
-    times = scale.ours(our_pass) * 1e3, scale.peer(peer_pass) * 1e3
+    times = [1e3 * seconds for seconds in scale.replayed(our_pass, peer_pass)]
     return Result(work, *times, "ms", times[1] / times[0], floor)
 
 

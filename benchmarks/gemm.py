@@ -10,6 +10,9 @@ from opwright import ops
 from .harness import Result, Scale, agree, pair
 
 ODD_SIZES = [
+    (515, 509, 521),
+    (777, 650, 1111),
+    (4001, 503, 555),
     (501, 703, 999),
     (1001, 1001, 1001),
     (1537, 2050, 771),
@@ -34,7 +37,7 @@ def _product(scale: Scale, sizes: tuple[int, int, int], layout: str, floor: floa
 
     work = f"GEMM {m} x {n} x {k}, {layout}"
     agree(work, ours(), peer_a @ peer_b)
-    rates = [2e-12 * m * n * k / seconds for seconds in (scale.ours(ours), scale.peer(lambda: peer_a @ peer_b))]
+    rates = [2e-12 * m * n * k / seconds for seconds in scale.replayed(ours, lambda: peer_a @ peer_b)]
     return Result(work, *rates, "TFLOP/s", rates[0] / rates[1], floor)
 
 
@@ -57,6 +60,6 @@ def run(scale: Scale) -> Iterator[Result]:
     )
     yield from _with_mean("GEMM, the 135M step's shapes", step, 0.80)
     odd = (
-        _product(scale, sizes, layout, 0.65) for sizes, layout in zip(ODD_SIZES, ["NN", "NT", "TN"] * 2, strict=True)
+        _product(scale, sizes, layout, 0.65) for sizes, layout in zip(ODD_SIZES, ["NN", "NT", "TN"] * 3, strict=True)
     )
     yield from _with_mean("GEMM, odd sizes", odd, 0.65)

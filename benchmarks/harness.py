@@ -15,6 +15,7 @@ import opwright as ow
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _ROUNDS = 5
+_REPEATS = 8
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,16 @@ class Scale:
     def peer(self, work: Callable[[], object]) -> float:
         return self._seconds(work, torch.cuda.synchronize if DEVICE == "cuda" else lambda: None)
 
+    def replayed(self, ours: Callable[[], object], peer: Callable[[], object]) -> tuple[float, float]:
+        """Seconds a call on each side without its Python: as a replay, and as a CUDA graph, of several calls."""
+
+        def repeat(work: Callable[[], object]) -> None:
+            for _ in range(_REPEATS):
+                work()
+
+        replays = ow.capture(lambda: repeat(ours)), graphed(lambda: repeat(peer))
+        return self.ours(replays[0]) / _REPEATS, self.peer(replays[1]) / _REPEATS
+
     def _seconds(self, work: Callable[[], object], wait: Callable[[], None]) -> float:
         """Wall time of a call: the median of five rounds of about 50 ms, after the device's clock has risen."""
 
@@ -80,6 +91,19 @@ class Scale:
         while times[-1] < 0.98 * times[-2] and time.perf_counter() < deadline:
             times.append(each(calls))
         return statistics.median(each(calls) for _ in range(_ROUNDS))
+
+
+def graphed(work: Callable[[], object]) -> Callable[[], object]:
+    """The work as a CUDA graph. It runs once first, off the main stream, as PyTorch asks."""
+    if DEVICE != "cuda":
+        return work
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        work()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return graph.replay
 
 
 def pair(*shape: int, requires_grad: bool = False) -> tuple[ow.Tensor, torch.Tensor]:

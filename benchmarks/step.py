@@ -13,7 +13,7 @@ import torch
 import opwright as ow
 from opwright import models, optim
 
-from .harness import DEVICE, Result, Scale, pair
+from .harness import DEVICE, Result, Scale, graphed, pair
 from .lean_llama import LeanLlama
 
 LR = 3e-4
@@ -105,15 +105,8 @@ class Race:
             optimizer.step()
             return loss.detach()
 
-        with torch.cuda.stream(torch.cuda.Stream() if graph and cuda else None):  # a graph warms up off the main stream
-            self._check("PyTorch", step, 5e-2 if bfloat16 else 1e-3)
-        work: Callable[[], object] = step
-        if graph and cuda:
-            recorded = torch.cuda.CUDAGraph()
-            optimizer.zero_grad()
-            with torch.cuda.graph(recorded):
-                step()
-            work = recorded.replay
+        self._check("PyTorch", step, 5e-2 if bfloat16 else 1e-3)
+        work = graphed(step) if graph else step
         return self._scale.peer(work) * 1e3, torch.cuda.max_memory_allocated() / 2**30 if cuda else float("nan")
 
     def _lean(self) -> tuple[torch.nn.Module, Callable[..., torch.Tensor]]:

@@ -5,12 +5,16 @@
 // k advances in slabs of 8 through two buffers, with one barrier a slab: the next slab is fetched into
 // registers before the arithmetic on this one, and stored after it. Deeper slabs are slower, because NVIDIA's
 // Vulkan driver seems to share only 48 KiB of workgroup memory among all the workgroups of a core.
+//
+// A product too small to fill the GPU gives each tile several TEAMS of invocations. They share out k, each with
+// slabs of its own, and add their sums at the end, which spares the second launch of split-K.
 {% from "matrix/operand.wgsl" import four %}
 {% include "matrix/epilogue.wgsl" %}
 {% set TY, TX = BM // TM, BN // TN %}
-{# Two choices that measure 3 to 6% on an H200: the barrier comes before a slab's last step, except in the one
-   case that has no registers to spare; and the order of the multiply-adds follows the operands' layouts. #}
-{% set EARLY_BARRIER = not (A_ALONG_K and B_ALONG_K and BM == BN == 128) %}
+{% set TEAM = TY * TX %}
+{# Two choices that measure 3 to 6% on an H200: the barrier comes before a slab's last step, except where
+   the largest tile has no registers to spare; and the order of the multiply-adds follows the operands' layouts. #}
+{% set EARLY_BARRIER = not ((A_ALONG_K or B_ALONG_K) and BM == BN == 128) %}
 {# An operand is fetched four elements at a time: "along" k and transposed as it is stored; "across" four lines;
    or, when it runs along k but is not aligned, "gathered" from four lines, with neighbouring lanes along k. #}
 {% set A_MODE = "across" if not A_ALONG_K else "along" if VA == 4 else "gathered" %}
@@ -22,14 +26,17 @@
 // Slabs that are stored a float at a time hold arrays, because two invocations may not write to parts of one
 // vector. The padding is against bank conflicts.
 {% for x, size, mode, _ in sides %}
-var<workgroup> {{ x }}_slabs: array<array<array<{{ "array<f32, 4>" if mode == "along" else "vec4<f32>" }}, {{ size // 4 + (mode != "across") }}>, 8>, 2>;
+var<workgroup> {{ x }}_slabs: array<array<array<array<{{ "array<f32, 4>" if mode == "along" else "vec4<f32>" }}, {{ size // 4 + (mode != "across") }}>, 8>, 2>, {{ TEAMS }}>;
 {% endfor %}
+{% if TEAMS > 1 %}
+var<workgroup> team_sums: array<array<vec4<f32>, {{ TEAM }}>, {{ TEAMS }}>;
+{% endif %}
 
 {# Runs the caller for each four elements of a slab that this invocation moves, with their line and k in the slab. #}
 {% macro each_piece() %}
 {% for x, size, mode, origin in sides %}
-  {% for first in range(0, 2 * size, THREADS) %}
-        {{ "if (lane < %du) " % (2 * size - first) if first + THREADS > 2 * size else "" }}{
+  {% for first in range(0, 2 * size, TEAM) %}
+        {{ "if (lane < %du) " % (2 * size - first) if first + TEAM > 2 * size else "" }}{
             let piece = lane + {{ first }}u;
     {% if mode == "along" %}
             let line = piece / 2u;
@@ -55,19 +62,20 @@ var<workgroup> {{ x }}_slabs: array<array<array<{{ "array<f32, 4>" if mode == "a
 {% macro stash(buffer) %}
   {% call(x, mode, origin, next) each_piece() %}
     {% for i in range(4) if mode == "along" %}
-            {{ x }}_slabs[{{ buffer }}][depth + {{ i }}u][line / 4u][line % 4u] = {{ next }}[{{ i }}];
+            {{ x }}_slabs[team][{{ buffer }}][depth + {{ i }}u][line / 4u][line % 4u] = {{ next }}[{{ i }}];
     {% else %}
-            {{ x }}_slabs[{{ buffer }}][depth][line / 4u] = {{ next }};
+            {{ x }}_slabs[team][{{ buffer }}][depth][line / 4u] = {{ next }};
     {% endfor %}
   {% endcall %}
 {% endmacro %}
 
 {% macro fragment(x, mode, place) -%}
-{% if mode == "along" %}vec4({% for i in range(4) %}{{ x }}_slabs{{ place }}[{{ i }}], {% endfor %}){% else %}{{ x }}_slabs{{ place }}{% endif %}
+{% if mode == "along" %}vec4({% for i in range(4) %}{{ x }}_slabs[team]{{ place }}[{{ i }}], {% endfor %}){% else %}{{ x }}_slabs[team]{{ place }}{% endif %}
 {%- endmacro %}
 
 fn run(group: u32, invocation: u32) {
-    let lane = min(invocation, {{ THREADS - 1 }}u);  // lets the compiler drop bounds checks
+    let lane = invocation % {{ TEAM }}u;
+    let team = invocation / {{ TEAM }}u % {{ TEAMS }}u;
     // Tiles run in bands of eight rows, so that those in flight together share their operands in the cache.
     let rows = (params.m + {{ BM - 1 }}u) / {{ BM }}u;
     let columns = (params.n + {{ BN - 1 }}u) / {{ BN }}u;
@@ -79,8 +87,11 @@ fn run(group: u32, invocation: u32) {
     let column = (tile - band * columns) / height * {{ BN }}u;
     let a_start = slice % params.batches * params.a_batch;
     let b_start = slice % params.batches * params.b_batch;
-    let begin = slice / params.batches * params.chunk;
-    let end = min(begin + params.chunk, params.k);
+    let split = slice / params.batches * params.chunk;
+    let length = min(params.chunk, params.k - split);
+    let share = (length + {{ 16 * TEAMS - 1 }}u) / {{ 16 * TEAMS }}u * 16u;
+    let begin = split + team * share;
+    let end = min(begin + share, split + length);
     // Each 32 invocations cover 4 x 8 blocks, in pairs down the rows.
     let tx = lane / 32u % {{ TX // 8 }}u * 8u + lane / 2u % 8u;
     let ty = lane / {{ 4 * TX }}u * 4u + lane / 16u % 2u * 2u + lane % 2u;
@@ -90,12 +101,13 @@ fn run(group: u32, invocation: u32) {
   {% endfor %}
 {% endfor %}
 {% for x, size, _, _ in sides %}
-    var {{ x }}_next: array<vec4<f32>, {{ (2 * size + THREADS - 1) // THREADS }}>;
+    var {{ x }}_next: array<vec4<f32>, {{ (2 * size + TEAM - 1) // TEAM }}>;
 {% endfor %}
 {{ fetch("begin") }}
 {{ stash(0) }}
     workgroupBarrier();
-    for (var k = begin; k < end; k += 16u) {
+    for (var done = 0u; done < share; done += 16u) {
+        let k = begin + done;
 {% for buffer in range(2) %}
 {{ fetch("min(k + 16u, end - 8u)" if buffer and WHOLE_SLABS else "k + %du" % (8 + 8 * buffer)) }}
   {% for k in range(8) %}
@@ -124,7 +136,17 @@ fn run(group: u32, invocation: u32) {
     }
 {% for i in range(TM) %}
   {% for j in range(TN // 4) %}
-    finish_four(slice, row + 4u * ty + {{ i // 4 * 4 * TY + i % 4 }}u, column + 4u * tx + {{ 4 * j * TX }}u, sum{{ i }}_{{ j }});
+    {% set place = "slice, row + 4u * ty + %du, column + 4u * tx + %du" % (i // 4 * 4 * TY + i % 4, 4 * j * TX) %}
+    {% if TEAMS > 1 %}
+    workgroupBarrier();
+    team_sums[team][lane] = sum{{ i }}_{{ j }};
+    workgroupBarrier();
+    if (team == {{ (i * TN // 4 + j) % TEAMS }}u) {
+        finish_four({{ place }}, {% for t in range(TEAMS) %}team_sums[{{ t }}][lane]{{ "" if loop.last else " + " }}{% endfor %});
+    }
+    {% else %}
+    finish_four({{ place }}, sum{{ i }}_{{ j }});
+    {% endif %}
   {% endfor %}
 {% endfor %}
 }

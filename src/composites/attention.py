@@ -11,6 +11,10 @@ from opwright.generated.tensor import Tensor
 def attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, leading: tuple[int, ...], scale: float, window: int
 ) -> Tensor:
+    if mask is None and query.shape[:-2] == key.shape[:-2] and all(x.is_contiguous() for x in (query, key, value)):
+        # With each head as a batch of its own, nothing has to be transposed, here or in the gradients.
+        q, k, v = (ops.view(x, (math.prod(leading), 1, *x.shape[-2:])) for x in (query, key, value))
+        return ops.view(ops.attention(q, k, v, scale, window), (*query.shape[:-1], value.shape[-1]))
     batch, heads = leading[:-1], math.prod(leading[-1:])
 
     def four(tensor: Tensor, count: int, inner: tuple[int, ...]) -> Tensor:

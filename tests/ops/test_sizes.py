@@ -170,11 +170,11 @@ def test_shapes_past_the_limits_are_refused(shape):
         ops.zeros(shape)
 
 
-@pytest.mark.parametrize("tile", [(128, 128, 8), (128, 64, 8), (64, 128, 8), (64, 64, 4), (32, 64, 4)], ids=str)
-def test_every_gemm_tile_shape(tile, monkeypatch):
+@pytest.mark.parametrize("tile", formulas.gemm_shapes(), ids=str)
+@pytest.mark.parametrize(("m", "n", "k", "transposed"), [(140, 132, 128, True), (131, 133, 77, False)])
+def test_every_gemm_tile_shape(tile, m, n, k, transposed, monkeypatch):
     """The cost model gives small products the small tiles, so the schema's samples alone would not reach the rest."""
-    assert any(formulas.gemm_plan(m, n, 4096, 1, 132)[1:4] == tile for m in (32, 576, 4096) for n in (576, 1536, 4096))
-    monkeypatch.setattr(formulas, "gemm_plan", lambda *_: (0, *tile, 32))
-    a, b = normal(140, 48), normal(132, 48, seed=1)
+    monkeypatch.setattr(formulas, "gemm_plan", lambda *_: (0, 64, *tile))
+    a, b = normal(m, k), normal(k, n, seed=1)
     with forcing("gemm", "tiled"):
-        assert_close(ops.matmul(ow.tensor(a), ow.tensor(b), transpose_b=True), a @ b.T, 1e-4)
+        assert_close(ow.tensor(a) @ (ow.tensor(b.T).T if transposed else ow.tensor(b)), a @ b, 1e-4)
