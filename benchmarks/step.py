@@ -93,6 +93,7 @@ class Race:
         if cuda:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()  # workspaces that earlier benchmarks left
         model, loss_of = self._transformers() if transformers else self._lean()
         optimizer = torch.optim.AdamW(model.parameters(), lr=LR, fused=True, capturable=graph and cuda)
         ids, targets = torch.tensor(self._batch, device=DEVICE)
@@ -107,7 +108,9 @@ class Race:
 
         self._check("PyTorch", step, 5e-2 if bfloat16 else 1e-3)
         work = graphed(step) if graph else step
-        return self._scale.peer(work) * 1e3, torch.cuda.max_memory_allocated() / 2**30 if cuda else float("nan")
+        return self._scale.peer(work) * 1e3, (torch.cuda.max_memory_allocated() - before) / 2**30 if cuda else float(
+            "nan"
+        )
 
     def _lean(self) -> tuple[torch.nn.Module, Callable[..., torch.Tensor]]:
         model = LeanLlama(self._model.config, self._weights, self._tokens, DEVICE)

@@ -28,9 +28,6 @@
 {% for x, size, mode, _ in sides %}
 var<workgroup> {{ x }}_slabs: array<array<array<array<{{ "array<f32, 4>" if mode == "along" else "vec4<f32>" }}, {{ size // 4 + (mode != "across") }}>, 8>, 2>, {{ TEAMS }}>;
 {% endfor %}
-{% if TEAMS > 1 %}
-var<workgroup> team_sums: array<array<vec4<f32>, {{ TEAM }}>, {{ TEAMS }}>;
-{% endif %}
 
 {# Runs the caller for each four elements of a slab that this invocation moves, with their line and k in the slab. #}
 {% macro each_piece() %}
@@ -69,8 +66,8 @@ var<workgroup> team_sums: array<array<vec4<f32>, {{ TEAM }}>, {{ TEAMS }}>;
   {% endcall %}
 {% endmacro %}
 
-{% macro fragment(x, mode, place) -%}
-{% if mode == "along" %}vec4({% for i in range(4) %}{{ x }}_slabs[team]{{ place }}[{{ i }}], {% endfor %}){% else %}{{ x }}_slabs[team]{{ place }}{% endif %}
+{% macro fragment(x, mode, place, team="team") -%}
+{% if mode == "along" %}vec4({% for i in range(4) %}{{ x }}_slabs[{{ team }}]{{ place }}[{{ i }}], {% endfor %}){% else %}{{ x }}_slabs[{{ team }}]{{ place }}{% endif %}
 {%- endmacro %}
 
 fn run(group: u32, invocation: u32) {
@@ -138,11 +135,13 @@ fn run(group: u32, invocation: u32) {
   {% for j in range(TN // 4) %}
     {% set place = "slice, row + 4u * ty + %du, column + 4u * tx + %du" % (i // 4 * 4 * TY + i % 4, 4 * j * TX) %}
     {% if TEAMS > 1 %}
+      {# The teams meet in B's slabs, which they have finished with. #}
+      {% set spot = "[0][lane / %du][lane %% %du]" % (BN // 4, BN // 4) %}
     workgroupBarrier();
-    team_sums[team][lane] = sum{{ i }}_{{ j }};
+    b_slabs[team]{{ spot }} = {{ ("array(S.x, S.y, S.z, S.w)" if B_MODE == "along" else "S") | replace("S", "sum%d_%d" % (i, j)) }};
     workgroupBarrier();
     if (team == {{ (i * TN // 4 + j) % TEAMS }}u) {
-        finish_four({{ place }}, {% for t in range(TEAMS) %}team_sums[{{ t }}][lane]{{ "" if loop.last else " + " }}{% endfor %});
+        finish_four({{ place }}, {% for t in range(TEAMS) %}{{ fragment("b", B_MODE, spot, t) }}{{ "" if loop.last else " + " }}{% endfor %});
     }
     {% else %}
     finish_four({{ place }}, sum{{ i }}_{{ j }});

@@ -12,7 +12,8 @@ from typing import Any
 from opwright.errors import ArgumentError, InputFileError
 from opwright.gen import files
 from opwright.gen import project as projects
-from opwright.gen.model import Op, Schema
+from opwright.gen.check_ops import describes_input
+from opwright.gen.model import Input, Op, Schema
 from opwright.gen.pipeline import built_in_schema, generate, project_schema
 from opwright.gen.problems import Problems, suggest
 from opwright.gen.project import Project
@@ -86,4 +87,6 @@ def _read_case(text: str, ops: list[Op]) -> dict[str, Any]:
     for name, argument in ops[0].arguments.items():
         if name not in case and not argument.has_default:
             raise ArgumentError(f"--case gives no '{name}'")
+        if isinstance(argument, Input) and not describes_input(argument, case.get(name)):
+            raise ArgumentError(f"--case must give '{name}' as a sample would: a shape, or an object with one")
     return case

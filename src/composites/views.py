@@ -51,7 +51,10 @@ def _box(item: Any, extent: int, dim: int) -> range:
 
 
 def assign(input: Tensor, key: Any, value: Tensor | float) -> None:
-    ops.copy_(ops.getitem(input, key), value)
+    target = ops.getitem(input, key)
+    while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
+        value = ops.squeeze(value, 0)
+    ops.copy_(target, value)
 
 
 def embed(part: Tensor, shape: tuple[int, ...], starts: Sequence[int], steps: Sequence[int]) -> Tensor:

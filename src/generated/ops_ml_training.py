@@ -782,10 +782,16 @@ def softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
         rt.check_out("softmax", out, input)
     input = rt.dense(input)
     result = rt.destination(Tensor, out, input.shape, dtype or input.dtype, input)
+    prefers_serial = (
+        rt.device().software
+        or fn.prod(result.shape[dim:dim + 1]) <= 8
+        or (
+            fn.prod(result.shape[dim + 1:]) >= 32
+            and (result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1)) >= 8192
+        )
+    )
     width = fn.prod(result.shape[dim:dim + 1])
     inner = fn.prod(result.shape[dim + 1:])
-    rows = result.numel() // max(width, 1)
-    prefers_serial = rt.device().software or width <= 8 or (inner >= 32 and rows >= 8192)
     V = 4 if inner == 1 and fn.aligned(input) else 1
     loads = fn.ceil_div(width, V)
     if width <= 8192 and rt.choose("softmax", "serial", prefers_serial):
@@ -800,6 +806,7 @@ def softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
         LANES = fn.clip(fn.next_power_of_two(loads) // 4, 4, 256)
         SUBGROUPS = False
         THREADS = max(LANES, 128)
+    rows = result.numel() // max(width, 1)
     ITEMS = fn.ceil_div(loads, LANES) if LANES > 1 and loads <= 8 * LANES else 0
     UNROLL = 1 if LANES == 1 else 4 if loads <= 1048576 else 16
     logarithm = False
@@ -841,10 +848,16 @@ def log_softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: 
         rt.check_out("log_softmax", out, input)
     input = rt.dense(input)
     result = rt.destination(Tensor, out, input.shape, dtype or input.dtype, input)
+    prefers_serial = (
+        rt.device().software
+        or fn.prod(result.shape[dim:dim + 1]) <= 8
+        or (
+            fn.prod(result.shape[dim + 1:]) >= 32
+            and (result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1)) >= 8192
+        )
+    )
     width = fn.prod(result.shape[dim:dim + 1])
     inner = fn.prod(result.shape[dim + 1:])
-    rows = result.numel() // max(width, 1)
-    prefers_serial = rt.device().software or width <= 8 or (inner >= 32 and rows >= 8192)
     V = 4 if inner == 1 and fn.aligned(input) else 1
     loads = fn.ceil_div(width, V)
     if width <= 8192 and rt.choose("log_softmax", "serial", prefers_serial):
@@ -859,6 +872,7 @@ def log_softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: 
         LANES = fn.clip(fn.next_power_of_two(loads) // 4, 4, 256)
         SUBGROUPS = False
         THREADS = max(LANES, 128)
+    rows = result.numel() // max(width, 1)
     ITEMS = fn.ceil_div(loads, LANES) if LANES > 1 and loads <= 8 * LANES else 0
     UNROLL = 1 if LANES == 1 else 4 if loads <= 1048576 else 16
     logarithm = True
@@ -900,10 +914,16 @@ def softmax_backward(grad: Tensor, output: Tensor, dim: int, logarithm: bool) ->
     grad = rt.dense(grad)
     output = rt.dense(output)
     result = rt.empty(Tensor, output.shape, output.dtype)
+    prefers_serial = (
+        rt.device().software
+        or fn.prod(result.shape[dim:dim + 1]) <= 8
+        or (
+            fn.prod(result.shape[dim + 1:]) >= 32
+            and (result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1)) >= 8192
+        )
+    )
     width = fn.prod(result.shape[dim:dim + 1])
     inner = fn.prod(result.shape[dim + 1:])
-    rows = result.numel() // max(width, 1)
-    prefers_serial = rt.device().software or width <= 8 or (inner >= 32 and rows >= 8192)
     V = 4 if inner == 1 and fn.aligned(grad, output) else 1
     loads = fn.ceil_div(width, V)
     if width <= 8192 and rt.choose("softmax_backward", "serial", prefers_serial):
@@ -918,6 +938,7 @@ def softmax_backward(grad: Tensor, output: Tensor, dim: int, logarithm: bool) ->
         LANES = fn.clip(fn.next_power_of_two(loads) // 4, 4, 256)
         SUBGROUPS = False
         THREADS = max(LANES, 128)
+    rows = result.numel() // max(width, 1)
     ITEMS = fn.ceil_div(loads, LANES) if LANES > 1 and loads <= 8 * LANES else 0
     UNROLL = 1 if LANES == 1 else 4 if loads <= 1048576 else 16
     rt.launch(
@@ -1996,7 +2017,17 @@ def adamw_step(
         raise check.failure(
             "adamw_step", "exp_avg_sq_0 must have the shape [*size_0]", exp_avg_sq_0=exp_avg_sq_0, size_0=size_0
         )
-    size_1 = param_1.shape if param_1 is not None else ()
+    size_1 = (
+        param_1.shape
+        if param_1 is not None
+        else grad_1.shape
+        if grad_1 is not None
+        else exp_avg_1.shape
+        if exp_avg_1 is not None
+        else exp_avg_sq_1.shape
+        if exp_avg_sq_1 is not None
+        else ()
+    )
     if grad_1 is not None and grad_1.shape != size_1:
         raise check.failure("adamw_step", "grad_1 must have the shape [*size_1]", grad_1=grad_1, size_1=size_1)
     if exp_avg_1 is not None and exp_avg_1.shape != size_1:
@@ -2005,7 +2036,17 @@ def adamw_step(
         raise check.failure(
             "adamw_step", "exp_avg_sq_1 must have the shape [*size_1]", exp_avg_sq_1=exp_avg_sq_1, size_1=size_1
         )
-    size_2 = param_2.shape if param_2 is not None else ()
+    size_2 = (
+        param_2.shape
+        if param_2 is not None
+        else grad_2.shape
+        if grad_2 is not None
+        else exp_avg_2.shape
+        if exp_avg_2 is not None
+        else exp_avg_sq_2.shape
+        if exp_avg_sq_2 is not None
+        else ()
+    )
     if grad_2 is not None and grad_2.shape != size_2:
         raise check.failure("adamw_step", "grad_2 must have the shape [*size_2]", grad_2=grad_2, size_2=size_2)
     if exp_avg_2 is not None and exp_avg_2.shape != size_2:

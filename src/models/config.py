@@ -43,6 +43,9 @@ class Config:
     mlp_bias: bool
     tie_word_embeddings: bool
     pad_token_id: int | None
+    bos_token_id: Any
+    eos_token_id: Any
+    """The last two decide nothing here, but belong in a saved model."""
 
     @property
     def activation(self) -> str:
@@ -102,6 +105,8 @@ def parse_config(given: Mapping[str, Any]) -> Config:
         pad_token_id=check.integer(_CALLER, "pad_token_id", config["pad_token_id"])
         if "pad_token_id" in config
         else None,
+        bos_token_id=config.get("bos_token_id"),
+        eos_token_id=config.get("eos_token_id"),
     )
     if heads % result.num_key_value_heads:
         message = "num_key_value_heads must divide num_attention_heads"

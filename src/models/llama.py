@@ -76,8 +76,6 @@ class CausalLM(nn.Module):
 
     def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
         """The mean cross entropy of `targets`, which are already shifted. Targets of -100 are ignored."""
-        self._watch()
-        self.lm_head._watch()
         return ops.linear_cross_entropy(self.model(ids), self.lm_head.weight, targets, linear_bias=self.lm_head.bias)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:

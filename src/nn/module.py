@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
-from opwright.runtime.autograd import no_grad
+from opwright.runtime.autograd import clear_grads, no_grad
 from opwright.runtime.closures import same
-from opwright.runtime.dynamic import depends_on, on_every_call
-from opwright.runtime.state import local
+from opwright.runtime.dynamic import Edits, Settings
 from opwright.runtime.tensor import from_host, make
 
 
@@ -40,35 +40,33 @@ class LoadResult(NamedTuple):
 class Module:
     """Subclass it, assign parameters and modules as attributes, and define `forward`."""
 
-    _training = True
-    _edits = 0
     _buffers: tuple[str, ...] = ()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._watch()
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if local.recorder is None and name != "training" and not same(vars(self).get(name), value):
-            vars(self)["_edits"] = self._edits + 1
+        before = vars(self).get(name, value)
+        if isinstance(before, Parameter) and not isinstance(value, Parameter | None):
+            raise ArgumentTypeError(f"'{name}' is a parameter: assign an nn.Parameter or None, or use copy_")
+        if not same(before, value):
+            Edits.count += 1
         super().__setattr__(name, value)
 
-    def _watch(self) -> None:
-        """Make a recording of this call last only until one of the module's attributes is assigned."""
-        if local.recorder is not None:
-            depends_on(lambda: self._edits)
+    @functools.cached_property
+    def _mode(self) -> Settings:
+        return Settings(training=True)
 
     @property
     def training(self) -> bool:
-        depends_on(lambda: self._training)
-        return self._training
+        return bool(self._mode["training"])
 
     @training.setter
     def training(self, mode: bool) -> None:
-        on_every_call(lambda: vars(self).update(_training=bool(mode)))
+        self._mode["training"] = mode
 
     def train(self, mode: bool = True) -> Self:
         for module in self.modules():
@@ -120,9 +118,15 @@ class Module:
             parameter.requires_grad_(requires_grad)
         return self
 
-    def zero_grad(self) -> None:
-        for parameter in self.parameters():
-            parameter.grad = None
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        clear_grads(self.parameters(), set_to_none)
 
     def state_dict(self) -> dict[str, Tensor]:
         """Parameters and buffers by name. The tensors share the module's memory."""

@@ -14,20 +14,21 @@ __all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "LinearLR", "WarmupCo
 
 
 class LRScheduler:
-    """Sets each group's rate from its initial rate and the number of steps taken. Subclasses define `rate`."""
+    """Sets each group's rate at every step. Subclasses define `rate`."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
         self.base_lrs: list[Any] = [group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups]
         self._go_to(0)
 
-    def rate(self, base_lr: float, step: int) -> float:
+    def rate(self, base_lr: float, step: int, current: float) -> float:
+        """The rate for `step`. One that builds on `current` can be chained with other schedules, and edited."""
         raise NotImplementedError
 
     def _go_to(self, step: int) -> None:
         self.last_epoch = step
         for group, base_lr in zip(self.optimizer.param_groups, self.base_lrs, strict=False):
-            group["lr"] = self.rate(base_lr, step)
+            group["lr"] = self.rate(base_lr, step, group["lr"])
 
     def step(self) -> None:
         on_every_call(lambda: self._go_to(self.last_epoch + 1))
@@ -36,11 +37,13 @@ class LRScheduler:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"last_epoch": self.last_epoch, "base_lrs": list(self.base_lrs)}
+        return {"last_epoch": self.last_epoch, "base_lrs": list(self.base_lrs), "last_lr": self.get_last_lr()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self.base_lrs = list(state_dict["base_lrs"])
-        self._go_to(state_dict["last_epoch"])
+        self.last_epoch = state_dict["last_epoch"]
+        for group, lr in zip(self.optimizer.param_groups, state_dict["last_lr"], strict=True):
+            group["lr"] = lr
 
 
 class LambdaLR(LRScheduler):
@@ -52,7 +55,7 @@ class LambdaLR(LRScheduler):
         self.lr_lambda = lr_lambda
         super().__init__(optimizer)
 
-    def rate(self, base_lr: float, step: int) -> float:
+    def rate(self, base_lr: float, step: int, current: float) -> float:
         return base_lr * self.lr_lambda(step)
 
 
@@ -62,13 +65,25 @@ class LinearLR(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5
     ) -> None:
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise check.failure(
+                "LinearLR",
+                "the factors must be at most 1, and start_factor above 0",
+                start_factor=start_factor,
+                end_factor=end_factor,
+            )
         if total_iters <= 0:
             raise check.failure("LinearLR", "total_iters must be positive", total_iters=total_iters)
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer)
 
-    def rate(self, base_lr: float, step: int) -> float:
-        return base_lr * (self.start_factor + (self.end_factor - self.start_factor) * min(step / self.total_iters, 1))
+    def rate(self, base_lr: float, step: int, current: float) -> float:
+        if step > self.total_iters:
+            return current
+        return current * self._factor(step) / (self._factor(step - 1) if step else 1)
+
+    def _factor(self, step: int) -> float:
+        return self.start_factor + (self.end_factor - self.start_factor) * min(step / self.total_iters, 1)
 
 
 def _cosine(start: float, end: float, progress: float) -> float:
@@ -84,8 +99,11 @@ class CosineAnnealingLR(LRScheduler):
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer)
 
-    def rate(self, base_lr: float, step: int) -> float:
-        return _cosine(base_lr, self.eta_min, step / self.T_max)
+    def rate(self, base_lr: float, step: int, current: float) -> float:
+        before, now = (_cosine(1.0, 0.0, at / self.T_max) for at in (max(step - 1, 0), step))
+        if (step - 1) % (2 * self.T_max) == self.T_max:  # just past the bottom, where there is nothing to scale
+            return current + (base_lr - self.eta_min) * now
+        return self.eta_min + (current - self.eta_min) * now / before
 
 
 class WarmupCosineLR(LRScheduler):
@@ -98,7 +116,7 @@ class WarmupCosineLR(LRScheduler):
         self.warmup_steps, self.total_steps, self.final_factor = warmup_steps, total_steps, final_factor
         super().__init__(optimizer)
 
-    def rate(self, base_lr: float, step: int) -> float:
+    def rate(self, base_lr: float, step: int, current: float) -> float:
         if step < self.warmup_steps:
             return base_lr * (step + 1) / self.warmup_steps
         progress = (step - self.warmup_steps) / max(self.total_steps - self.warmup_steps, 1)

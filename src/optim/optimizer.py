@@ -7,8 +7,8 @@ from typing import Any
 
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
-from opwright.runtime.autograd import no_grad
-from opwright.runtime.dynamic import depends_on
+from opwright.runtime.autograd import clear_grads
+from opwright.runtime.dynamic import Settings, depends_on
 from opwright.runtime.tensor import from_host
 
 Group = dict[str, Any]
@@ -21,8 +21,7 @@ class Optimizer:
         self.defaults = defaults
         self.param_groups: list[Group] = []
         self.state: dict[Tensor, dict[str, Any]] = {}
-        self._loads = 0
-        if isinstance(params, Tensor | Mapping | set):
+        if isinstance(params, Tensor | Mapping | set) or not isinstance(params, Iterable):
             raise ArgumentTypeError(f"{self._name}: params must be an ordered collection of tensors or of groups")
         items: list[Any] = list(params)
         if not items:
@@ -45,7 +44,7 @@ class Optimizer:
         every = [*self._parameters(), *params]
         if len(set(map(id, every))) != len(every):
             raise ArgumentError(f"{self._name}: a parameter appears twice")
-        group = {**self.defaults, **param_group, "params": params}
+        group = Settings({**self.defaults, **param_group, "params": params})
         self._check(group)
         self.param_groups.append(group)
 
@@ -53,16 +52,13 @@ class Optimizer:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def _watch(self) -> None:
-        """Make a recording last only while the groups and the state are the same objects."""
-        depends_on(lambda: (self._loads, len(self.state), [(id(g), len(g["params"])) for g in self.param_groups]))
+        """Make a recording last only while the groups and each parameter's state are the same objects."""
+        kept = [*self.param_groups, *self.state.values()]  # alive, so that their ids stay theirs
+        depends_on(lambda: kept and [*map(id, self.param_groups), *map(id, self.state.values())])
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        with no_grad():
-            for parameter in self._parameters():
-                if set_to_none:
-                    parameter.grad = None
-                elif parameter.grad is not None:
-                    parameter.grad.zero_()
+        depends_on(self.param_groups.__len__)
+        clear_grads(self._parameters(), set_to_none)
 
     def step(self) -> None:
         raise NotImplementedError
@@ -77,6 +73,8 @@ class Optimizer:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take the settings and a copy of the state. If anything does not fit, nothing changes."""
+        if not {"state", "param_groups"} <= state_dict.keys():
+            raise ArgumentError(f"{self._name}: a state dict has the keys 'state' and 'param_groups'")
         saved, parameters = state_dict["param_groups"], self._parameters()
         if [len(group["params"]) for group in saved] != [len(group["params"]) for group in self.param_groups]:
             raise ArgumentError(f"{self._name}: the saved groups hold other numbers of parameters than these")
@@ -92,7 +90,6 @@ class Optimizer:
         for own, group in zip(self.param_groups, groups, strict=True):
             own.update(group)
         self.state = state
-        self._loads += 1
 
     def _restore(self, key: str, value: Any, parameter: Tensor) -> Any:
         if key == "step":

@@ -26,6 +26,30 @@ def div(input: Array, other: Array) -> Array:
 add_, sub_, mul_, div_ = add, sub, mul, div
 
 
+def eq(input: Array, other: Array) -> Array:
+    return np.equal(input, other)
+
+
+def ne(input: Array, other: Array) -> Array:
+    return np.not_equal(input, other)
+
+
+def lt(input: Array, other: Array) -> Array:
+    return np.less(input, other)
+
+
+def le(input: Array, other: Array) -> Array:
+    return np.less_equal(input, other)
+
+
+def gt(input: Array, other: Array) -> Array:
+    return np.greater(input, other)
+
+
+def ge(input: Array, other: Array) -> Array:
+    return np.greater_equal(input, other)
+
+
 def neg(input: Array) -> Array:
     return -input
 

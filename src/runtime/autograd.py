@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import heapq
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from opwright.errors import ArgumentError, AutogradError
 from opwright.runtime.memory import Storage, clock
@@ -20,10 +21,11 @@ if TYPE_CHECKING:
     Edge = tuple[Any, int, Shape, DType]
     """Where an input's gradient goes: a leaf, or a record and which of its outputs; and its shape and dtype."""
 
+F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound="TensorBase | None")
 
 
-class _GradMode(contextlib.ContextDecorator):
+class _GradMode:
     enabled: bool
 
     def __enter__(self) -> None:
@@ -32,8 +34,28 @@ class _GradMode(contextlib.ContextDecorator):
     def __exit__(self, *_: object) -> None:
         local.grad_enabled = self._before
 
-    def _recreate_cm(self) -> Self:
-        return type(self)()  # as a decorator, it may be entered by several calls at once
+    def __call__(self, fn: F) -> F:
+        mode = type(self)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with mode():
+                return fn(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            """The mode holds while the generator runs, and not between its items."""
+            generator, sent = fn(*args, **kwargs), None
+            try:
+                while True:
+                    with mode():
+                        item = generator.send(sent)
+                    sent = yield item
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                with mode():
+                    generator.close()
+
+        return cast("F", functools.wraps(fn)(generate if inspect.isgeneratorfunction(fn) else call))
 
 
 class no_grad(_GradMode):
@@ -61,6 +83,15 @@ def needs_grad(*tensors: TensorBase | None) -> bool:
             if tensor is not None and tensor._requires_grad:
                 return True
     return False
+
+
+def clear_grads(leaves: Iterable[TensorBase], set_to_none: bool) -> None:
+    with no_grad():
+        for leaf in leaves:
+            if set_to_none:
+                leaf.grad = None
+            elif leaf.grad is not None:
+                roles.copy(leaf.grad, 0)
 
 
 def no_gradient(op: str, name: str) -> AutogradError:

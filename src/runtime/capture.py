@@ -15,6 +15,7 @@ from opwright.errors import ArgumentTypeError, CaptureError
 from opwright.runtime import closures
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.device import current
+from opwright.runtime.dynamic import Edits
 from opwright.runtime.recorder import Recorder
 from opwright.runtime.recording import Recording, stored_tensor
 from opwright.runtime.roles import roles
@@ -74,7 +75,8 @@ def _is_input(value: object) -> bool:
 
 def _selector(value: Any) -> object:
     if isinstance(value, TensorBase):
-        return (id(value), value._storage.born) if value._requires_grad else (value.shape, value.dtype)
+        place = (value.is_leaf and id(value), value._storage.born, value._offset, value.strides)
+        return value.shape, value.dtype, value._requires_grad and place
     try:
         hash(value)
     except TypeError:
@@ -126,13 +128,17 @@ class _Cache:
         for index in entry.recording.mutated_inputs:
             with no_grad():
                 roles.copy(arguments[index], inputs[index])
-        return _unflatten(entry.outline, iter(results))
+        # An argument that is returned as it is comes back as itself, not as its copy.
+        places = {(x._storage, x.shape, x.strides): argument for x, argument in zip(inputs, arguments, strict=True)}
+        own = (places.get((x._storage, x.shape, x.strides), x) if _is_input(x) else x for x in results)
+        return _unflatten(entry.outline, own)
 
     def _record(
         self, key: object, outline: Any, leaves: list[Any], inputs: list[TensorBase]
     ) -> tuple[_Entry, list[Any]]:
-        before = {name: (read, read()) for name, read in closures.watchers(self._fn).items()}
+        before = {name: (read, read()) for name, read in closures.watchers(self._fn, leaves).items()}
         recorder = Recorder(current().pool)
+        recorder.add_guard(lambda: Edits.count)
         given = [tensor.detach() for tensor in inputs]
         lent = [weakref.ref(tensor) for tensor in given]
         args, kwargs = _unflatten(outline, (given.pop(0) if _is_input(leaf) else leaf for leaf in leaves))
@@ -142,6 +148,8 @@ class _Cache:
                 local.recorder = recorder
                 returned = _flatten(self._fn(*args, **kwargs), results)
             local.recorder = None
+            if any(getattr(tensor(), "requires_grad", False) for tensor in lent):
+                raise CaptureError("capture: call requires_grad_ on an argument before the call, not inside it")
             recording = Recording(recorder, inputs, results)
             del args, kwargs, results[:]
             results = recording.conclude(recorder, inputs)

@@ -60,11 +60,15 @@ def tensor(op: str, name: str, value: object, dtypes: Sequence[DType], rank: int
         )
 
 
+def is_operand(value: object) -> bool:
+    return isinstance(value, TensorBase | numbers.Real | np.bool_)
+
+
 def operand(op: str, name: str, value: T | float, cls: type[T]) -> T:
     """Accept a tensor, or a Python number in its place."""
     if isinstance(value, TensorBase):
         return value
-    if not isinstance(value, numbers.Real | np.bool_):
+    if type(value) is not float and not is_operand(value):
         raise _wrong_type(op, name, "a tensor or a number", value)
     return immediate(cls, number(op, name, value))
 

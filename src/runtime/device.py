@@ -20,7 +20,7 @@ FEATURES = ("immediates", "subgroup", "timestamp-query")
 
 
 class Device:
-    """An open adapter. A schema may ask it for `software`, `subgroups`, `cores` and `shared_bytes`."""
+    """An open adapter. A schema may read `software`, `subgroups`, `cores`, `shared_bytes` and `max_threads`."""
 
     def __init__(self, adapter: Adapter) -> None:
         limits = adapter.limits
@@ -35,6 +35,7 @@ class Device:
         self.subgroups = "subgroup" in self.features
         self.cores = _setting("OPWRIGHT_CORES", adapters.estimate_cores(adapter))
         self.shared_bytes = limits["max-compute-workgroup-storage-size"]
+        self.max_threads = min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"])
         self.max_bindings = limits["max-storage-buffers-per-shader-stage"]
         self.max_binding_bytes = limits["max-storage-buffer-binding-size"]
         self.backend = Backend(adapter, self.features)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import numbers
 import operator
 import secrets
 import threading
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from opwright.errors import ArgumentTypeError
 from opwright.runtime.state import local
 
 N = TypeVar("N", int, float)
+R = TypeVar("R")
 
 
 class Dynamic(Generic[N]):
@@ -38,15 +40,64 @@ def checked(value: N | Dynamic[N], check: Callable[[N], N]) -> N | Dynamic[N]:
     read = value.read
     if local.recorder is None:
         return check(read())
-    check(read())
-    return Dynamic(lambda: check(read()))
+    _repeatable(lambda: check(read()))
+    return Dynamic(lambda: check(_repeatable(read)))
+
+
+def _repeatable(action: Callable[[], R]) -> R:
+    """Run host code that each replay will run again, so that what it reads is not baked into the recording."""
+    recorder = local.recorder
+    if recorder is None or recorder.repeating:
+        return action()
+    recorder.repeating = True
+    try:
+        return action()
+    finally:
+        recorder.repeating = False
 
 
 def on_every_call(effect: Callable[[], object]) -> None:
     """Run a change to host state now and, inside a captured function, at the same point of each replay."""
-    effect()
-    if local.recorder is not None:
+    _repeatable(effect)
+    if local.recorder is not None and not local.recorder.repeating:
         local.recorder.add_effect(effect)
+
+
+class Settings(dict[str, Any]):
+    """A dict that captured functions may use: a read selects the recording, and a write is replayed."""
+
+    def __getitem__(self, key: str) -> Any:
+        self._note_read(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self._note_read(key)
+        return super().get(key, default)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, value)
+        if local.recorder is not None:
+            local.recorder.state_written((id(self), key), lambda: dict.__setitem__(self, key, value))
+
+    def update(self, *others: Any, **more: Any) -> None:
+        for key, value in dict(*others, **more).items():
+            self[key] = value
+
+    def _note_read(self, key: str) -> None:
+        if local.recorder is not None:
+            local.recorder.state_read((id(self), key), lambda: _fingerprint(dict.get(self, key)))
+
+
+def _fingerprint(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_fingerprint(item) for item in value]
+    return value if isinstance(value, numbers.Number | str | None) else id(value)
+
+
+class Edits:
+    """Counts changes to objects that any recording may have read, such as a module's attributes."""
+
+    count = 0
 
 
 def depends_on(read: Callable[[], object]) -> None:

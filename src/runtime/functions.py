@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from opwright.runtime.autograd import needs_grad
 from opwright.runtime.dtypes import DType, bool_, float32, int32
 from opwright.runtime.dynamic import only_once, random_key
 from opwright.runtime.geometry import (
@@ -39,7 +38,6 @@ __all__ = [
     "dtype_of",
     "expanded_strides",
     "expands_to",
-    "in_graph",
     "isfinite",
     "isqrt",
     "next_power_of_two",
@@ -79,13 +77,6 @@ def swap(items: Shape, i: int, j: int) -> Shape:
     if i != j:
         swapped[i], swapped[j] = items[j], items[i]
     return tuple(swapped)
-
-
-def in_graph(target: TensorBase, operand: object) -> bool:
-    """Whether `target op= operand` is a step of a graph. It is not for a parameter, which must change in place."""
-    if target._requires_grad and target._record is None:
-        return False
-    return needs_grad(target, operand if isinstance(operand, TensorBase) else None)
 
 
 def aligned(*tensors: TensorBase | None, axis: int = -1) -> bool:

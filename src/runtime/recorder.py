@@ -41,6 +41,10 @@ class Recorder:
         self.host_steps: list[tuple[int, Refresh | Callable[[], object]]] = []
         """What the host does in a replay, each before the command of that number."""
         self.guards: list[tuple[Callable[[], object], object]] = []
+        self.repeating = False
+        """True while host code runs that each replay will run again."""
+        self._host_writes: dict[object, bool] = {}
+        """The host state that the run has set, and whether a replay will set it to the same value."""
         self.outside: dict[Storage, bool] = {}
         """Memory that the run used but did not make, and whether it wrote to it."""
         self.leaves: dict[int, tuple[weakref.ref[TensorBase], bool]] = {}
@@ -101,6 +105,19 @@ class Recorder:
 
     def add_guard(self, read: Callable[[], object]) -> None:
         self.guards.append((read, read()))
+
+    def state_read(self, key: object, read: Callable[[], object]) -> None:
+        if self.repeating:
+            return
+        if key not in self._host_writes:
+            self.add_guard(read)
+        elif not self._host_writes[key]:
+            self.add_guard(object)  # equals nothing: a value that a replay would have changed has been baked in
+
+    def state_written(self, key: object, write: Callable[[], object]) -> None:
+        self._host_writes[key] = not self.repeating
+        if not self.repeating:
+            self.add_effect(write)
 
     def watch_leaves(self, tensors: Sequence[TensorBase | None]) -> None:
         for tensor in tensors:

@@ -54,7 +54,7 @@ class _InSlot:
 def stored_tensor() -> CaptureError:
     return CaptureError(
         "capture: the function stored a tensor that it made or was given, and a replay would not store it again; "
-        "return the tensor, or write it into one made outside with copy_"
+        "return it, alone or in tuples, lists and dicts, or write it into one made outside with copy_"
     )
 
 

@@ -26,4 +26,4 @@ local = ThreadState()
 
 def refuse_in_capture(what: str, remedy: str) -> None:
     if local.recorder is not None:
-        raise CaptureError(f"capture: {what} cannot be replayed; {remedy}")
+        raise CaptureError(f"capture: {what} cannot be replayed; {remedy}. The function has run up to this point")

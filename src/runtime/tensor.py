@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError, LimitError
+from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError, LimitError, OutOfRangeError
 from opwright.runtime import autograd, host
 from opwright.runtime.device import current
 from opwright.runtime.dtypes import DType, bool_, float32, int32
@@ -73,11 +73,16 @@ class TensorBase:
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or its extent along `dim`."""
-        return self.shape if dim is None else self.shape[dim]
+        return self.shape if dim is None else self._along(self.shape, dim)
 
     def stride(self, dim: int | None = None) -> Any:
         """The strides in elements, or the one along `dim`."""
-        return self.strides if dim is None else self.strides[dim]
+        return self.strides if dim is None else self._along(self.strides, dim)
+
+    def _along(self, items: Shape, dim: int) -> int:
+        if not -len(items) <= dim < len(items):
+            raise OutOfRangeError(f"the tensor has no dimension {dim} (shape={self.shape})")
+        return items[dim]
 
     def is_contiguous(self) -> bool:
         return self._dense
@@ -159,6 +164,11 @@ class TensorBase:
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.is_floating_point:
+            raise ArgumentTypeError(f"only an integer tensor can be an index (dtype={self.dtype})")
+        return int(self)
 
     def __bool__(self) -> bool:
         return bool(self.item())

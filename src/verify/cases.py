@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 
 import opwright as ow
-from opwright.errors import InputFileError
 from opwright.gen.model import DTYPE_CLASSES, Attribute, Input, Op
 from opwright.runtime import host
 from opwright.runtime.dtypes import BY_NAME, DType
@@ -66,12 +65,6 @@ def _tensor(one: Input, spec: Any, rng: np.random.Generator, floats: str) -> Hos
     spec = {"shape": spec} if isinstance(spec, list) else spec
     allowed = DTYPE_CLASSES[one.dtype]
     name = spec.get("dtype", floats if floats in allowed else allowed[0])
-    if (
-        name not in BY_NAME
-        or ("shape" in spec) == ("values" in spec)
-        or spec.keys() - {"shape", "values", "dtype", "range"}
-    ):
-        raise InputFileError(f"'{one.name}' must be a shape, or an object with shape or values, and dtype or range")
     dtype = BY_NAME[name]
     values: Any
     low, high = spec.get("range", (0, 2) if name == "bool" else (-9, 10))
@@ -94,7 +87,7 @@ def rounded(values: Any, dtype: DType) -> Any:
 def for_reference(value: Any) -> Any:
     if isinstance(value, list):
         return [for_reference(item) for item in value]
-    return value.values if isinstance(value, HostTensor) else value
+    return value.values.copy() if isinstance(value, HostTensor) else value  # a reference may work in place
 
 
 @dataclass(frozen=True)

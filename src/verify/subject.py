@@ -95,6 +95,9 @@ class Subject:
         for label, result, wanted in zip(labels, results, expected, strict=False):
             if result is not None or wanted is not None:
                 compare(label, result.numpy(), wanted, _coarsest(result.dtype, ow.float32))
+        for name in placed.keys() - names if self.op.launches or self.op.variants else ():
+            if not np.array_equal(given[name].numpy(), arguments[name].values, equal_nan=True):
+                raise Mismatch(f"the op changed its input '{name}', which the entry does not mark as mutated")
         for name in names:
             if not placed[name].surroundings_intact():
                 raise Mismatch(f"the op wrote outside '{name}'")

@@ -59,6 +59,9 @@ def trials(
         for spec in shapes.random_cases(subject, samples, count):
             yield _values(subject, spec, "dense")
             yield from _gradients(subject, spec, ["dense"], alone=False)
+            yield from (
+                t for variant in op.variants for t in variant_trials(subject, variant, [spec], must_reach=False)
+            )
 
 
 def _fail(message: str) -> Callable[[Spec], None]:
@@ -92,21 +95,23 @@ def variant_trials(subject: Subject, variant: Variant, samples: list[Spec], must
     op = subject.op
     reached = variant is op.variants[-1]
 
-    def trial(spec: Spec, layout: Layout) -> Trial:
+    def forced(trial: Trial) -> Trial:
         def run(spec: Spec) -> None:
             nonlocal reached
             with forcing(op.name, variant.name) as taken:
                 try:
-                    subject.check_values(spec, layout)
+                    trial.run(spec)
                 finally:
                     reached |= taken()
 
-        return Trial(f"variant {variant.name}, {layout} inputs", spec, run)
+        return Trial(f"variant {variant.name}, {trial.how}", trial.spec, run)
 
     if not _adapter_allows(variant):
         return
-    layouts = _LAYOUTS[: 1 + any(one.strided for one in op.inputs)]
-    yield from (trial(spec, layout) for spec in samples for layout in layouts)
+    for spec in samples:
+        layouts = _LAYOUTS[: 1 + any(one.strided for one in op.inputs)]
+        yield from (forced(_values(subject, spec, layout)) for layout in layouts)
+        yield from map(forced, _gradients(subject, spec, ["dense"], alone=False))  # these read its hidden outputs
     if must_reach and not reached:
         yield Trial(f"variant {variant.name}", {}, _fail(f"no sample meets the needs of the variant '{variant.name}'"))
 

@@ -16,6 +16,7 @@ from opwright._version import VERSION
 from opwright.gen import files, project
 from opwright.gen.load import json_schema_text
 from opwright.gen.pipeline import built_in_schema, generate
+from opwright.gen.vocabulary import OPERATORS
 
 
 def test_the_committed_code_is_what_the_schema_gives():
@@ -52,7 +53,7 @@ def test_neither_the_generator_nor_the_runtime_names_an_op():
     }
     sources = [*ROOT.glob("src/runtime/*.py"), *ROOT.glob("tool/gen/*.py"), *ROOT.glob("tool/gen/templates/*")]
     words = {word for path in sources for word in re.findall(r"\w+", path.read_text("utf-8"))}
-    assert words & names <= {"copy_", "mul", "neg"}  # named in advice, and as Python's operators
+    assert words & names <= {"copy_"} | {name.strip("_") for name in OPERATORS}  # in advice, and Python's operators
 
 
 def test_the_json_schema_is_valid_and_describes_every_field():

@@ -58,6 +58,20 @@ def test_a_rule_changes_with_the_let_that_it_reads(pack, command):
     assert command("diff", "old.json", "schema/ops.json")[0] == 1
 
 
+@pytest.mark.parametrize(
+    ("field", "value", "status"), [("result", "n < 8", 1), ("parameters", ["m", "n"], 1), ("result", "(n<m)", 0)]
+)
+def test_a_rule_changes_with_the_formulas_that_it_calls(pack, command, field, value, status):
+    inner = {"name": "inner", "doc": "d", "parameters": ["n", "m"], "result": "n < m"}
+    pack.schema["formulas"] = [inner, {"name": "outer", "doc": "d", "parameters": ["n"], "result": "inner(n, 9)"}]
+    pack.op["rules"][0]["require"] = "outer(k)"
+    pack.save()
+    shutil.copy(pack.schema_file, "old.json")
+    inner[field] = value
+    pack.save()
+    assert command("diff", "old.json", "schema/ops.json")[0] == status
+
+
 def test_git_revisions_with_their_included_files(pack, command):
     more = pack.root / "schema/more.json"
     more.write_text('{"ops": [{"name": "extra", "doc": "d"}]}')

@@ -47,7 +47,13 @@ def break_a_rare_variant(pack):
     pack.op["launches"][0]["push"]["k"] = "gain"
 
 
+def break_a_rare_variant_at_large_sizes(pack):
+    break_a_rare_variant(pack)
+    pack.op["variants"][0]["let"]["gain"] = "k if numel(x) in [0, 3, 15, 574] else -k"
+
+
 FAULTS = {
+    "a variant at a size that no sample has": (break_a_rare_variant_at_large_sizes, "random", "variant huge"),
     "a wrong sign": (
         lambda p: p.edit_kernel("x * sigmoid(params.k", "x * sigmoid(-params.k"),
         "values",
@@ -150,6 +156,26 @@ print(f"{loss:.4f}", x.grad.numpy().round(4), sorted(row.name for row in profile
 """
     kernels = ["demo_pack.swish", "demo_pack.swish_slope", "other.swish", "other.swish_slope"]
     assert python(code, PYTHONPATH=str(other)) == f"-1.5000 [3. 3.] {kernels}\n"
+
+
+def test_optional_inputs_guarded_lets_and_names_that_shadow_others(pack, command):
+    optional = [{"name": name, "dtype": "float", "shape": ["n"], "optional": True} for name in ("w", "b")]
+    pack.schema["ops"].append(
+        {
+            "name": "sum",
+            "doc": "Shadows an op of opwright's, and a builtin of Python's.",
+            "inputs": [{"name": "x", "dtype": "float"}, *optional],
+            "attributes": [{"name": "d", "type": "int", "default": 0}],
+            "let": {"size": "numel(w)", "parts": "total(x.shape) // d"},
+            "rules": [{"require": "(w is None or size == n) and (d == 0 or parts > 0)", "message": "m"}],
+            "outputs": [{"name": "y"}],
+            "composite": "builtin.sum(x if b is None else x + b)",
+        }
+    )
+    pack.save()
+    assert command("codegen")[0] == 0
+    code = "import demo_pack, opwright as ow; x = ow.ops.ones(3); print(demo_pack.sum(x).item(), demo_pack.sum(x, b=x, d=2).item())"
+    assert python(code) == "3.0 6.0\n"
 
 
 def test_an_input_without_a_gradient_says_so_in_backward(pack, command):

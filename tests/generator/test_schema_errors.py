@@ -53,6 +53,13 @@ MISTAKES = [
     (put("kernel.source", "activation/swsh.wgsl"), '"activation/swsh', "did you mean 'activation/swish.wgsl'?"),
     (put("schema.include", ["../../other.json"]), '"../', "leaves the project"),
     (put("schema.include", ["absent.json"]), '"absent', "cannot read schema/absent.json"),
+    (put("schema.retired_kernel_ids", [{"id": 3}]), None, "is not of type 'integer'"),
+    (put("op.let", {"unread": "nonsense"}), '"nonsense"', "unknown name 'nonsense'"),
+    (put("op.let", {"grad_y": 1}), '"grad_y"', "generated code uses for this op"),
+    (put("op.inputs.0.shape", ["width", "widht"]), '"widht"', "used nowhere else; did you mean 'width'?"),
+    (put("op.launches.0.bind", {"x": "(k)"}), '"(k)"', "takes a tensor"),
+    (put("op.launches.0.threads", "numel(x) / 2"), '"numel(x) /', "use // or ceil_div"),
+    (put("op.rejects", [{"x": "3,5"}]), '"3,5"', "must be a shape"),
     (put("schema.format", 99), "99", "needs a newer opwright"),
     (put("schema.version", "1\nimport os"), '"1\\n', "a version such as"),
     (

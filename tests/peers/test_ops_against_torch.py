@@ -19,7 +19,10 @@ def comparable(op, spec):
     """Leaves out our additions, and calls that we take but PyTorch refuses."""
     mixed = op.name == "linear" and isinstance(spec["weight"], dict)
     batched = op.name == "linear_cross_entropy" and len(spec["input"]) > 2
-    return not (ADDITIONS & spec.keys() or mixed or batched or (op.name == "matmul" and "alpha" in spec))
+    number_first = op.name in ("eq", "ne", "lt", "le", "gt", "ge") and isinstance(spec["input"], int)
+    return not (
+        number_first or ADDITIONS & spec.keys() or mixed or batched or (op.name == "matmul" and "alpha" in spec)
+    )
 
 
 def peer_call(torch, op, arguments):

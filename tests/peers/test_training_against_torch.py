@@ -91,8 +91,11 @@ def test_schedules(name, arguments):
 
     def rates(library, parameter):
         optimizer = library.AdamW([parameter], lr=0.5)
+        warm_up = library.lr_scheduler.LinearLR(optimizer, 0.5, 1.0, 3)  # chained with the one under test
         schedule = getattr(library.lr_scheduler, name)(optimizer, *arguments)
-        return [(optimizer.param_groups[0]["lr"], optimizer.step(), schedule.step())[0] for _ in range(8)]
+        return [
+            (optimizer.param_groups[0]["lr"], optimizer.step(), warm_up.step(), schedule.step())[0] for _ in range(13)
+        ]
 
     assert_close(rates(optim, leaf([1])), rates(torch.optim, torch.ones(1, requires_grad=True)))
 

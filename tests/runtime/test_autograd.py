@@ -47,6 +47,15 @@ def test_no_grad_records_nothing_and_is_kept_per_thread():
     ]
 
 
+def test_no_grad_on_a_generator_holds_only_while_it_runs():
+    @ow.no_grad()
+    def modes():
+        yield ow.is_grad_enabled()
+        yield ow.is_grad_enabled()
+
+    assert [(inside, ow.is_grad_enabled()) for inside in modes()] == [(False, True)] * 2
+
+
 def test_saved_tensors_are_freed_by_backward_unless_the_graph_is_retained():
     x = leaf(normal(1024))
     before = ow.memory_stats().allocated

@@ -172,6 +172,96 @@ def test_a_python_side_effect_is_reported(caplog):
     assert "changes 'calls'" in caplog.text
 
 
+class Descent(optim.Optimizer):
+    def step(self):
+        with ow.no_grad():
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    parameter.add_(parameter.grad, alpha=-group["lr"])
+
+
+def set_rate(optimizer, number):
+    optimizer.param_groups[0]["lr"] = 0.1 * (number % 2)
+
+
+def halve_rate(optimizer, number):
+    optimizer.param_groups[0]["lr"] *= 0.5
+
+
+def reset_state(optimizer, number):
+    if number == 3:
+        optimizer.state = {p: {**state, "step": 0} for p, state in optimizer.state.items()}
+
+
+@pytest.mark.parametrize("make", [lambda p: optim.AdamW([p], lr=0.1), lambda p: Descent([p], {"lr": 0.1})])
+@pytest.mark.parametrize(
+    ("edit", "inside"), [(set_rate, True), (halve_rate, True), (set_rate, False), (reset_state, False), (None, True)]
+)
+def test_edits_of_an_optimizer_take_effect(make, edit, inside):
+    def outcome(wrap):
+        weight = leaf([1, -2])
+        optimizer = make(weight)
+        schedule = None if edit else optim.lr_scheduler.LinearLR(optimizer)
+
+        @wrap
+        def step(parity):
+            if inside:
+                edit(optimizer, parity) if edit else schedule.step()
+            optimizer.zero_grad()
+            (weight * weight).sum().backward()
+            optimizer.step()
+
+        for number in range(7):
+            if not inside:
+                edit(optimizer, number)
+            step(number % 2 * inside)
+        return weight.tolist()
+
+    assert outcome(ow.capture) == outcome(lambda fn: fn)
+
+
+def test_views_of_a_parameter_are_told_apart():
+    weight, fn = leaf([[1], [2], [3]]), ow.capture(lambda row: row * 10)
+    assert [fn(weight[i]).item() for i in range(3)] == [10, 20, 30]
+
+
+def test_attributes_of_arguments_classes_and_modules_are_watched():
+    class Counter(nn.Module):
+        position = 0
+
+        def advance(self, x):
+            self.position = self.position + 1
+            return x * self.position
+
+    class Holder:
+        scale = 1
+
+        @ow.capture
+        def apply(self, x):
+            return x * self.scale
+
+    holder, seen = Holder(), []
+    for owner, scale in ((Holder, 1), (Holder, 2), (holder, 3)):
+        owner.scale = scale
+        seen.append(holder.apply(ops.ones(())).item())
+    counter = Counter()
+    advance = ow.capture(lambda x: counter.advance(x))
+    assert seen + [advance(ops.ones(())).item() for _ in range(3)] == [1, 2, 3, 1, 2, 3]
+
+
+def test_switching_modes_inside_is_replayed_and_an_argument_comes_back_as_itself():
+    layer, x = nn.Module(), ops.ones(1)
+
+    @ow.capture
+    def fn(x):
+        x.mul_(3 if layer.eval().training else 2)
+        layer.train()
+        return x
+
+    assert fn(x) is fn(x) is x
+    assert x.item() == 4
+
+
 STORE = [[]]
 
 

@@ -97,6 +97,33 @@ def test_augmented_assignment_updates_a_parameter_in_place_and_extends_a_graph()
         weight += 1
 
 
+def test_augmented_assignment_in_a_graph_is_never_lost():
+    weight = leaf([1, 2])
+    parts = [weight * 1]
+    for part in parts:
+        part *= weight
+    parts[0].sum().backward()
+    assert (parts[0].tolist(), weight.grad.tolist()) == ([1, 4], [2, 4])
+    hidden = weight * 1
+    with pytest.raises(RuntimeError, match="share memory"):
+        hidden[0] += 10
+    squared = hidden * hidden
+    hidden += 1
+    with pytest.raises(RuntimeError, match="modified in place"):
+        squared.sum().backward()
+
+
+def test_comparisons_are_by_value_and_hashing_by_identity():
+    x = ow.tensor([1.0, 2.0])
+    assert ((x == 2).tolist(), (x > 1).tolist(), 2.0 in x, x in (None, "a")) == (
+        [False, True],
+        [False, True],
+        True,
+        False,
+    )
+    assert len({x, x, x.detach()}) == 2
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), ow.tensor])
 def test_a_copy_has_memory_of_its_own(duplicate):
     x = ow.tensor([1, 2], ow.bfloat16)

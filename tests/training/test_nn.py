@@ -16,6 +16,11 @@ def test_parameters_are_found_once_in_order():
     assert not any(module.training for module in net.eval().modules())
 
 
+def test_a_plain_tensor_cannot_silently_replace_a_parameter():
+    with pytest.raises(TypeError, match="is a parameter"):
+        nn.Linear(1, 1).weight = ops.ones(1, 1)
+
+
 def test_a_state_dict_loads_whole_or_not_at_all():
     source, target = nn.Linear(3, 2), nn.Linear(3, 2)
     source.register_buffer("count", ops.ones(()))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import keyword
+import re
 from collections.abc import Callable
 from typing import Any
 
 from opwright.gen.expressions import free_names
 from opwright.gen.jsontext import Text
-from opwright.gen.model import Attribute, Op, Schema
+from opwright.gen.model import Attribute, Input, Op, Schema
 from opwright.gen.problems import Problems
 from opwright.gen.project import Project
 from opwright.gen.vocabulary import CONSTANTS, OPERATORS, RESERVED
@@ -44,7 +46,7 @@ def check_ops(schema: Schema, project: Project, problems: Problems) -> None:
             claimed.setdefault((kind, name), name)
         if not project.built_in and (op.method or op.operators or op.role):
             sink.add(op.name.where, "methods, operators and roles belong to opwright's own ops")
-        for check in (_names, _signature, _attributes, _body, _variants, _gradients, _cases):
+        for check in (_names, _dimensions, _signature, _attributes, _body, _variants, _gradients, _cases):
             check(op, sink)
 
 
@@ -59,11 +61,37 @@ def _names(op: Op, problems: Problems) -> None:
     for index, name in enumerate((*own, *variant_lets)):
         if name in own[:index]:
             problems.add(name.where, f"'{name}' is already defined at {own[own.index(name)].where}")
+    derived = {f"grad_{output.name}" for output in op.results if op.differentiable} | {"recomputes"}
+    for tensor in (*(x.name for x in op.inputs), *(x.name for x in op.outputs)):
+        derived |= {f"{word}_{tensor}" for word in ("d", "given", "has", "lacks", "needs")}
+        derived |= {f"{tensor}_{word}" for word in ("dtype", "ndim", "numel", "shape", "strides")}
+    for name in own:
+        if name in derived:
+            problems.add(name.where, f"'{name}' is a name that generated code uses for this op; choose another")
+    for output in op.entry.get("outputs", ()):
+        if output.get("like") in [attribute.name for attribute in op.attributes]:
+            problems.add(output["like"].where, "'like' names a tensor, not an attribute")
     for name in op.operators:
         if name not in OPERATORS and name.startswith("_"):
             problems.unknown(name.where, "operator", name, OPERATORS)
     if op.method and not (op.inputs and op.positional[:1] == (op.inputs[0].name,) and not op.inputs[0].list):
         problems.add(op.entry.where / "method", "a method's first argument must be a tensor")
+
+
+def _dimensions(op: Op, problems: Problems) -> None:
+    """A misspelt dimension would bind a new name, and so switch its check off."""
+    dims = [dim.expr for one in op.inputs for dim in one.shape or () if dim.expr.name]
+    for index, dim in enumerate(dims):
+        twins = [other.text for other in dims[:index] if other.text != dim.text and _misspelling(dim.text, other.text)]
+        if twins and len(re.findall(rf"\b{dim.name}\b", json.dumps({**op.entry, "doc": ""}))) == 1:
+            problems.add(dim.where, f"the dimension '{dim.name}' is used nowhere else; did you mean '{twins[0]}'?")
+
+
+def _misspelling(a: str, b: str) -> bool:
+    """Letters swapped, or one added or dropped."""
+    short, long = sorted((a, b), key=len)
+    dropped = any(long[:i] + long[i + 1 :] == short and long[i].isalpha() for i in range(len(long)))
+    return len(short) > 3 and (sorted(a) == sorted(b) or dropped)
 
 
 def _signature(op: Op, problems: Problems) -> None:
@@ -165,3 +193,27 @@ def _cases(op: Op, problems: Problems) -> None:
             for name, argument in op.arguments.items():
                 if name not in case and not argument.has_default:
                     problems.add(case.where, f"this case gives no '{name}'")
+                elif isinstance(argument, Input) and not describes_input(argument, case.get(name)):
+                    wanted = "a shape, or an object with shape or values, and dtype or range"
+                    problems.add(case.where / name, f"'{name}' must be {'a list, each ' * argument.list}{wanted}")
+
+
+def describes_input(one: Input, value: Any) -> bool:
+    """Whether a sample's value for an input is well formed."""
+    if one.list:
+        return isinstance(value, list) and all(map(_describes_tensor, value))
+    return value is None or isinstance(value, int | float) or _describes_tensor(value)
+
+
+def _describes_tensor(value: Any) -> bool:
+    spec = value if isinstance(value, dict) else {"shape": value}
+    shape, bounds = spec.get("shape", []), spec.get("range", [0, 1])
+    return (
+        spec.keys() <= {"shape", "values", "dtype", "range"}
+        and ("shape" in spec) != ("values" in spec)
+        and isinstance(shape, list)
+        and all(type(n) is int and n >= 0 for n in shape)
+        and spec.get("dtype", "bool") in list(CONSTANTS)
+        and isinstance(bounds, list)
+        and [type(bound) in (int, float) for bound in bounds] == [True, True]
+    )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from opwright.gen import signatures
 from opwright.gen.expressions import Expr, Writer
-from opwright.gen.model import DTYPE_CLASSES, Attribute, Input, Op, Schema
+from opwright.gen.model import DTYPE_CLASSES, Attribute, Formula, Input, Op, Schema
 
 _WIDER = {("int", "ints"), ("dim", "dims"), ("float", "number")}
 
@@ -60,24 +60,26 @@ def _kernels(old: Schema, new: Schema) -> Iterator[Difference]:
 class _Meaning(Writer):
     """Writes an expression so that spacing, and the names of dimensions and lets, make no difference."""
 
-    def __init__(self, op: Op, schema: Schema) -> None:
+    def __init__(self, owner: Op | Formula, formulas: Mapping[str, str]) -> None:
         super().__init__()
-        self._schema = schema
-        self._lets = {str(name): expr for name, expr in op.lets.items()}
+        self._formulas = formulas
+        self._lets = {str(name): expr for name, expr in owner.lets.items()}
         self._names: dict[str, str] = {}
-        for one in op.inputs:
+        if isinstance(owner, Formula):
+            self._names = {name: f"#{index}" for index, name in enumerate(owner.parameters)}
+            return
+        for one in owner.inputs:
             for index, dim in enumerate(one.shape or ()):
-                if dim.expr.name and dim.expr.name not in (*op.arguments, *self._lets):
+                if dim.expr.name and dim.expr.name not in (*owner.arguments, *self._lets):
                     self._names.setdefault(dim.expr.name, f"{one.name}#{index}")
 
     def resolve(self, node: ast.expr) -> str | None:
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in self._schema.formulas:
-            formula = self._schema.formulas[node.func.id]
-            return f"{[expr.text for expr in (*formula.lets.values(), formula.result)]}({self.arguments(node)})"
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in self._formulas:
+            return f"{self._formulas[node.func.id]}({self.arguments(node)})"
         if not isinstance(node, ast.Name):
             return None
         if node.id in self._lets:  # taken out first, so that a cycle ends
-            self._names[node.id] = hashlib.sha256(self.write(self._lets.pop(node.id).tree).encode()).hexdigest()
+            self._names[node.id] = _digest(self.of(self._lets.pop(node.id)))
         return self._names.get(node.id)
 
     def of(self, expr: Expr | None) -> str:
@@ -85,6 +87,17 @@ class _Meaning(Writer):
 
     def shape(self, one: Input) -> list[tuple[bool, str]] | None:
         return None if one.shape is None else [(dim.many, self.of(dim.expr)) for dim in one.shape]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _formula_meanings(schema: Schema) -> dict[str, str]:
+    meanings: dict[str, str] = {}
+    for name, formula in schema.formulas.items():
+        meanings[name] = _digest(_Meaning(formula, meanings).of(formula.result))
+    return meanings
 
 
 def _op(old: Op, new: Op | None, old_schema: Schema, new_schema: Schema) -> _Found:
@@ -98,7 +111,7 @@ def _op(old: Op, new: Op | None, old_schema: Schema, new_schema: Schema) -> _Fou
     elif old.internal != new.internal:
         yield ("made internal", True) if new.internal else ("made public", False)
     elif old.entry != new.entry or old_schema.formulas:
-        meanings = _Meaning(old, old_schema), _Meaning(new, new_schema)
+        meanings = _Meaning(old, _formula_meanings(old_schema)), _Meaning(new, _formula_meanings(new_schema))
         found = [] if old.internal else [*_arguments(old, new, *meanings), *_behaviour(old, new, *meanings)]
         changed = [
             key for key in sorted(old.entry.keys() | new.entry.keys()) if old.entry.get(key) != new.entry.get(key)
@@ -169,6 +182,9 @@ def _behaviour(old: Op, new: Op, was: _Meaning, now: _Meaning) -> _Found:
     yield from ((f"rule removed: `{rule.require.text}`", False) for rule in gone.values())
     if signatures.returns(old) != signatures.returns(new):
         yield f"it returned {signatures.returns(old)}, and now returns {signatures.returns(new)}", True
+    order = [[output.name for output in op.results] for op in (old, new)]
+    if any(name in order[1] and order[1].index(name) != index for index, name in enumerate(order[0])):
+        yield f"its outputs were reordered to {', '.join(order[1])}", True
     for first, second in zip(old.results, new.results, strict=False):
         for part in ("shape", "dtype"):
             sides = was.of(getattr(first, part)), now.of(getattr(second, part))

@@ -173,6 +173,8 @@ class Writer:
 
     def __init__(self) -> None:
         self.loop_names: list[str] = []
+        self.guarded = False
+        """Whether Python may skip what is being written, as it does the second operand of `or`."""
 
     def resolve(self, node: ast.expr) -> str | None:
         """Return the code, an atom, for a node that has a meaning of its own here."""
@@ -183,6 +185,12 @@ class Writer:
         resolved = self.resolve(node)
         code, own = self._plain(node) if resolved is None else (resolved, ATOM)
         return code if own >= level else f"({code})"
+
+    def write_guarded(self, node: ast.expr, level: int = 1) -> str:
+        outer, self.guarded = self.guarded, True
+        code = self.write(node, level)
+        self.guarded = outer
+        return code
 
     def arguments(self, node: ast.Call) -> list[str]:
         return [*map(self.write, node.args), *(f"{word.arg}={self.write(word.value)}" for word in node.keywords)]
@@ -204,10 +212,11 @@ class Writer:
             case ast.Constant(value=value):
                 return literal(value), ATOM
             case ast.IfExp(test=test, body=body, orelse=otherwise):
-                return f"{write(body, 2)} if {write(test, 2)} else {write(otherwise)}", 1
+                condition = write(test, 2)
+                return f"{self.write_guarded(body, 2)} if {condition} else {self.write_guarded(otherwise)}", 1
             case ast.BoolOp(op=connective, values=values):
                 word, own = (" or ", 2) if isinstance(connective, ast.Or) else (" and ", 3)
-                return word.join(write(value, 4) for value in values), own
+                return word.join([write(values[0], 4), *(self.write_guarded(value, 4) for value in values[1:])]), own
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return f"not {write(operand, 6)}", 4
             case ast.UnaryOp(operand=operand):

@@ -8,10 +8,8 @@ from opwright.gen.layout import fit
 from opwright.gen.model import Formula
 from opwright.gen.problems import Problems
 from opwright.gen.scope import Scope, World
-from opwright.gen.vocabulary import FUNCTIONS, RESERVED
+from opwright.gen.vocabulary import FUNCTIONS, IMPURE, RESERVED
 from opwright.gen.wrappers import Function
-
-_IMPURE = ("accumulated", "needs", "random_key", "scratch", "table")
 
 
 def plan_formula(world: World, formula: Formula, problems: Problems) -> Function:
@@ -20,7 +18,7 @@ def plan_formula(world: World, formula: Formula, problems: Problems) -> Function
         if name in RESERVED or name in names[:index] or (not index and name in (*FUNCTIONS, *world.schema.op_by_name)):
             problems.add(name.where, f"the name '{name}' is taken; choose another")
     order = list(world.schema.formulas)
-    allowed = {*order[: order.index(formula.name)], *FUNCTIONS} - set(_IMPURE)
+    allowed = {*order[: order.index(formula.name)], *FUNCTIONS} - set(IMPURE)
     for expr in (*formula.lets.values(), formula.result):
         for called in sorted(set(calls(expr.tree)) - allowed):
             if "." in called or called in world.callable_names:

@@ -63,6 +63,7 @@ def _write_launch(scope: Scope, launch: Launch) -> set[str]:
     constants = _arguments(scope, launch, kernel, "constant", kernel.constants, launch.constants)
     targets = [bound[binding.name] for binding in kernel.bindings if binding.access != "read"]
     written = {name for target in targets for name in _written(scope, kernel, target)}
+    _check_values(scope, launch, kernel, bound)
     if (bool(launch.threads) + bool(launch.groups)) != (not kernel.map):
         wanted = "neither 'threads' nor 'groups': it is a map" if kernel.map else "either 'threads' or 'groups'"
         scope.problems.add(launch.kernel.where, f"a launch of '{kernel.name}' gives {wanted}")
@@ -96,6 +97,20 @@ def _write_launch(scope: Scope, launch: Launch) -> set[str]:
     return written
 
 
+def _check_values(scope: Scope, launch: Launch, kernel: Kernel, bound: Mapping[object, Expr]) -> None:
+    plain = {attribute.name for attribute in scope.op.attributes}
+    read = {bound[binding.name].name for binding in kernel.bindings if binding.access == "read"}
+    for binding in kernel.bindings:
+        expr = bound[binding.name]
+        if expr.name in plain or (isinstance(expr.tree, ast.Constant) and expr.tree.value is not None):
+            scope.problems.add(expr.where, f"the binding '{binding.name}' takes a tensor, which {expr.text} is not")
+        elif binding.access != "read" and expr.name and expr.name in read:
+            scope.problems.add(expr.where, f"'{expr.name}' is bound twice; use one read_write binding")
+    for size in (launch.threads, launch.groups):
+        if size and isinstance(size.tree, ast.BinOp) and isinstance(size.tree.op, ast.Div):
+            scope.problems.add(size.where, "a launch's size is an integer; use // or ceil_div")
+
+
 def _arguments(
     scope: Scope, launch: Launch, kernel: Kernel, kind: str, declared: Iterable[Text], given: Mapping[Text, Expr]
 ) -> dict[object, Expr]:
@@ -125,6 +140,8 @@ def _written(scope: Scope, kernel: Kernel, target: Expr) -> set[str]:
     tree, names = target.tree, set[str]()
     branches = [tree.body, tree.orelse] if isinstance(tree, ast.IfExp) else [tree]
     for name in (branch.id for branch in branches if isinstance(branch, ast.Name)):
+        for _ in lets:  # follow a let that only renames a tensor
+            name = (lets[name].name if name in lets else None) or name
         if name in lets:
             names |= {name} if "scratch" in calls(lets[name].tree) else set()
             names |= set(free_names(lets[name].tree)) & {output.name for output in op.outputs}

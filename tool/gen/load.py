@@ -146,7 +146,11 @@ def _check_form(document: Node, problems: Problems) -> list[Node]:
     for error in _validator().iter_errors(document):
         path = tuple(error.absolute_path)
         where, sink, owner = Where(document.where.source, path), problems, document
-        if len(path) > 1 and isinstance(document[str(path[0])][path[1]], Node):
+        if (
+            len(path) > 1
+            and path[0] in (*_KINDS, "forms", "kernel_forms")
+            and isinstance(document[str(path[0])][path[1]], Node)
+        ):
             owner = document[str(path[0])][path[1]]
             if path[0] in _KINDS:
                 sink = problems.about(_KINDS[str(path[0])][0], str(owner.get("name", "?")))

@@ -46,14 +46,19 @@ def build(loaded: Loaded, problems: Problems) -> model.Schema:
     )
 
 
+def _whole(value: Text | float) -> Text | int:
+    """JSON Schema counts 64.0 as an integer."""
+    return value if isinstance(value, Text) else int(value)
+
+
 def _kernel(entry: Node) -> model.Kernel:
     vectors = entry.get("vectors", {})
-    bindings = [model.Binding(name, access, vectors.get(name, 1)) for name, access in entry["bindings"].items()]
+    bindings = [model.Binding(name, access, _whole(vectors.get(name, 1))) for name, access in entry["bindings"].items()]
     return model.Kernel(
         name=entry["name"],
         id=int(entry["id"]),
         source=entry["source"],
-        workgroup=entry["workgroup"],
+        workgroup=_whole(entry["workgroup"]),
         bindings=tuple(sorted(bindings, key=lambda binding: _ACCESS_ORDER.index(binding.access))),
         push=entry.get("push", {}),
         constants=tuple(entry.get("constants", ())),

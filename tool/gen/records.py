@@ -48,7 +48,10 @@ class _BackwardScope(Scope):
             self.definitions[name] = lambda name=name: self._load(name)  # type: ignore[misc]
         for name, expr in op.lets.items():
             uses = reads(expr, op.lets)
-            if uses & self.ready or any(self._makes_tensor(e.tree) for n, e in op.lets.items() if n in (name, *uses)):
+            # A let that reads an optional input may be defined only when that input's gradient is wanted.
+            if uses & (self.ready | {one.name for one in op.inputs if one.optional}) or any(
+                self._makes_tensor(e.tree) for n, e in op.lets.items() if n in (name, *uses)
+            ):
                 self.define({name: expr})
             else:
                 self.types[name] = "Any"
@@ -131,6 +134,8 @@ def plan_record(world: World, op: Op, problems: Problems, dims: Mapping[str, boo
         scope.add(f"return ops.{op.name}({', '.join(arguments)})")
     edges = [str(one.name) for one in op.differentiable]
     types = {name: signatures.annotation(tensor, checked=True) for name, tensor in scope.tensors.items()} | scope.types
+    # mypy cannot follow a test for None from the constructor to the backward pass.
+    types |= {name: "Any" for name in scope.saved if types[name].endswith("None")}
     names = [name for name in types if name in scope.passed or name in edges]
     typed = [f"{name}: {types[name]}" for name in names] + ["recomputes: bool"] * bool(op.recompute)
     constructor = [f"super().__init__({', '.join('*' * one.list + one.name for one in op.differentiable)})"]
@@ -142,7 +147,8 @@ def plan_record(world: World, op: Op, problems: Problems, dims: Mapping[str, boo
         constructor.append(f"{member(name)} = self.save({literal(name)}, {value}{needed})")
     constructor += [f"{member(name)} = {value}" for name, value in sorted(scope.fields.items())]
     return Record(
-        name="".join(part.capitalize() or "_" for part in op.name.split("_")) + "Backward",
+        name="".join(part.capitalize() if part[:1].isalpha() else f"_{part}" for part in op.name.split("_"))
+        + "Backward",
         op=op.name,
         parameters=tuple(names),
         constructor=fit([f"def __init__(self, {', '.join(typed)}) -> None:", *(f"    {x}" for x in constructor)], 4),
@@ -179,4 +185,6 @@ def _gradient(scope: _BackwardScope, gradient: Gradient) -> str:
     expr: Expr | None = gradient.expr
     if expr is None:
         return f"raise rt.no_gradient({literal(scope.op.name)}, {literal(gradient.inputs[0])})"
+    if isinstance(expr.tree, ast.Constant) and expr.tree.value is not None:
+        scope.problems.add(expr.where, "a gradient is a tensor; null says that there is none")
     return scope.code(expr)

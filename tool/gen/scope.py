@@ -11,11 +11,13 @@ from functools import cached_property
 from typing import Any
 
 from opwright.gen import vocabulary
-from opwright.gen.expressions import ATOM, Expr, Writer, callee_name, free_names, literal
+from opwright.gen.expressions import ATOM, MAX_LENGTH, Expr, Writer, callee_name, calls, free_names, literal
 from opwright.gen.model import Attribute, Formula, Op, Schema
 from opwright.gen.problems import Problems, Where
 from opwright.gen.project import Project
-from opwright.gen.vocabulary import CONSTANTS, FUNCTIONS
+from opwright.gen.vocabulary import CONSTANTS, FUNCTIONS, IMPURE
+
+_DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Scope(Writer):
         self.definitions: dict[str, Callable[[], str]] = {}
         self.modules: set[str] = set()
         """The composite modules that the lines call."""
+        self._lets: dict[str, Expr] = {}
         self._indent = ""
         self._defining: list[str] = []
         self._where = owner.name.where
@@ -68,6 +71,7 @@ class Scope(Writer):
         self._indent, self.ready = indent, ready
 
     def define(self, lets: Mapping[Any, Expr]) -> None:
+        self._lets |= lets
         for name, expr in lets.items():
             self.definitions[name] = lambda expr=expr: self.code(expr)  # type: ignore[misc]
 
@@ -96,9 +100,37 @@ class Scope(Writer):
             self.report("definitions nest deeper than 40 levels")
         else:
             self._defining.append(name)
-            self.add(f"{name} = {self.definitions[name]()}")
-            self.ready.add(self._defining.pop())
+            inline = self.guarded and self._may_fail(name)
+            guarded, self.guarded = self.guarded, inline
+            code = self.code(self._lets[name], ATOM) if inline else self.definitions[name]()
+            self.guarded = guarded
+            self._defining.pop()
+            if inline and len(code) <= MAX_LENGTH:
+                return code
+            self.add(f"{name} = {code}")
+            self.ready.add(name)
         return name
+
+    def _may_fail(self, name: str) -> bool:
+        """Whether a let might raise if it were computed ahead of the test that guards its use."""
+        if name not in self._lets:
+            return False
+        used = reads(self._lets[name], self._lets) | {name}
+        trees = [expr.tree for other, expr in self._lets.items() if other in used and other not in self.ready]
+        if any(called not in FUNCTIONS or called in IMPURE for tree in trees for called in calls(tree)):
+            return False  # it makes a tensor or a key, which must happen once
+        optional = {n for n, x in self.op.arguments.items() if x.optional} if isinstance(self._owner, Op) else set()
+        return any(
+            isinstance(node, ast.Subscript)
+            or (isinstance(node, ast.Name) and node.id in optional | {"ceil_div"})
+            or (
+                isinstance(node, ast.BinOp)
+                and isinstance(node.op, _DIVISIONS)
+                and not isinstance(node.right, ast.Constant)
+            )
+            for tree in trees
+            for node in ast.walk(tree)
+        )
 
     def import_lines(self) -> list[str]:
         """Composites import the generated ops, so they are imported at first use."""
@@ -135,6 +167,15 @@ class Scope(Writer):
                 known = vocabulary.TENSOR_ATTRIBUTES + vocabulary.DTYPE_ATTRIBUTES
                 if name not in known:
                     self.problems.unknown(self._where, "attribute", name, known)
+            case ast.ListComp(generators=[ast.comprehension(target=ast.Name(id=name))]) if name in vocabulary.RESERVED:
+                self.report(f"'{name}' is a name that generated code uses; choose another")
+            case ast.Compare(left=ast.Name(id=name), comparators=others) if isinstance(self._owner, Op):
+                choices = getattr(self.op.arguments.get(name), "choices", ())
+                for word in (
+                    part.value for other in others for part in ast.walk(other) if isinstance(part, ast.Constant)
+                ):
+                    if choices and isinstance(word, str) and word not in choices:
+                        self.problems.unknown(self._where, "choice", word, choices)
             case ast.Call(func=callee):
                 return self._call(callee_name(callee) or "", node)
         return None
@@ -148,9 +189,9 @@ class Scope(Writer):
                 self.report(f"{name} takes ({', '.join(formula.parameters)}), by position")
             return f"{'formulas.' * isinstance(self._owner, Op)}{name}({', '.join(self.arguments(node))})"
         module, _, last = name.rpartition(".")
-        if module and module != "ops":
+        if module not in ("", "ops", "builtin"):
             return f"{self._composite(name)}({', '.join(self.arguments(node))})"
-        own = self.world.schema.op_by_name.get(last)
+        own = None if module == "builtin" else self.world.schema.op_by_name.get(last)
         target = own or self.world.built_in_ops.get(last)
         if target is not None:
             return f"{'ops' if own else 'builtin'}.{last}({', '.join(self._op_arguments(target, node))})"

@@ -95,6 +95,7 @@ def _check_rule(scope: Scope, rule: Rule) -> None:
 def _bind_dims(scope: Scope) -> tuple[dict[str, bool], list[tuple[Input, list[tuple[str, Dim]]]]]:
     """Define each new name in a shape. Returns them, and the extents that are left to compare."""
     dims: dict[str, bool] = {}
+    sources: dict[str, list[str]] = {}
     waiting = []
     for one in sorted(scope.op.inputs, key=lambda one: one.optional):
         shape, items = one.shape or (), []
@@ -110,10 +111,13 @@ def _bind_dims(scope: Scope) -> tuple[dict[str, bool], list[tuple[Input, list[tu
             code, name = f"{one.name}.shape{place}", dim.expr.name
             if name is None or name in scope.known_names():
                 items.append((code, dim))
-                continue
-            dims[name] = dim.many
-            code += f" if {one.name} is not None else {'()' if dim.many else 0}" * one.optional
-            scope.definitions[name] = code.__str__
+            else:
+                dims[name], sources[name] = dim.many, []
+            if name in sources and (not sources[name] or sources[name][-1].endswith("else")):
+                # Where only optional inputs have a name, the first that is given binds it.
+                sources[name].append(code + f" if {one.name} is not None else" * one.optional)
+                absent = ["()" if dim.many else "0"] * one.optional
+                scope.definitions[name] = " ".join(sources[name] + absent).__str__
         if items:
             waiting.append((one, items))
     return dims, waiting

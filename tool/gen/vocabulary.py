@@ -39,7 +39,6 @@ FUNCTIONS = {
     "expanded_strides": Function("shape, strides, target", "fn.expanded_strides"),
     "expands_to": Function("shape, target", "fn.expands_to"),
     "float": Function("number", "float"),
-    "in_graph": Function("target, operand", "fn.in_graph"),
     "int": Function("number", "int"),
     "isfinite": Function("number", "fn.isfinite"),
     "isqrt": Function("integer", "fn.isqrt"),
@@ -61,6 +60,8 @@ FUNCTIONS = {
     "table": Function("call", ""),
     "total": Function("items", "sum"),
 }
+IMPURE = ("accumulated", "needs", "random_key", "scratch", "table")
+"""The functions whose result does not follow from their arguments' values."""
 CONSTANTS = {
     "float32": "rt.float32",
     "float16": "rt.float16",
@@ -70,13 +71,14 @@ CONSTANTS = {
 }
 TENSOR_ATTRIBUTES = ("shape", "strides", "dtype", "ndim")
 DTYPE_ATTRIBUTES = ("is_floating_point", "itemsize")
-DEVICE_ATTRIBUTES = ("software", "subgroups", "shared_bytes", "cores")
+DEVICE_ATTRIBUTES = ("software", "subgroups", "shared_bytes", "cores", "max_threads")
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 OPERATORS: dict[str, tuple[tuple[str, str], ...]] = {
     **{f"__{side}{name}__": (("other", "Tensor | float"),) for name in _ARITHMETIC for side in ("", "r", "i")},
     **{f"__{name}__": (("other", "Tensor | float"),) for name in ("lt", "le", "gt", "ge")},
     **{f"__{name}__": () for name in ("neg", "pos", "abs", "invert")},
+    **{f"__{name}__": (("other", "Any"),) for name in ("eq", "ne")},
     "__matmul__": (("other", "Tensor"),),
     "__getitem__": (("key", "Any"),),
     "__setitem__": (("key", "Any"), ("value", "Tensor | float")),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opwright.gen import signatures, validation
-from opwright.gen.expressions import literal
+from opwright.gen.expressions import calls, literal
 from opwright.gen.launches import write_launches
-from opwright.gen.layout import fit
+from opwright.gen.layout import fit, without_strings
 from opwright.gen.model import Input, Op, Output
 from opwright.gen.problems import Problems
 from opwright.gen.records import Record, plan_record
@@ -51,10 +52,22 @@ def plan(world: World, op: Op, problems: Problems) -> Plan:
     if op.launches or op.variants:
         write_launches(scope)
     record = _write_ending(scope, dims)
+    _check_unused_lets(world, op, problems, scope)
     head = f"def {op.name}({', '.join(signatures.parameters(op))}) -> {signatures.returns(op)}:"
     body = [*opening, *scope.import_lines(), *scope.lines]
     wrapper = Function(fit([head], 0), signatures.docstring(op, 4), fit(body, 4))
     return Plan(op, [*_dynamic_checks(world, op, problems), wrapper], _methods(world, op, problems), record)
+
+
+def _check_unused_lets(world: World, op: Op, problems: Problems, finished: Scope) -> None:
+    """A let that nothing reads is never written out, but its mistakes are reported all the same."""
+    lets = [*op.lets.items(), *(pair for variant in op.variants for pair in variant.lets.items())]
+    known = [*finished.known_names(), *(name for name, _ in lets), *(f"grad_{y.name}" for y in op.results)]
+    scope = Scope(world, op, problems, known)
+    scope.dynamic.clear()
+    for _, expr in lets:
+        if "accumulated" not in calls(expr.tree):
+            scope.code(expr)
 
 
 def _listed(inputs: tuple[Input, ...] | list[Input]) -> list[str]:
@@ -94,6 +107,10 @@ def _write_composite(scope: Scope) -> None:
     op = scope.op
     assert op.composite is not None
     call = scope.code(op.composite)
+    if f"ops.{op.name}(" in without_strings(call):
+        scope.problems.add(
+            op.composite.where, f"it calls itself; builtin.{op.name}(...) calls opwright's op of that name"
+        )
     statement = f"{', '.join(output.name for output in op.outputs)} = {call}" if op.outputs else call
     if op.gradients:
         with scope.block("with rt.no_grad():"):
@@ -115,6 +132,8 @@ def _allocation(scope: Scope, output: Output) -> str:
     if view := output.view:
         offset = f", {scope.code(view.offset)}" if view.offset else ""
         return f"rt.view(Tensor, {scope.value(view.of, view.of.where)}, {shape}, {scope.code(view.strides)}{offset})"
+    if output.dtype and isinstance(output.dtype.tree, ast.Constant):
+        scope.problems.add(output.dtype.where, "a dtype is written as a name, such as float32 or x.dtype")
     layout = f"{shape}, {scope.code(output.dtype) if output.dtype else ''}"
     if scope.op.takes_out and not output.hidden:
         return f"rt.destination({', '.join(['Tensor', 'out', layout, *_listed(scope.op.inputs)])})"
@@ -170,6 +189,10 @@ def _methods(world: World, op: Op, problems: Problems) -> list[Function]:
         scope = Scope(world, op, problems, ["self", *(parameter for parameter, _ in parameters)])
         scope.dynamic.clear()
         returns = "None" if name == "__setitem__" else "Tensor"
+        if name in ("__eq__", "__ne__"):  # so that `tensor == None` is False, as for any object
+            returns = "Any"
+            with scope.block("if not check.is_operand(other):"):
+                scope.add("return NotImplemented")
         scope.add("return " * (returns != "None") + scope.code(expr))
         heads = ["@property"] * (name not in OPERATORS)
         heads.append(f"def {name}({', '.join(['self', *map(': '.join, parameters)])}) -> {returns}:")
