@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import statistics
 from collections.abc import Iterator
 
@@ -20,12 +21,13 @@ ODD_SIZES = [
     (3333, 3333, 3333),
     (4999, 4097, 1023),
 ]
+"""These were in view when the tile shapes were chosen. The sizes that `run` draws at random were not."""
 TOKENS = 4096
 LAYERS = [(576, 960), (576, 576), (576, 3072), (1536, 576), (576, 49152)]
 """The 135M model's linear layers, as (inputs, outputs)."""
 
 
-def _product(scale: Scale, sizes: tuple[int, int, int], layout: str, floor: float | None) -> Result:
+def _product(scale: Scale, sizes: tuple[int, ...], layout: str, floor: float | None) -> Result:
     m, n, k = map(scale.size, sizes)
     transpose_a, transpose_b = (letter == "T" for letter in layout)
     a, peer_a = pair(*((k, m) if transpose_a else (m, k)))
@@ -53,6 +55,8 @@ def _with_mean(work: str, results: Iterator[Result], floor: float) -> Iterator[R
 def run(scale: Scale) -> Iterator[Result]:
     for layout in ("NN", "NT", "TN", "TT"):
         yield _product(scale, (4096, 4096, 4096), layout, 0.80)
+    for layout in ("NN", "NT"):
+        yield _product(scale, (1, 8192, 8192), layout, None)
     step = (
         _product(scale, sizes, layout, None)
         for i, o in LAYERS
@@ -63,3 +67,7 @@ def run(scale: Scale) -> Iterator[Result]:
         _product(scale, sizes, layout, 0.65) for sizes, layout in zip(ODD_SIZES, ["NN", "NT", "TN"] * 3, strict=True)
     )
     yield from _with_mean("GEMM, odd sizes", odd, 0.65)
+    rng = random.Random(0)
+    drawn = [tuple(round(500 * 10 ** rng.random()) | 1 for _ in "mnk") for _ in range(12)]
+    fresh = (_product(scale, sizes, layout, 0.65) for sizes, layout in zip(drawn, ["NN", "NT", "TN"] * 4, strict=True))
+    yield from _with_mean("GEMM, random odd sizes", fresh, 0.65)

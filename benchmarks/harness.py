@@ -52,7 +52,7 @@ class Scale:
     quick: bool = False
 
     def size(self, full: int, least: int = 8) -> int:
-        return max(full // 64, least) if self.quick else full
+        return min(full, max(full // 64, least)) if self.quick else full
 
     def ours(self, work: Callable[[], object]) -> float:
         return self._seconds(work, ow.synchronize)

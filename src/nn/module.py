@@ -49,7 +49,7 @@ class Module:
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        before = vars(self).get(name, value)
+        before = value if name == "training" else vars(self).get(name, getattr(type(self), name, value))
         if isinstance(before, Parameter) and not isinstance(value, Parameter | None):
             raise ArgumentTypeError(f"'{name}' is a parameter: assign an nn.Parameter or None, or use copy_")
         if not same(before, value):

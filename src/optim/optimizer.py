@@ -53,8 +53,8 @@ class Optimizer:
 
     def _watch(self) -> None:
         """Make a recording last only while the groups and each parameter's state are the same objects."""
-        kept = [*self.param_groups, *self.state.values()]  # alive, so that their ids stay theirs
-        depends_on(lambda: kept and [*map(id, self.param_groups), *map(id, self.state.values())])
+        before = [*self.param_groups, *self.state.values()]
+        depends_on(lambda: list(map(id, before)) == [*map(id, self.param_groups), *map(id, self.state.values())])
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         depends_on(self.param_groups.__len__)

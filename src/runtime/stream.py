@@ -6,7 +6,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 
-from opwright.errors import OpwrightError
+from opwright.errors import DeviceError, OpwrightError
 from opwright.runtime.backend import Backend, Buffer, Command
 
 STATUS_BYTES = 16
@@ -48,7 +48,11 @@ class Stream:
         with self._lock:
             commands = self.pending[:]
             if commands:
-                self.submit(commands)
+                try:
+                    self.submit(commands)
+                except DeviceError:  # it would refuse the same batch at every later flush
+                    del self.pending[: len(commands)]
+                    raise
                 del self.pending[: len(commands)]  # other threads may have appended since
                 self.batch = min(2 * self.batch, _LARGEST_BATCH)
 

@@ -174,7 +174,9 @@ def test_optional_inputs_guarded_lets_and_names_that_shadow_others(pack, command
     )
     pack.save()
     assert command("codegen")[0] == 0
-    code = "import demo_pack, opwright as ow; x = ow.ops.ones(3); print(demo_pack.sum(x).item(), demo_pack.sum(x, b=x, d=2).item())"
+    code = (
+        "import demo_pack as p, opwright as ow; x = ow.ops.ones(3); print(p.sum(x).item(), p.sum(x, b=x, d=2).item())"
+    )
     assert python(code) == "3.0 6.0\n"
 
 

@@ -1,8 +1,9 @@
 import copy
+import re
 
 import numpy as np
 import pytest
-from support import TINY_LLAMA, assert_close, leaf, normal, token_batch
+from support import ROOT, TINY_LLAMA, assert_close, leaf, normal, token_batch
 
 import opwright as ow
 from opwright import models, nn, ops, optim
@@ -126,3 +127,10 @@ def test_greedy_generation_takes_each_argmax():
 def test_a_config_that_is_not_implemented_is_refused_by_name(setting):
     with pytest.raises(ow.OpwrightError, match=next(iter(setting))):
         models.from_config(TINY_LLAMA | setting)
+
+
+def test_the_readme_example_prints_what_it_says(capsys):
+    program = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    ow.manual_seed(0)
+    exec(program, {})
+    assert capsys.readouterr().out.strip() == program.rpartition("# ")[2].strip()
