@@ -1,13 +1,12 @@
 // Rotates feature i of each head with feature i + head_dim / 2. An invocation owns V neighbouring pairs.
 //
 // A float32 angle is off by 8e-3 at position 100,000. So each frequency is a 64-bit fraction of a turn,
-// with its high words first in `frequencies`, and whole turns fall away as the integer product wraps.
+// with its high words first in `frequencies`.
 {% include "common/turns.wgsl" %}
 {% include "common/vector.wgsl" %}
 
 fn rotation(position: u32, high: i32, low: i32) -> vec2<f32> {
-    let carry = u32(f32(position) * (f32(bitcast<u32>(low)) / 4294967296.0));
-    return cos_sin(position * bitcast<u32>(high) + carry);
+    return cos_sin(turns_of(position, bitcast<u32>(high), bitcast<u32>(low)));
 }
 
 fn run(group: u32, lane: u32) {

@@ -86,3 +86,14 @@ def fill_along(whole: Tensor, tensors: Sequence[Tensor], dim: int) -> Tensor:
     for part, tensor in zip(split(whole, [tensor.shape[dim] for tensor in tensors], dim), tensors, strict=True):
         ops.copy_(part, tensor)
     return whole
+
+
+def pad(input: Tensor, before: Sequence[int], after: Sequence[int], value: float) -> Tensor:
+    """Add so many elements at each end of every dimension. A negative amount cuts elements off."""
+    shape = [n + a + b for n, a, b in zip(input.shape, before, after, strict=True)]
+    kept = [max(n + min(a, 0) + min(b, 0), 0) for n, a, b in zip(input.shape, before, after, strict=True)]
+    steps = [1] * input.ndim
+    whole = ops.full(shape, value, dtype=input.dtype)
+    part = ops.region(input, [max(-a, 0) for a in before], kept, steps)
+    ops.copy_(ops.region(whole, [max(a, 0) for a in before], kept, steps), part)
+    return whole

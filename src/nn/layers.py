@@ -64,6 +64,21 @@ class Embedding(Module):
         return f"{self.num_embeddings}, {self.embedding_dim}"
 
 
+class Dropout(Module):
+    """While training, zeroes each element with probability `p` and scales the rest up."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        if not 0 <= check.real("Dropout", "p", p) <= 1:
+            raise check.failure("Dropout", "p must be from 0 to 1", p=p)
+        self.p = p
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.dropout(input, self.p, self.training)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
 class RMSNorm(Module):
     """Divides by the root mean square of the last dimensions, and scales by a weight."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opwright.references import Array
-from opwright.references.elementwise import silu, silu_backward
+from opwright.references.pointwise import gelu, gelu_backward, silu, silu_backward
 
 
 def log_softmax(input: Array, dim: int) -> Array:
@@ -27,10 +27,8 @@ def softmax_backward(grad: Array, output: Array, dim: int, logarithm: bool) -> A
 def _activate(x: Array, activation: str) -> tuple[Array, Array]:
     """The activation and its slope."""
     if activation == "silu":
-        return silu(x), silu_backward(1, x)
-    c = np.sqrt(2 / np.pi)
-    t = np.tanh(c * (x + 0.044715 * x**3))
-    return x * (1 + t) / 2, (1 + t) / 2 + x * (1 - t**2) / 2 * c * (1 + 3 * 0.044715 * x**2)
+        return silu(x), silu_backward(1, x, {})
+    return gelu(x, "tanh"), gelu_backward(1, x, {"approximate": "tanh"})
 
 
 def swiglu(x: Array, limit: float | None, activation: str) -> Array:

@@ -63,3 +63,19 @@ def randn(size: list[int], random_key: int) -> Array:
 
 def rand(size: list[int], random_key: int) -> Array:
     return np.stack(_pairs(size, random_key), 1).ravel()[: math.prod(size)].reshape(size) / 2**32
+
+
+def rand_like(input: Array, random_key: int) -> Array:
+    return rand(input.shape, random_key)
+
+
+def randn_like(input: Array, random_key: int) -> Array:
+    return randn(input.shape, random_key)
+
+
+def full_like(input: Array, fill_value: float, dtype: str | None) -> Array:
+    return np.full_like(input, fill_value, host_dtype(dtype, None))
+
+
+def arange(start: float, end: float | None, step: float, dtype: str | None) -> Array:
+    return np.arange(*((0, start) if end is None else (start, end)), step, dtype=host_dtype(dtype, None))

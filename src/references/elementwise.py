@@ -1,4 +1,4 @@
-"""Arithmetic and activations of one element."""
+"""Arithmetic, comparisons and copies."""
 
 from __future__ import annotations
 
@@ -52,18 +52,6 @@ def ge(input: Array, other: Array) -> Array:
 
 def neg(input: Array) -> Array:
     return -input
-
-
-def sigmoid(input: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -input))
-
-
-def silu(input: Array) -> Array:
-    return input * sigmoid(input)
-
-
-def silu_backward(grad: Array, input: Array) -> Array:
-    return grad * sigmoid(input) * (1 + input * sigmoid(-input))
 
 
 def copy_(input: Array, src: Array) -> Array:

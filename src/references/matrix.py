@@ -17,3 +17,7 @@ def matmul(input: Array, other: Array, transpose_a: bool, transpose_b: bool, alp
 
 def linear(input: Array, weight: Array, bias: Array, residual: Array = None) -> Array:
     return gemm(input, weight.T, 1.0, bias, residual)
+
+
+def bmm(input: Array, mat2: Array) -> Array:
+    return input @ mat2

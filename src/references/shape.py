@@ -65,3 +65,17 @@ def cat(tensors: list[Array], dim: int) -> Array:
 
 def to(input: Array, dtype: str) -> Array:
     return input.astype(host_dtype(dtype))
+
+
+def chunk(input: Array, chunks: int, dim: int) -> Array:
+    return split(input, -(-input.shape[dim] // chunks), dim)
+
+
+def stack(tensors: list[Array], dim: int) -> Array:
+    return np.stack(tensors, dim)
+
+
+def pad(input: Array, pad: list[int], value: float | None) -> Array:
+    ends = np.reshape(pad + [0] * (2 * input.ndim - len(pad)), (-1, 2))[::-1]
+    grown = np.pad(input, np.maximum(ends, 0), constant_values=value or 0)
+    return grown[tuple(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(grown.shape, ends, strict=True))]

@@ -22,6 +22,40 @@ def test_gelu_does_not_overflow():
     assert_close(x.grad[:4], [1, 0, 1, 0])
 
 
+def test_gelu_alone_does_not_overflow():
+    x = leaf([12, -12])
+    y = ops.gelu(x, approximate="tanh")
+    y.sum().backward()
+    assert_close(ops.cat([y, x.grad]), [12, 0, 1, 0])
+
+
+def test_a_negative_base_and_a_transposed_input():
+    base, x = leaf([-3]), leaf([[0, 1], [0, 0]])
+    ((base**2).sum() + ops.tanh(x.transpose(0, 1)).sum()).backward()
+    assert ((base**2).item(), base.grad.item()) == (9, -6)
+    assert_close(x.grad, [[1, 0.41997], [1, 1]])
+
+
+def test_sine_of_huge_angles():
+    angles = np.float32([3.5, -1e5, 12345678.0, 3e9, -1e30, 3e38])
+    assert_close(ops.sin(ow.tensor(angles)), np.sin(angles.astype(float)), 1e-6)
+
+
+def test_replayed_dropout_draws_anew_and_its_gradient_has_the_same_mask():
+    x = ops.ones(4000, requires_grad=True)
+
+    @ow.capture
+    def step():
+        x.grad = None
+        y = ops.dropout(x, 0.25)
+        y.sum().backward()
+        return y, x.grad
+
+    (first, first_grad), (second, second_grad) = step(), step()
+    assert first_grad.tolist() == first.tolist() != second.tolist() == second_grad.tolist()
+    assert_close(second.mean(), 1, 0.03)
+
+
 def test_a_limit_keeps_nan():
     assert_close(ops.swiglu(ow.tensor([math.nan, 30, 1, 1]), limit=2), [math.nan, 2])
 

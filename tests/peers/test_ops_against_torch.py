@@ -11,7 +11,7 @@ from opwright.verify.subject import Subject
 
 pytestmark = pytest.mark.peer
 
-OURS_ALONE = {"rope", "swiglu", "sample", "rand", "randn"}
+OURS_ALONE = {"rope", "swiglu", "sample", "softcap", "rand", "randn", "rand_like", "randn_like", "dropout"}
 ADDITIONS = {"transpose_a", "transpose_b", "weight_offset", "residual", "window"}
 
 
@@ -20,7 +20,8 @@ def comparable(op, spec):
     mixed = op.name == "linear" and isinstance(spec["weight"], dict)
     batched = op.name == "linear_cross_entropy" and len(spec["input"]) > 2
     number_first = op.name in ("eq", "ne", "lt", "le", "gt", "ge") and isinstance(spec["input"], int)
-    return not (
+    with_number = op.name in ("maximum", "minimum") and not all(isinstance(x, list | dict) for x in spec.values())
+    return not with_number and not (
         number_first or ADDITIONS & spec.keys() or mixed or batched or (op.name == "matmul" and "alpha" in spec)
     )
 
@@ -93,3 +94,67 @@ def test_dtypes_combine_as_in_torch():
         for b, peer_b in zip([*ours, 2, 0.5, True], [*theirs, 2, 0.5, True], strict=True):
             wanted = str(torch.result_type(peer_a, peer_b)).removeprefix("torch.").replace("int64", "int32")
             assert (a * b).dtype.name == wanted, (a.dtype, a.shape, peer_b)
+
+
+EDGES = [
+    0.0,
+    1e-8,
+    -1e-8,
+    1e-3,
+    0.3,
+    -0.34,
+    0.78,
+    0.999,
+    1.0,
+    1.001,
+    -1.0,
+    -3.0,
+    5.0,
+    12.0,
+    -12.0,
+    21.0,
+    80.0,
+    -80.0,
+    1e5,
+    -3e9,
+    1e30,
+]
+SPECIAL = [np.inf, -np.inf, np.nan]
+
+
+def values_and_gradients(function, make, *operands):
+    leaves = [make(np.float32(values), requires_grad=True) for values in operands]
+    result = function(*leaves)
+    result.sum().backward()
+    return [x.detach().numpy() for x in (result, *(leaf.grad for leaf in leaves))]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        op.name
+        for op in built_in_schema().ops
+        if op.family == "pointwise" and not op.internal and op.name not in OURS_ALONE
+    ],
+)
+def test_functions_keep_their_relative_precision_and_special_values(name):
+    import torch
+
+    peer = getattr(torch.nn.functional, name, None) or getattr(torch, name)
+    ours = values_and_gradients(getattr(ow.ops, name), ow.tensor, EDGES + SPECIAL)
+    exact = values_and_gradients(lambda x: peer(x.double()).float(), torch.tensor, EDGES + SPECIAL)
+    np.testing.assert_allclose(ours[0], exact[0], rtol=2e-5, atol=1e-30)
+    np.testing.assert_allclose(ours[1][: len(EDGES)], exact[1][: len(EDGES)], rtol=2e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["pow", "maximum", "minimum", "clamp"])
+def test_pairs_of_edge_values_with_their_ties(name):
+    import torch
+
+    pairs = np.array(np.meshgrid(*[[-3, -1, -0.5, 0, 0.5, 1, 2, 17, *SPECIAL]] * 2)).reshape(2, -1)
+    ours = values_and_gradients(getattr(ow.ops, name), ow.tensor, *pairs)
+    theirs = values_and_gradients(getattr(torch, name), torch.tensor, *pairs)
+    finite = np.isfinite(pairs).all(0)
+    np.testing.assert_allclose(ours[0], theirs[0], rtol=2e-5)
+    for actual, expected in zip(ours[1:], theirs[1:], strict=True):
+        np.testing.assert_allclose(actual[finite], expected[finite], rtol=2e-5, atol=1e-7)

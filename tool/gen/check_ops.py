@@ -63,8 +63,7 @@ def _names(op: Op, problems: Problems) -> None:
             problems.add(name.where, f"'{name}' is already defined at {own[own.index(name)].where}")
     derived = {f"grad_{output.name}" for output in op.results if op.differentiable} | {"recomputes"}
     for tensor in (*(x.name for x in op.inputs), *(x.name for x in op.outputs)):
-        derived |= {f"{word}_{tensor}" for word in ("d", "given", "has", "lacks", "needs")}
-        derived |= {f"{tensor}_{word}" for word in ("dtype", "ndim", "numel", "shape", "strides")}
+        derived |= {f"{word}_{tensor}" for word in ("d", "given", "needs")}
     for name in own:
         if name in derived:
             problems.add(name.where, f"'{name}' is a name that generated code uses for this op; choose another")

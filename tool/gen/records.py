@@ -103,7 +103,7 @@ class _BackwardScope(Scope):
         return f"self.accumulated({self.index(name)})"
 
     def resolve(self, node: ast.expr) -> str | None:
-        """A tensor's shape or dtype is kept without the tensor."""
+        """A tensor's shape or dtype is kept without the tensor, in a field that no name of the schema can take."""
         match node:
             case ast.Attribute(value=ast.Name(id=name), attr=part) if name in self.tensors and part in _METADATA:
                 return self._metadata(name, part, f"{name}.{part}", _METADATA[part])
@@ -112,12 +112,12 @@ class _BackwardScope(Scope):
             case ast.Compare(left=ast.Name(id=name), ops=[test], comparators=[other]) if is_none(other):
                 if name in self.tensors and name not in self.ready:
                     word = "lacks" if isinstance(test, ast.Is | ast.Eq) else "has"
-                    return self._field(f"{word}_{name}", name, f"{name} is {'not ' * (word == 'has')}None")
+                    return self._field(f"_{word}_{name}", name, f"{name} is {'not ' * (word == 'has')}None")
         return super().resolve(node)
 
     def _metadata(self, name: str, part: str, code: str, absent: str) -> str:
         optional = signatures.annotation(self.tensors[name]).endswith("None")
-        return self._field(f"{name}_{part}", name, code + f" if {name} is not None else {absent}" * optional)
+        return self._field(f"_{name}_{part}", name, code + f" if {name} is not None else {absent}" * optional)
 
 
 def member(name: str) -> str:

@@ -1,0 +1,123 @@
+"""Functions of one element, and ops that choose among their operands."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from opwright.references import Array
+from opwright.references.creation import rand
+
+
+def _backward(function: Callable[..., Array]) -> Callable[..., Array]:
+    """The reference of a function's backward op, by central differences."""
+
+    def reference(grad: Array, input: Array, unperturbed: dict[str, Array]) -> Array:
+        settings = {name: unperturbed[name] for name in list(inspect.signature(function).parameters)[1:]}
+        return grad * (function(input + 1e-6, **settings) - function(input - 1e-6, **settings)) / 2e-6
+
+    return reference
+
+
+def _of_input(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda input: function(input)
+
+
+abs, exp, log, sqrt, sin, cos, tanh = map(_of_input, (np.abs, np.exp, np.log, np.sqrt, np.sin, np.cos, np.tanh))
+isnan, isfinite = _of_input(np.isnan), _of_input(np.isfinite)
+
+
+def rsqrt(input: Array) -> Array:
+    return 1 / np.sqrt(input)
+
+
+def sigmoid(input: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -input))
+
+
+def silu(input: Array) -> Array:
+    return input * sigmoid(input)
+
+
+def relu(input: Array) -> Array:
+    return np.maximum(input, 0)
+
+
+def leaky_relu(input: Array, negative_slope: float) -> Array:
+    return np.where(input > 0, input, negative_slope * input)
+
+
+def elu(input: Array, alpha: float) -> Array:
+    return np.where(input > 0, input, alpha * np.expm1(input))
+
+
+def gelu(input: Array, approximate: str) -> Array:
+    if approximate == "tanh":
+        return input * (1 + np.tanh(np.sqrt(2 / np.pi) * (input + 0.044715 * input**3))) / 2
+    return input * np.vectorize(math.erfc, otypes=[float])(-input / np.sqrt(2)) / 2
+
+
+def mish(input: Array) -> Array:
+    return input * np.tanh(np.logaddexp(0, input))
+
+
+def softplus(input: Array, beta: float, threshold: float) -> Array:
+    return np.where(beta * input > threshold, input, np.logaddexp(0, beta * input) / beta)
+
+
+def softcap(x: Array, cap: float) -> Array:
+    return cap * np.tanh(x / cap)
+
+
+abs_backward, exp_backward, log_backward, sqrt_backward, rsqrt_backward = map(_backward, (abs, exp, log, sqrt, rsqrt))
+sin_backward, cos_backward, tanh_backward, sigmoid_backward = map(_backward, (sin, cos, tanh, sigmoid))
+silu_backward, relu_backward, leaky_relu_backward, elu_backward = map(_backward, (silu, relu, leaky_relu, elu))
+gelu_backward, mish_backward, softplus_backward, softcap_backward = map(_backward, (gelu, mish, softplus, softcap))
+
+
+def maximum(input: Array, other: Array) -> Array:
+    return np.maximum(input, other)
+
+
+def minimum(input: Array, other: Array) -> Array:
+    return np.minimum(input, other)
+
+
+def winner_backward(grad: Array, input: Array, other: Array) -> Array:
+    return grad * (np.sign(input - other) + 1) / 2
+
+
+def where(condition: Array, input: Array, other: Array) -> Array:
+    return np.where(condition, input, other)
+
+
+def masked_fill(input: Array, mask: Array, value: Array) -> Array:
+    return np.where(mask, value, input).astype(input.dtype)
+
+
+def clamp(input: Array, min: Array, max: Array) -> Array:
+    raised = input if min is None else np.maximum(input, min)
+    return raised if max is None else np.minimum(raised, max)
+
+
+def clamp_backward(grad: Array, input: Array, side: str, low: Array, high: Array) -> Array:
+    return grad * (clamp(input, low, high) == {"input": input, "min": low, "max": high}[side])
+
+
+def pow(input: Array, exponent: Array) -> Array:
+    return np.power(input, exponent)
+
+
+def pow_backward(grad: Array, input: Array, exponent: Array, of_exponent: bool) -> Array:
+    return grad * (input**exponent * np.log(input) if of_exponent else exponent * input ** (exponent - 1))
+
+
+def dropout_by_key(input: Array, p: float, key: int) -> Array:
+    return input * (rand(list(input.shape), key) >= p) / (1 - p or 1)
+
+
+def dropout(input: Array, p: float, training: bool, random_key: int) -> Array:
+    return dropout_by_key(input, p, random_key) if training else input
