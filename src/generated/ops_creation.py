@@ -384,8 +384,8 @@ def arange(
     requires_grad = check.boolean("arange", "requires_grad", requires_grad)
     if not (
         step != 0
-        and fn.isfinite((0 if end is None else start))
-        and fn.isfinite((start if end is None else end))
+        and fn.isfinite(0 if end is None else start)
+        and fn.isfinite(start if end is None else end)
         and ((start if end is None else end) - (0 if end is None else start)) * step >= 0
     ):
         raise check.failure("arange", "the bounds must be finite, and step must lead from start to end", step=step)

@@ -51,3 +51,51 @@ def cross_entropy_backward(
 
 def counted_targets(labels: Array, ignore_index: int) -> Array:
     return (labels != ignore_index).astype(np.float64)
+
+
+def loss_terms(input: Array, target: Array, kind: str, beta: float = 0.0, pos_weight: Array = None) -> Array:
+    gap = np.abs(input - target)
+    if kind == "squared":
+        return gap**2
+    if kind == "smooth":
+        return np.where(gap < beta, gap**2 / (2 * beta or 1), gap - beta / 2)
+    if kind == "logistic":
+        positive = 1 if pos_weight is None else pos_weight
+        return target * positive * np.logaddexp(0, -input) + (1 - target) * np.logaddexp(0, input)
+    if kind == "divergence":
+        return target * (np.log(np.where(target == 0, 1, target)) - input)
+    return np.exp(target) * (target - input)
+
+
+def loss_slopes(
+    grad: Array, input: Array, target: Array, kind: str, beta: float, pos_weight: Array, part: int
+) -> Array:
+    dx, dy = (1e-6, 0.0) if part == 1 else (0.0, 1e-6)
+    above, below = (loss_terms(input + s * dx, target + s * dy, kind, beta, pos_weight) for s in (1, -1))
+    return grad * (above - below) / 2e-6
+
+
+def _reduced(terms: Array, reduction: str) -> Array:
+    return {"none": terms, "sum": terms.sum(), "mean": terms.sum() / terms.size}[reduction]
+
+
+def mse_loss(input: Array, target: Array, reduction: str) -> Array:
+    return _reduced(loss_terms(input, target, "squared"), reduction)
+
+
+def smooth_l1_loss(input: Array, target: Array, reduction: str, beta: float = 0.0) -> Array:
+    return _reduced(loss_terms(input, target, "smooth", beta), reduction)
+
+
+l1_loss = smooth_l1_loss
+
+
+def binary_cross_entropy_with_logits(
+    input: Array, target: Array, weight: Array, reduction: str, pos_weight: Array
+) -> Array:
+    return _reduced(loss_terms(input, target, "logistic", 0, pos_weight) * (1 if weight is None else weight), reduction)
+
+
+def kl_div(input: Array, target: Array, reduction: str, log_target: bool) -> Array:
+    terms = loss_terms(input, target, "log_divergence" if log_target else "divergence")
+    return terms.sum() / np.prod(input.shape[:1]) if reduction == "batchmean" else _reduced(terms, reduction)

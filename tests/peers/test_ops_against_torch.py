@@ -1,5 +1,7 @@
 """Each op that PyTorch also has, on the schema's samples: the same values, dtypes and gradients."""
 
+import functools
+
 import numpy as np
 import pytest
 from support import assert_close
@@ -11,7 +13,19 @@ from opwright.verify.subject import Subject
 
 pytestmark = pytest.mark.peer
 
-OURS_ALONE = {"rope", "swiglu", "sample", "softcap", "rand", "randn", "rand_like", "randn_like", "dropout"}
+OURS_ALONE = {
+    "rope",
+    "swiglu",
+    "sample",
+    "softcap",
+    "patchify",
+    "unpatchify",
+    "rand",
+    "randn",
+    "rand_like",
+    "randn_like",
+    "dropout",
+}
 ADDITIONS = {"transpose_a", "transpose_b", "weight_offset", "residual", "window"}
 
 
@@ -67,6 +81,7 @@ def test_same_as_torch(op, spec):
     leaves = [
         (x.requires_grad_(), y.requires_grad_())
         for name in subject.gradient_inputs(spec)
+        if (op.name, name) != ("binary_cross_entropy_with_logits", "weight")  # PyTorch has no gradient for it
         for x, y in zip(*(side[name] if name == "tensors" else [side[name]] for side in (ours, theirs)), strict=True)
     ]
     expected = call()
@@ -158,3 +173,18 @@ def test_pairs_of_edge_values_with_their_ties(name):
     np.testing.assert_allclose(ours[0], theirs[0], rtol=2e-5)
     for actual, expected in zip(ours[1:], theirs[1:], strict=True):
         np.testing.assert_allclose(actual[finite], expected[finite], rtol=2e-5, atol=1e-7)
+
+
+def test_pos_weight():
+    import torch
+
+    operands = [-200, -1, 0.5, 30], [0.2, 1, 0, 0.7]
+    weights = np.float32([3, 0.5, 2, 1.5])
+    ours, theirs = (
+        values_and_gradients(
+            functools.partial(ops.binary_cross_entropy_with_logits, pos_weight=make(weights)), make, *operands
+        )
+        for ops, make in ((ow.ops, ow.tensor), (torch.nn.functional, torch.tensor))
+    )
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected)
