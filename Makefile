@@ -30,7 +30,7 @@ lint: .venv/dev
 
 format: .venv/dev
 	$(BIN)/ruff format .
-	$(BIN)/ruff check --fix .
+	$(BIN)/ruff check --fix --extend-exclude generated .
 
 adapter: .venv/base
 	@$(BIN)/opwright info >/dev/null 2>&1 || sh tool/install-drivers.sh mesa-vulkan-drivers libvulkan1

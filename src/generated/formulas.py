@@ -28,22 +28,14 @@ def gemm_cost(
     """
     splits = max(1, fn.ceil_div(k, chunk))
     return (
-        (
-            (
-                fn.ceil_div(splits * batches * fn.ceil_div(m, BM) * fn.ceil_div(n, BN), cores) * BM * BN
-                + 414 * TM / teams
-            )
-            * (min(chunk, k) + 39 * teams) / efficiency
-        )
+        (fn.ceil_div(splits * batches * fn.ceil_div(m, BM) * fn.ceil_div(n, BN), cores) * BM * BN + 414 * TM / teams)
+        * (min(chunk, k) + 39 * teams) / efficiency
         + (1900000 + 31 * (splits + 1) * batches * m * n / cores)
         if splits > 1
         else (
-            (
-                fn.ceil_div(splits * batches * fn.ceil_div(m, BM) * fn.ceil_div(n, BN), cores) * BM * BN
-                + 414 * TM / teams
-            )
-            * (min(chunk, k) + 39 * teams) / efficiency
+            fn.ceil_div(splits * batches * fn.ceil_div(m, BM) * fn.ceil_div(n, BN), cores) * BM * BN + 414 * TM / teams
         )
+        * (min(chunk, k) + 39 * teams) / efficiency
     )
 
 

@@ -382,15 +382,16 @@ def arange(
     if dtype is not None:
         dtype = check.dtype("arange", "dtype", dtype)
     requires_grad = check.boolean("arange", "requires_grad", requires_grad)
-    if not (
-        step != 0
-        and fn.isfinite(0 if end is None else start)
-        and fn.isfinite(start if end is None else end)
-        and ((start if end is None else end) - (0 if end is None else start)) * step >= 0
-    ):
-        raise check.failure("arange", "the bounds must be finite, and step must lead from start to end", step=step)
     first = 0 if end is None else start
     last = start if end is None else end
+    if not (step != 0 and fn.isfinite(first) and fn.isfinite(last) and (last - first) * step >= 0):
+        raise check.failure(
+            "arange",
+            "the bounds must be finite, and step must lead from start to end",
+            step=step,
+            first=first,
+            last=last,
+        )
     WHOLE = all(fn.dtype_of(n) == rt.int32 for n in (first, last, step))
     if not (not WHOLE or all(-2147483648 <= n <= 2147483647 for n in (first, last, step))):
         raise check.failure("arange", "integer bounds must fit int32", WHOLE=WHOLE, first=first, last=last, step=step)

@@ -787,7 +787,7 @@ def softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
         or fn.prod(result.shape[dim:dim + 1]) <= 8
         or (
             fn.prod(result.shape[dim + 1:]) >= 32
-            and (result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1)) >= 8192
+            and result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1) >= 8192
         )
     )
     width = fn.prod(result.shape[dim:dim + 1])
@@ -853,7 +853,7 @@ def log_softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: 
         or fn.prod(result.shape[dim:dim + 1]) <= 8
         or (
             fn.prod(result.shape[dim + 1:]) >= 32
-            and (result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1)) >= 8192
+            and result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1) >= 8192
         )
     )
     width = fn.prod(result.shape[dim:dim + 1])
@@ -919,7 +919,7 @@ def softmax_backward(grad: Tensor, output: Tensor, dim: int, logarithm: bool) ->
         or fn.prod(result.shape[dim:dim + 1]) <= 8
         or (
             fn.prod(result.shape[dim + 1:]) >= 32
-            and (result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1)) >= 8192
+            and result.numel() // max(fn.prod(result.shape[dim:dim + 1]), 1) >= 8192
         )
     )
     width = fn.prod(result.shape[dim:dim + 1])

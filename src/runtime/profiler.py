@@ -94,7 +94,7 @@ class Profile:
         for track, by in enumerate(("op", "kernel"), 1):
             trace.append({"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": {"name": f"{by}s"}})
             trace += [
-                {"ph": "X", "pid": 1, "tid": track, "cat": by, "name": getattr(event, by)}
+                {"ph": "X", "pid": 1, "tid": track, "name": getattr(event, by)}
                 | {"ts": (event.start - origin) * 1e6, "dur": event.seconds * 1e6}
                 | {"args": {"bytes": event.bytes, "flops": event.flops}}
                 for event in self.events

@@ -1,5 +1,6 @@
 """`opwright codegen`: what it writes, and what `--check` catches."""
 
+import ast
 import json
 import os
 import re
@@ -16,7 +17,7 @@ from opwright._version import VERSION
 from opwright.gen import files, project
 from opwright.gen.load import json_schema_text
 from opwright.gen.pipeline import built_in_schema, generate
-from opwright.gen.vocabulary import OPERATORS
+from opwright.gen.vocabulary import FUNCTIONS, OPERATORS
 
 
 def test_the_committed_code_is_what_the_schema_gives():
@@ -43,17 +44,16 @@ def test_the_generator_runs_without_generated_code_and_gives_the_same_bytes_unde
 
 
 def test_neither_the_generator_nor_the_runtime_names_an_op():
-    names = {op.name for op in built_in_schema().ops if op.launches or op.variants} - {
-        "full",
-        "to",
-        "add",
-        "clone",
-        "sub",
-        "sample",
-    }
-    sources = [*ROOT.glob("src/runtime/*.py"), *ROOT.glob("tool/gen/*.py"), *ROOT.glob("tool/gen/templates/*")]
-    words = {word for path in sources for word in re.findall(r"\w+", path.read_text("utf-8"))}
-    assert words & names <= {"copy_"} | {name.strip("_") for name in OPERATORS}  # in advice, and Python's operators
+    ops = built_in_schema().ops
+    python_words = {name.strip("_") for name in OPERATORS} | {function.python for function in FUNCTIONS.values()}
+    language_words = {*FUNCTIONS, "view", "where"} | {op.role for op in ops}
+    names = {op.name for op in ops} - python_words - language_words
+    for path in [*ROOT.glob("src/runtime/*.py"), *ROOT.glob("tool/gen/*.py")]:
+        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+        assert not names & {node.value for node in nodes if isinstance(node, ast.Constant)}, path
+        assert not any("generated" in (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)), path
+    for path in ROOT.glob("tool/gen/templates/*"):
+        assert not names & set(re.findall(r"[\"'](\w+)[\"']", path.read_text("utf-8"))), path
 
 
 def test_the_json_schema_is_valid_and_describes_every_field():

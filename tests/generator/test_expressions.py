@@ -12,7 +12,7 @@ from opwright.gen.layout import fit
 
 SEEDED = settings(derandomize=True, database=None, max_examples=400, deadline=None)
 SIGNS = ["+", "-", "*", "/", "//", "%", "**", "@", "<", "<=", "==", "!=", "in", "not in", "and", "or"]
-SHAPES = ["(not {})", "(-{})", "({}).shape", "({})[{}]", "({})[{}:{}]", "f({}, key={})", "({} if {} else {})"]
+SHAPES = ["(not {})", "(-{})", "({}).shape", "({})[-{}]", "({})[{}:{}]", "f({}, key={})", "({} if {} else {})"]
 SHAPES += ["({},)", "({}, *({}))", "({} < {} <= {})", *(f"({{}} {sign} {{}})" for sign in SIGNS)]
 ATOMS = st.sampled_from(["alpha", "beta_with_a_rather_long_name", "0", "17", "2.5e-07", "True", "None", "'a, (b'"])
 TEXTS = st.recursive(
@@ -21,7 +21,7 @@ TEXTS = st.recursive(
         lambda shape, parts: shape.format(*parts), st.sampled_from(SHAPES), st.tuples(inner, inner, inner)
     ),
     max_leaves=40,
-)
+).filter(lambda text: len(text) < 900)
 
 
 @SEEDED

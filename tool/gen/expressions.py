@@ -173,6 +173,8 @@ class Writer:
 
     def __init__(self) -> None:
         self.loop_names: list[str] = []
+        self.level = 1
+        """That of the node that is being resolved."""
         self.guarded = False
         """Whether Python may skip what is being written, as it does the second operand of `or`."""
 
@@ -182,6 +184,7 @@ class Writer:
 
     def write(self, node: ast.expr, level: int = 1) -> str:
         """`level` is the weakest operator that may stand without brackets."""
+        self.level = level
         resolved = self.resolve(node)
         code, own = self._plain(node) if resolved is None else (resolved, ATOM)
         return code if own >= level else f"({code})"

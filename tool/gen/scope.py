@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from opwright.gen import vocabulary
-from opwright.gen.expressions import ATOM, MAX_LENGTH, Expr, Writer, callee_name, calls, free_names, literal
+from opwright.gen.expressions import ATOM, MAX_LENGTH, Expr, Writer, callee_name, calls, free_names, is_none, literal
 from opwright.gen.model import Attribute, Formula, Op, Schema
 from opwright.gen.problems import Problems, Where
 from opwright.gen.project import Project
@@ -102,7 +102,7 @@ class Scope(Writer):
             self._defining.append(name)
             inline = self.guarded and self._may_fail(name)
             guarded, self.guarded = self.guarded, inline
-            code = self.code(self._lets[name], ATOM) if inline else self.definitions[name]()
+            code = self.code(self._lets[name], self.level) if inline else self.definitions[name]()
             self.guarded = guarded
             self._defining.pop()
             if inline and len(code) <= MAX_LENGTH:
@@ -120,6 +120,8 @@ class Scope(Writer):
         if any(called not in FUNCTIONS or called in IMPURE for tree in trees for called in calls(tree)):
             return False  # it makes a tensor or a key, which must happen once
         optional = {n for n, x in self.op.arguments.items() if x.optional} if isinstance(self._owner, Op) else set()
+        tests = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Compare)]
+        optional -= {t.left.id for t in tests if isinstance(t.left, ast.Name) and is_none(t.comparators[0])}
         return any(
             isinstance(node, ast.Subscript)
             or (isinstance(node, ast.Name) and node.id in optional | {"ceil_div"})
@@ -261,7 +263,10 @@ class Scope(Writer):
 
     def failure(self, message: str, kind: str, seen: Iterable[str]) -> str:
         """The statement that raises for a broken rule."""
-        names = [name for name in dict.fromkeys(seen) if name in self.ready]
+        # A let that was written inline has no variable, so what it reads is shown instead.
+        inlined = {name: sorted(reads(expr, self._lets)) for name, expr in self._lets.items() if name not in self.ready}
+        shown = (part for name in seen for part in inlined.get(name, [name]))
+        names = [name for name in dict.fromkeys(shown) if name in self.ready]
         parts = [literal(self.op.name), literal(message), *([literal(kind)] if kind != "value" else [])]
         return f"raise check.failure({', '.join([*parts, *(f'{name}={name}' for name in names)])})"
 
