@@ -8,8 +8,8 @@
 //
 // A product too small to fill the GPU gives each tile several TEAMS of invocations. They share out k, each with
 // slabs of its own, and add their sums at the end, which spares the second launch of split-K.
-{% from "matrix/operand.wgsl" import four %}
-{% include "matrix/epilogue.wgsl" %}
+//
+// The including kernel defines a_four, b_four and finish_four.
 {% set TY, TX = BM // TM, BN // TN %}
 {% set TEAM = TY * TX %}
 {# Two choices that measure 3 to 6% on an H200: the barrier comes before a slab's last step, except where
@@ -20,8 +20,6 @@
 {% set A_MODE = "across" if not A_ALONG_K else "along" if VA == 4 else "gathered" %}
 {% set B_MODE = "across" if not B_ALONG_K else "along" if VB == 4 else "gathered" %}
 {% set sides = [("a", BM, A_MODE, "row"), ("b", BN, B_MODE, "column")] %}
-{{ four(a, "params.m", A_MODE == "along", not WHOLE_SLABS, "1u" if A_ALONG_K else "params.a_k") }}
-{{ four(b, "params.n", B_MODE == "along", not WHOLE_SLABS) }}
 
 // Slabs that are stored a float at a time hold arrays, because two invocations may not write to parts of one
 // vector. The padding is against bank conflicts.

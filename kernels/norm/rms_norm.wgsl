@@ -54,8 +54,12 @@ fn run(group: u32, lane: u32) {
 
 // @kernel rms_norm_grad_weight
 // PARTS invocations own V neighbouring columns of one chunk of rows. The chunks are summed afterwards.
+// `centres` and `gate` make it serve layer_norm and gated_rms_norm.
 {% from "common/column.wgsl" import frame, each with context %}
+{% from "common/lanewise.wgsl" import lanewise %}
+{% include "common/math.wgsl" %}
 {{ frame() }}
+{{ lanewise("silu", V) }}
 
 fn run(group: u32, lane: u32) {
     let item = item_of(group, lane);
@@ -65,7 +69,8 @@ fn run(group: u32, lane: u32) {
     var own = Vec();
 {% call each("begin", "end") %}
         let start = row * params.width;
-        own += load_grad(start + column) * ({{ load_x }} * load_scales(row));
+        let x = ({{ load_x }}{{ " - load_centres(row)" if centres else "" }}) * load_scales(row);
+        own += load_grad(start + column) * x{{ " * silu_of(load_gate(start + column))" if gate else "" }};
 {% endcall %}
     let sum = column_sum(own, lane);
     if (leads(lane) && item < params.count) { store_result(item, sum); }

@@ -1,4 +1,4 @@
-"""Cross entropy with its reductions, alone and fused with the linear layer before it."""
+"""Classification losses with their reductions, and cross entropy fused with the linear layer before it."""
 
 from __future__ import annotations
 
@@ -42,6 +42,17 @@ def cross_entropy_gradient(
     rows = ops.cross_entropy_backward(each, as_rows(logits), target.flatten(), statistics, ignore_index, smoothing)
     slope = ops.view(rows, logits.shape)
     return slope if input.ndim <= 2 else ops.permute(slope, (0, -1, *range(1, input.ndim - 1)))
+
+
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+) -> tuple[Tensor, Tensor | None]:
+    """The loss and, for a mean, what it was divided by."""
+    terms, shares = ops.nll_terms(input, target, ignore_index, weight)
+    if reduction != "mean":
+        return ops.to(terms if reduction == "none" else ops.sum(terms), input.dtype), None
+    divisor = ops.sum(shares)
+    return ops.to(ops.sum(terms) / divisor, input.dtype), divisor
 
 
 def _in_chunks(

@@ -1,4 +1,4 @@
-"""Subscripts, splits and joins, as views and copies."""
+"""Splits, joins and padding, as views and copies."""
 
 from __future__ import annotations
 
@@ -10,51 +10,6 @@ from typing import Any
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import check
-
-
-def subscript(input: Tensor, key: Any) -> Tensor:
-    items = list(key) if isinstance(key, tuple) else [key]
-    ellipses = [index for index, item in enumerate(items) if item is Ellipsis]
-    spare = input.ndim - sum(item is not None and item is not Ellipsis for item in items)
-    if spare < 0 or len(ellipses) > 1:
-        raise check.failure("getitem", "too many indices, or more than one `...`", "index", input=input)
-    at = ellipses[0] if ellipses else len(items)
-    items[at : at + 1] = [slice(None)] * spare
-    boxes: list[range] = []
-    shape = []
-    for item in items:
-        if item is None:
-            shape.append(1)
-            continue
-        boxes.append(_box(item, input.shape[len(boxes)], len(boxes)))
-        if isinstance(item, slice):
-            shape.append(len(boxes[-1]))
-    part = ops.region(input, [box.start for box in boxes], [len(box) for box in boxes], [box.step for box in boxes])
-    return part if part.shape == tuple(shape) else ops.view(part, shape)
-
-
-def _box(item: Any, extent: int, dim: int) -> range:
-    if isinstance(item, slice):
-        start, stop, step = (
-            None if bound is None else check.integer("getitem", "a slice's bound", bound)
-            for bound in (item.start, item.stop, item.step)
-        )
-        if step is not None and step <= 0:
-            raise check.failure("getitem", "a slice's step must be positive", step=step)
-        return range(extent)[start:stop:step]
-    if isinstance(item, bool) or not isinstance(item, numbers.Integral):
-        raise check.failure("getitem", "an index is an integer, a slice, None or `...`", "type", index=item)
-    index = int(item)
-    if not -extent <= index < extent:
-        raise check.failure("getitem", "the index is out of range", "index", index=index, dim=dim, size=extent)
-    return range(index % extent, index % extent + 1)
-
-
-def assign(input: Tensor, key: Any, value: Tensor | float) -> None:
-    target = ops.getitem(input, key)
-    while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
-        value = ops.squeeze(value, 0)
-    ops.copy_(target, value)
 
 
 def embed(part: Tensor, shape: tuple[int, ...], starts: Sequence[int], steps: Sequence[int]) -> Tensor:

@@ -24,6 +24,18 @@ def softmax_backward(grad: Array, output: Array, dim: int, logarithm: bool) -> A
     return output * (grad - (grad * output).sum(dim, keepdims=True))
 
 
+def softmax_lines(input: Array, dim: int, logarithm: bool) -> Array:
+    return log_softmax(input, dim) if logarithm else softmax(input, dim)
+
+
+def softmax_finish(input: Array, peak: Array, mass: Array, logarithm: bool) -> Array:
+    return input - peak - np.log(mass) if logarithm else np.exp(input - peak) / mass
+
+
+def softmax_backward_finish(grad: Array, output: Array, along: Array, logarithm: bool) -> Array:
+    return grad - np.exp(output) * along if logarithm else output * (grad - along)
+
+
 def _activate(x: Array, activation: str) -> tuple[Array, Array]:
     """The activation and its slope."""
     if activation == "silu":

@@ -78,4 +78,5 @@ def full_like(input: Array, fill_value: float, dtype: str | None) -> Array:
 
 
 def arange(start: float, end: float | None, step: float, dtype: str | None) -> Array:
-    return np.arange(*((0, start) if end is None else (start, end)), step, dtype=host_dtype(dtype, None))
+    start, end = (0, start) if end is None else (start, end)
+    return np.arange(start, end, step, dtype=host_dtype(dtype, None))

@@ -99,3 +99,20 @@ def binary_cross_entropy_with_logits(
 def kl_div(input: Array, target: Array, reduction: str, log_target: bool) -> Array:
     terms = loss_terms(input, target, "log_divergence" if log_target else "divergence")
     return terms.sum() / np.prod(input.shape[:1]) if reduction == "batchmean" else _reduced(terms, reduction)
+
+
+def nll_terms(input: Array, labels: Array, ignore_index: int, weight: Array) -> Array:
+    axis, counted = int(input.ndim > 1), labels != ignore_index
+    safe = np.where(counted, labels, 0)
+    shares = counted * (1.0 if weight is None else weight[safe])
+    return -shares * np.take_along_axis(input, np.expand_dims(safe, axis), axis).squeeze(axis), shares
+
+
+def nll_slopes(grad: Array, labels: Array, classes: int, ignore_index: int, weight: Array) -> Array:
+    hot = (labels[..., None] == np.arange(classes)) & (labels[..., None] != ignore_index)
+    return np.moveaxis(-grad[..., None] * hot * (1 if weight is None else weight), -1, int(labels.ndim > 0))
+
+
+def nll_loss(input: Array, target: Array, weight: Array, ignore_index: int, reduction: str) -> Array:
+    terms, shares = nll_terms(input, target, ignore_index, weight)
+    return terms if reduction == "none" else terms.sum() / (shares.sum() if reduction == "mean" else 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opwright.references import Array
-from opwright.references.reduction import sum_columns
+from opwright.references.pointwise import silu, silu_backward
 
 
 def rms_norm(
@@ -22,5 +22,97 @@ def rms_norm_grad_input(grad: Array, input: Array, scales: Array, shift: float, 
     return (g - normed * (g * normed).mean(1, keepdims=True)) * scales[:, None] + (0 if addend is None else addend)
 
 
-def rms_norm_grad_weight(grad: Array, input: Array, scales: Array) -> Array:
-    return sum_columns((grad * input * scales[:, None])[None], 64)[0]
+def rms_norm_grad_weight(grad: Array, input: Array, scales: Array, centres: Array, gate: Array) -> Array:
+    normed = (input - (0 if centres is None else centres[:, None])) * scales[:, None]
+    return np.add.reduceat(grad * normed * (1 if gate is None else silu(gate)), np.arange(0, len(input), 64))
+
+
+def gated_rms_norm(x: Array, gate: Array, weight: Array, eps: float) -> Array:
+    return rms_norm(x, x.shape[-1], weight, eps, 0, None) * silu(gate)
+
+
+def gated_rms_norm_backward(grad: Array, x: Array, gate: Array, weight: Array, scales: Array) -> Array:
+    of_gate = silu_backward(grad * weight * x * scales[:, None], gate, {})
+    return rms_norm_grad_input(grad * silu(gate), x, scales, 0, weight, None), of_gate
+
+
+def linear_rms_norm(
+    x: Array, weight: Array, norm_weight: Array, eps: float, weight_offset: float, residual: Array
+) -> Array:
+    return rms_norm(x @ weight.T, len(weight), norm_weight, eps, weight_offset, residual)
+
+
+def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    count = np.prod([x.shape[axis] for axis in axes])
+    mean = x.sum(axes, keepdims=True) / count
+    return mean, ((x - mean) ** 2).sum(axes, keepdims=True) / count
+
+
+def _affine(y: Array, weight: Array, bias: Array, shape: Array) -> Array:
+    return y * (1 if weight is None else weight.reshape(shape)) + (0 if bias is None else bias.reshape(shape))
+
+
+def layer_norm(input: Array, normalized_shape: Array, weight: Array, bias: Array, eps: float) -> Array:
+    mean, variance = _moments(input, tuple(range(-np.size(normalized_shape), 0)))
+    return _affine((input - mean) / np.sqrt(variance + eps), weight, bias, normalized_shape)
+
+
+def layer_norm_grad_input(
+    grad: Array, input: Array, centres: Array, scales: Array, weight: Array, addend: Array
+) -> Array:
+    level = (grad * (1 if weight is None else weight)).mean(1, keepdims=True) * scales[:, None]
+    return rms_norm_grad_input(grad, input - centres[:, None], scales, 0, weight, addend) - level
+
+
+def _per_channel(input: Array) -> tuple[int, ...]:
+    return input.shape[1], *[1] * (input.ndim - 2)
+
+
+def group_norm(input: Array, num_groups: int, weight: Array, bias: Array, eps: float) -> Array:
+    x = input.reshape(len(input), num_groups, np.prod(input.shape[1:]) // num_groups)
+    mean, variance = _moments(x, (2,))
+    return _affine(((x - mean) / np.sqrt(variance + eps)).reshape(input.shape), weight, bias, _per_channel(input))
+
+
+def batch_norm(
+    input: Array,
+    running_mean: Array,
+    running_var: Array,
+    weight: Array,
+    bias: Array,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Array:
+    running = [] if running_mean is None else [running_mean, running_var]
+    if training:
+        mean, variance = _moments(input, (0, *range(2, input.ndim)))
+        count = input.size // input.shape[1]
+        found = [mean.ravel(), variance.ravel() * count / (count - 1)] if count else running
+        running = [old + momentum * (new - old) for old, new in zip(running, found, strict=False)]
+    else:
+        mean, variance = (x.reshape(_per_channel(input)) for x in running)
+    return *running, _affine((input - mean) / np.sqrt(variance + eps), weight, bias, _per_channel(input))
+
+
+def standardize(input: Array, centres: Array, scales: Array, weight: Array, bias: Array) -> Array:
+    return _affine((input - centres) * scales, weight, bias, (*input.shape[1:3], 1))
+
+
+def standardize_backward(
+    grad: Array, input: Array, centres: Array, scales: Array, weight: Array, levels: Array, alongs: Array
+) -> Array:
+    direct = standardize(grad, 0, scales, weight, None)
+    return direct if levels is None else direct - scales * (levels + (input - centres) * scales**2 * alongs)
+
+
+def normalize(input: Array, p: float, dim: Array, eps: float) -> Array:
+    return input / np.maximum((np.abs(input) ** p).sum(tuple(np.atleast_1d(dim)), keepdims=True) ** (1 / p), eps)
+
+
+def normalize_lines(input: Array, dim: int, eps: float) -> Array:
+    return normalize(input, 2, dim, eps), np.linalg.norm(input, axis=dim, keepdims=True)
+
+
+def normalize_backward(grad: Array, output: Array, norms: Array, along: Array, p: float, eps: float) -> Array:
+    return (grad - (norms >= eps) * np.sign(output) * np.abs(output) ** (p - 1) * along) / np.maximum(norms, eps)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from opwright.references import Array
 from opwright.references.creation import rand
 
 
-def _backward(function: Callable[..., Array]) -> Callable[..., Array]:
+def _backward(function: Any) -> Callable[..., Array]:
     """The reference of a function's backward op, by central differences."""
 
     def reference(grad: Array, input: Array, unperturbed: dict[str, Array]) -> Array:
@@ -95,7 +96,7 @@ def where(condition: Array, input: Array, other: Array) -> Array:
 
 
 def masked_fill(input: Array, mask: Array, value: Array) -> Array:
-    return np.where(mask, value, input).astype(input.dtype)
+    return np.array(np.where(mask, value, input), input.dtype)
 
 
 def clamp(input: Array, min: Array, max: Array) -> Array:

@@ -24,9 +24,82 @@ def sum_to_size(input: Array, size: list[int]) -> Array:
     return input.sum(tuple(d for d, n in enumerate(padded) if n == 1)).reshape(size)
 
 
-def sum_columns(input: Array, chunk: int, dtype: str = "float32", scale: float = 1.0) -> Array:
-    sums = np.stack([input[:, at : at + chunk].sum(1) for at in range(0, max(input.shape[1], 1), chunk)], 1)
-    return sums if dtype == "int32" else sums * scale
+def amax(input: Array, dim: Array, keepdim: bool) -> Array:
+    return input.max(_axes(input, dim), keepdims=keepdim)
 
 
-sum_rows = sum_columns
+def amin(input: Array, dim: Array, keepdim: bool) -> Array:
+    return input.min(_axes(input, dim), keepdims=keepdim)
+
+
+def argmax(input: Array, dim: int | None, keepdim: bool) -> Array:
+    return np.argmax(input, dim if input.ndim else None, keepdims=keepdim)
+
+
+def argmin(input: Array, dim: int | None, keepdim: bool) -> Array:
+    return np.argmin(input, dim if input.ndim else None, keepdims=keepdim)
+
+
+def var(input: Array, dim: Array, unbiased: bool | None, keepdim: bool, correction: float | None) -> Array:
+    lost = correction if correction is not None else unbiased is not False
+    return sum((input - mean(input, dim, True)) ** 2, dim, keepdim) / np.maximum(
+        sum(np.ones_like(input), dim, keepdim) - lost, 0
+    )
+
+
+def logsumexp(input: Array, dim: Array, keepdim: bool) -> Array:
+    peak = np.nan_to_num(
+        np.max(input.astype(float), _axes(input, dim), keepdims=True, initial=-np.inf), posinf=0, neginf=0
+    )
+    logarithm = np.log(sum(np.exp(input - peak), dim, keepdim))
+    return logarithm + np.reshape(peak, np.shape(logarithm))
+
+
+def cumsum(input: Array, dim: int, dtype: str | None) -> Array:
+    return np.cumsum(input, dim if input.ndim else None, float if dtype == "float32" else None).reshape(input.shape)
+
+
+def _chunks(tensor: Array, chunk: int) -> list[Array]:
+    return [tensor[:, at : at + chunk] for at in range(0, max(tensor.shape[1], 1), chunk)]
+
+
+def scan(input: Array, chunk: int, reverse: bool, carried: Array) -> Array:
+    way = -1 if reverse else 1
+    parts = [np.cumsum(part[:, ::way], 1)[:, ::way] for part in _chunks(input, chunk)]
+    for index in range(len(parts) if carried is not None else 0):
+        if 0 <= index - way < len(parts):
+            parts[index] = parts[index] + carried[:, index - way, None]
+    return np.concatenate(parts, 1)
+
+
+def fold(
+    input: Array,
+    kind: str,
+    chunk: int,
+    other: Array,
+    centre: Array,
+    scale: float,
+    p: float,
+    places: bool,
+    each: int,
+    covered: int,
+) -> Array:
+    def one(x: Array, y: Array, at: Array) -> Array:
+        if kind in ("sum", "power"):
+            total = (np.abs(x) ** p if kind == "power" and not each else x).sum(1)
+            return total if scale == 1 else total * scale, None
+        if kind == "dot":
+            return x.sum(1), (y if each else x * (y - (0 if centre is None else centre[:, None]))).sum(1)
+        if kind == "peak":
+            return x.max(1), ((y if each else 1) * np.exp(x - x.max(1, keepdims=True))).sum(1)
+        if kind == "moments":
+            counts = np.minimum(each, covered - at * each) if each else np.ones(x.shape)
+            middle = (x * counts).sum(1) / counts.sum(1)
+            return middle, (counts * (x - middle[:, None]) ** 2 + (y if each else 0)).sum(1)
+        best = getattr(x, kind)(1)
+        winners = (x == best[:, None]) | np.isnan(x)
+        return best, np.where(winners, at if other is None else y, 2**31 - 1).min(1) if places else None
+
+    operands = input, input if other is None else other, np.indices(input.shape)[1]
+    results = zip(*map(one, *(_chunks(operand, chunk) for operand in operands)), strict=True)
+    return tuple(None if parts[0] is None else np.stack(parts, 1) for parts in results)

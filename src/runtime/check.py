@@ -146,6 +146,15 @@ def integers(op: str, name: str, value: Any, *more: Any) -> Shape:
     return items
 
 
+def integers_or_choice(op: str, name: str, value: Any, choices: Sequence[str]) -> Shape | str:
+    return choice(op, name, value, choices) if isinstance(value, str) else integers(op, name, value)
+
+
+def reals(op: str, name: str, value: Any) -> tuple[float, ...]:
+    """Accept one number or a sequence of them."""
+    return tuple([real(op, name, item) for item in (value if isinstance(value, _SEQUENCES) else (value,))])
+
+
 def dim(op: str, name: str, value: Any, rank: int) -> int:
     """Return a dimension counted from the front. A 0-d tensor takes 0 and -1."""
     index, size = value if type(value) is int else integer(op, name, value), rank or 1

@@ -118,7 +118,7 @@ class Subject:
     def gradient_inputs(self, spec: Spec) -> list[str]:
         """The inputs of a call that should get a gradient."""
         op = self.op
-        if op.mutated or (op.internal and not op.gradients and not op.composite):
+        if not op.gradients and (op.mutated or (op.internal and not op.composite)):
             return []
         declared = {name for gradient in op.gradients if gradient.expr for name in gradient.inputs}
         arguments = cases.draw(op, spec, self.seed)
@@ -135,7 +135,8 @@ class Subject:
         """Compare gradients with finite differences of the reference, on top of one that each input already has."""
         arguments = cases.draw(self.op, spec, self.seed, floats)
         rng = np.random.default_rng(self.seed + 1)
-        weights = [cases.rounded(rng.normal(size=np.shape(y)), ow.bfloat16) for y in self.expect(arguments)]
+        first = sum(arguments[one.name] is not None for one in self.op.mutated)
+        weights = [cases.rounded(rng.normal(size=np.shape(y)), ow.bfloat16) for y in self.expect(arguments)[first:]]
         given, _ = cases.for_device(self.op, arguments, layout)
         leaves = [(name, i, x.requires_grad_()) for name in wanted for i, x in enumerate(_listed(given[name]))]
         poison = Poison()
@@ -152,9 +153,8 @@ class Subject:
         def loss(name: str, index: int, values: Any) -> float:
             moved = cases.for_reference(arguments[name])
             moved = [*moved[:index], values, *moved[index + 1 :]] if isinstance(moved, list) else values
-            return float(
-                sum(np.sum(y * w) for y, w in zip(self.expect(arguments, {name: moved}), weights, strict=True))
-            )
+            outputs = self.expect(arguments, {name: moved})[first:]
+            return float(sum(np.sum(y * w) for y, w in zip(outputs, weights, strict=True)))
 
         for (name, index, leaf), before in zip(leaves, earlier, strict=True):
             actual = leaf.grad.numpy().astype(np.float64)

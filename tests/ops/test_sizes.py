@@ -76,7 +76,7 @@ def test_sampling_from_a_large_vocabulary():
 
 
 def test_a_loop_that_the_adapter_cuts_short_is_an_error_not_a_wrong_sum():
-    sums = ops.sum_columns(ops.ones(1, 5 * LONG, 2), 5 * LONG, ow.float32)
+    sums = ops.fold(ops.ones(1, 5 * LONG, 2), "sum", 5 * LONG, ow.float32)[0]
     try:
         outcome = sums.tolist()
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Each op that PyTorch also has, on the schema's samples: the same values, dtypes and gradients."""
+"""Each op that PyTorch also has, on the schema's samples and on random shapes: the same values, dtypes and gradients."""
 
 import functools
 
@@ -8,24 +8,17 @@ from support import assert_close
 
 import opwright as ow
 from opwright.gen.pipeline import built_in_schema
-from opwright.verify import cases
+from opwright.verify import cases, shapes
 from opwright.verify.subject import Subject
 
 pytestmark = pytest.mark.peer
 
 OURS_ALONE = {
-    "rope",
-    "swiglu",
-    "sample",
-    "softcap",
-    "patchify",
-    "unpatchify",
-    "rand",
-    "randn",
-    "rand_like",
-    "randn_like",
-    "dropout",
+    *("rope", "partial_rope", "swiglu", "sample", "softcap", "patchify", "unpatchify", "linear_rms_norm"),
+    *("gated_rms_norm", "causal_conv1d", "gated_delta_rule", "paged_attention", "paged_append"),
+    *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
 }
+SHARED = [op for op in built_in_schema().ops if not op.internal and op.name not in OURS_ALONE]
 ADDITIONS = {"transpose_a", "transpose_b", "weight_offset", "residual", "window"}
 
 
@@ -43,7 +36,7 @@ def comparable(op, spec):
 def peer_call(torch, op, arguments):
     def convert(name, value):
         if isinstance(value, cases.HostTensor):
-            index = value.dtype is ow.int32 and name == "target"
+            index = value.dtype is ow.int32 and name in ("target", "index")
             return torch.tensor(value.values).to(torch.int64 if index else getattr(torch, value.dtype.name))
         if name == "tensors":
             return [convert(name, item) for item in value]
@@ -53,7 +46,7 @@ def peer_call(torch, op, arguments):
 
     given = {name: convert(name, value) for name, value in arguments.items()}
     owners = [torch.nn.functional, torch, torch.Tensor]
-    function = getattr(next(x for x in owners[2 * bool(op.mutated) :] if hasattr(x, op.name)), op.name)
+    function = getattr(next(x for x in owners[0 if op.results else 2 :] if hasattr(x, op.name)), op.name)
     leading = []
     for name in op.positional:  # by position as far as they are given, which checks their order
         if name not in given:
@@ -66,17 +59,32 @@ def peer_call(torch, op, arguments):
     ("op", "spec"),
     [
         pytest.param(op, spec, id=f"{op.name}-{index}")
-        for op in built_in_schema().ops
+        for op in SHARED
         for index, spec in enumerate(op.entry["samples"])
-        if not op.internal and op.name not in OURS_ALONE and comparable(op, spec)
+        if comparable(op, spec)
     ],
 )
 def test_same_as_torch(op, spec):
+    compare_with_torch(op, spec)
+
+
+@pytest.mark.parametrize("op", SHARED, ids=lambda op: op.name)
+def test_same_as_torch_on_random_shapes(op):
+    samples = [spec for spec in op.entry["samples"] if comparable(op, spec)]
+    found = list(shapes.random_cases(Subject("opwright", op, seed=1), samples, 4))
+    if not found:
+        pytest.skip("its samples have no extent to vary")
+    for spec in found:
+        print(spec)
+        compare_with_torch(op, spec, "scattered")
+
+
+def compare_with_torch(op, spec, layout="dense"):
     import torch
 
     subject = Subject("opwright", op)
     arguments = {name: value for name, value in cases.draw(op, spec, 0).items() if name in spec}
-    ours, _ = cases.for_device(op, arguments, "dense")
+    ours, _ = cases.for_device(op, arguments, layout if op.family != "shape" else "dense")
     theirs, call = peer_call(torch, op, arguments)
     leaves = [
         (x.requires_grad_(), y.requires_grad_())
@@ -89,6 +97,8 @@ def test_same_as_torch(op, spec):
     for actual, wanted in pairs:
         assert actual.dtype.name == str(wanted.dtype).removeprefix("torch.").replace("int64", "int32")
         assert_close(actual, wanted.detach().double(), 1e-4)
+    for state in (one.name for one in op.mutated if ours.get(one.name) is not None):
+        assert_close(ours[state], theirs[state], 1e-4)
     if pairs[0][0].requires_grad:
         weights = [np.random.default_rng(1).integers(-4, 5, size=actual.shape) / 4 for actual, _ in pairs]
         sum((actual * ow.tensor(w)).sum() for (actual, _), w in zip(pairs, weights, strict=True)).backward()
@@ -185,6 +195,55 @@ def test_pos_weight():
             functools.partial(ops.binary_cross_entropy_with_logits, pos_weight=make(weights)), make, *operands
         )
         for ops, make in ((ow.ops, ow.tensor), (torch.nn.functional, torch.tensor))
+    )
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("amax", {"dim": (0, 2)}),
+        ("amin", {"dim": -1}),
+        ("max_pool2d", {"kernel_size": 3, "stride": 2, "padding": 1}),
+        ("max_pool2d", {"kernel_size": 2}),
+    ],
+)
+def test_ties_get_the_gradient_as_in_torch(name, settings):
+    import torch
+
+    values = np.random.default_rng(0).integers(0, 3, size=(3, 9, 8))
+    peer = getattr(torch.nn.functional, name, None) or getattr(torch, name)
+    ours = values_and_gradients(functools.partial(getattr(ow.ops, name), **settings), ow.tensor, values)
+    theirs = values_and_gradients(functools.partial(peer, **settings), torch.tensor, values)
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("name", ["amax", "amin", "argmax", "argmin", "logsumexp", "var", "cumsum", "softmax"])
+@pytest.mark.parametrize(("length", "dim"), [(5, 0), (5, 1), (700, 0), (20000, 1)])
+def test_reductions_of_special_values(name, length, dim):
+    import torch
+
+    rows = np.random.default_rng(0).normal(size=(32, length)).astype(np.float32)
+    rows[0], rows[1, 1], rows[2, -1], rows[3, [0, 3]], rows[4, 2:4] = -np.inf, np.inf, np.nan, -np.inf, np.nan
+    values = rows if dim else rows.T.copy()
+    assert_close(getattr(ow.ops, name)(ow.tensor(values), dim), getattr(torch, name)(torch.tensor(values), dim), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "key", ["i", ":, i", "i, j", "i, :, j", "0, :, j", "..., j, None", "i, 1:, j, ::2", "[0, -1]", "None, i, None, j"]
+)
+def test_indexing_by_tensors(key):
+    import torch
+
+    values = np.random.default_rng(0).normal(size=(4, 5, 6, 7))
+    picks = {"i": np.array([[3], [-4], [3]]), "j": np.array([1, -1])}
+    ours, theirs = (
+        values_and_gradients(
+            lambda x, make=make: eval(f"x[{key}]", {"x": x} | {n: make(v) for n, v in picks.items()}) ** 2, make, values
+        )
+        for make in (ow.tensor, torch.tensor)
     )
     for actual, expected in zip(ours, theirs, strict=True):
         assert_close(actual, expected)

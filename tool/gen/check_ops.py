@@ -20,6 +20,10 @@ def _integers(value: Any) -> bool:
     return type(value) is int or (isinstance(value, list) and all(type(item) is int for item in value))
 
 
+def _reals(value: Any) -> bool:
+    return all(type(item) in (int, float) for item in (value if isinstance(value, list) else [value]))
+
+
 _FITS: dict[str, Callable[[Any], bool]] = {
     "int": lambda value: type(value) is int,
     "dim": lambda value: type(value) is int,
@@ -28,6 +32,7 @@ _FITS: dict[str, Callable[[Any], bool]] = {
     "bool": lambda value: type(value) is bool,
     "ints": _integers,
     "dims": _integers,
+    "floats": _reals,
     "choice": lambda value: isinstance(value, str),
     "dtype": lambda value: isinstance(value, str) and value in CONSTANTS,
     "index": lambda value: False,
@@ -125,11 +130,12 @@ def _attributes(op: Op, problems: Problems) -> None:
 
 
 def _attribute_fault(op: Op, attribute: Attribute) -> str:
-    if attribute.default is not None and not _FITS[attribute.type](attribute.default):
+    worded = bool(attribute.choices) and isinstance(attribute.default, str)
+    if attribute.default is not None and not worded and not _FITS[attribute.type](attribute.default):
         return f"has type {attribute.type}, which its default {attribute.default!r} is not"
-    if (attribute.type == "choice") != bool(attribute.choices):
-        return "needs 'choices' if, and only if, its type is choice"
-    if attribute.choices and attribute.default is not None and attribute.default not in attribute.choices:
+    if (attribute.type == "choice") != bool(attribute.choices) and (attribute.type != "ints" or attribute.variadic):
+        return "needs 'choices' if its type is choice; only ints that are not variadic may also have them"
+    if worded and attribute.default not in attribute.choices:
         return "has a default that is not among its choices"
     if (attribute.type in ("dim", "dims")) != (attribute.rank is not None):
         return "needs 'rank' if, and only if, its type is dim or dims"
@@ -153,6 +159,8 @@ def _body(op: Op, problems: Problems) -> None:
             problems.add(output.name.where, f"output '{output.name}' needs 'like', or 'shape' and 'dtype'")
         if output.list and not (op.composite and len(op.outputs) == 1):
             problems.add(output.name.where, "a list output must be the only output of a composite")
+    if op.named and len(op.results) < 2:
+        problems.add(op.entry.where / "named", "'named' needs an op with several results")
     if op.identity and not (op.inputs and len(op.results) == 1):
         problems.add(op.identity.where, "'identity' returns the first input, so the op needs one, and one output")
 
@@ -170,17 +178,19 @@ def _gradients(op: Op, problems: Problems) -> None:
     for name in (name for gradient in op.gradients for name in gradient.inputs):
         if name not in inputs:
             problems.unknown(name.where, "input", name, inputs)
+        elif inputs[name].mutated:
+            problems.add(name.where, f"'{name}' is mutated, so it has no gradient")
         elif name in seen or not inputs[name].may_be_float:
             problems.add(name.where, f"'{name}' must be a float input with no other gradient")
         seen.add(name)
-    if op.mutated and op.gradients:
-        problems.add(op.entry.where / "gradients", "an op that mutates an input has no gradients")
+    if op.gradients and not op.results:
+        problems.add(op.entry.where / "gradients", "an op with no results has no gradients")
     if len(op.differentiable) > 1 and any(one.list for one in op.differentiable):
         problems.add(op.name.where, "a list input must be the only one with a gradient")
     if op.differentiable and any(output.when for output in op.results):
         problems.add(op.name.where, "an op with gradients cannot return an output that has 'when'")
-    if op.recompute and (len(op.results) != 1 or not op.differentiable or op.draws_key):
-        problems.add(op.recompute.where, "'recompute' needs an op with gradients, one output and no random key")
+    if op.recompute and (len(op.results) != 1 or not op.differentiable or op.draws_key or op.mutated):
+        problems.add(op.recompute.where, "'recompute' needs gradients, one output, and no random key or mutated input")
 
 
 def _cases(op: Op, problems: Problems) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -180,9 +181,15 @@ def _behaviour(old: Op, new: Op, was: _Meaning, now: _Meaning) -> _Found:
                 True,
             )
     yield from ((f"rule removed: `{rule.require.text}`", False) for rule in gone.values())
-    if signatures.returns(old) != signatures.returns(new):
-        yield f"it returned {signatures.returns(old)}, and now returns {signatures.returns(new)}", True
+    returned = [signatures.returns(dataclasses.replace(op, named=False)) for op in (old, new)]
+    if returned[0] != returned[1]:
+        yield f"it returned {returned[0]}, and now returns {returned[1]}", True
     order = [[output.name for output in op.results] for op in (old, new)]
+    yield from (
+        (f"its result has no field '{name}'", True)
+        for name in order[0]
+        if old.named and name not in order[1] * new.named
+    )
     if any(name in order[1] and order[1].index(name) != index for index, name in enumerate(order[0])):
         yield f"its outputs were reordered to {', '.join(order[1])}", True
     for first, second in zip(old.results, new.results, strict=False):

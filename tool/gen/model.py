@@ -181,6 +181,7 @@ class Op:
     recompute: Expr | None
     role: Text | None
     method: bool
+    named: bool
     operators: Mapping[Text, Expr]
     reference: Text | None
     entry: Node
@@ -199,6 +200,15 @@ class Op:
         return tuple(names[: names.index("*")] if "*" in names else names)
 
     @property
+    def title(self) -> str:
+        """The name as a class would have it."""
+        return "".join(part.capitalize() if part[:1].isalpha() else f"_{part}" for part in self.name.split("_"))
+
+    @property
+    def result_class(self) -> str:
+        return f"{self.title}Result" if self.named else ""
+
+    @property
     def results(self) -> tuple[Output, ...]:
         return tuple(output for output in self.outputs if not output.hidden)
 
@@ -215,10 +225,10 @@ class Op:
     @cached_property
     def differentiable(self) -> tuple[Input, ...]:
         """The inputs that the op's record has an edge to. Empty if it has no record."""
-        if self.mutated or (not self.gradients and (self.composite or self.internal)):
+        if not self.gradients and (self.mutated or self.composite or self.internal):
             return ()
         constants = {name for gradient in self.gradients if gradient.expr is None for name in gradient.inputs}
-        return tuple(one for one in self.inputs if one.may_be_float and one.name not in constants)
+        return tuple(one for one in self.inputs if one.may_be_float and not one.mutated and one.name not in constants)
 
     def all_launches(self) -> Iterator[Launch]:
         for variant in self.variants:

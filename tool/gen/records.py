@@ -147,8 +147,7 @@ def plan_record(world: World, op: Op, problems: Problems, dims: Mapping[str, boo
         constructor.append(f"{member(name)} = self.save({literal(name)}, {value}{needed})")
     constructor += [f"{member(name)} = {value}" for name, value in sorted(scope.fields.items())]
     return Record(
-        name="".join(part.capitalize() if part[:1].isalpha() else f"_{part}" for part in op.name.split("_"))
-        + "Backward",
+        name=f"{op.title}Backward",
         op=op.name,
         parameters=tuple(names),
         constructor=fit([f"def __init__(self, {', '.join(typed)}) -> None:", *(f"    {x}" for x in constructor)], 4),
@@ -164,9 +163,10 @@ def _write_backward(scope: _BackwardScope) -> None:
     gradients += [Gradient((x.name,), None) for x in inputs if all(x.name not in g.inputs for g in gradients)]
     order = {one.name: index for index, one in enumerate(inputs)}
     gradients = sorted((g for g in gradients if set(g.inputs) <= order.keys()), key=lambda g: order[g.inputs[0]])
-    if any(gradient.expr for gradient in gradients):
-        whole = op.results and op.results[0].list
-        scope.add(f"{grads[0] if whole else as_tuple(grads)} = grads")
+    read = {name for gradient in gradients if gradient.expr for name in reads(gradient.expr, op.lets)}
+    if read & set(grads):
+        whole = op.results[0].list
+        scope.add(f"{grads[0] if whole else as_tuple([name if name in read else '_' for name in grads])} = grads")
     if len(inputs) == 1 and gradients:  # the record exists, so this input needs its gradient
         code = _gradient(scope, gradients[0])
         scope.add(code if code.startswith("raise") else f"return {code if inputs[0].list else as_tuple([code])}")

@@ -63,14 +63,11 @@ def render(project: Project, schema: Schema, plans: Sequence[Plan], formulas: Se
     families = {name: members for name, members in families.items() if members}
     public = sorted((op.name for op in schema.ops if not op.internal), key=_natural)
     recorded = [plan for plan in plans if plan.record]
-    names = {
-        f"ops_{name}": sorted((plan.op.name for plan in families[name]), key=_natural)
-        for name in sorted(families, key=_natural)
-    }
+    names = {f"ops_{name}": _exported(plan.op for plan in families[name]) for name in sorted(families, key=_natural)}
     files = {
         "__init__.py": file("package.py", schema.ops, public=public),
         "_interface.py": file("interface.py", (), revision=INTERFACE_REVISION, version=VERSION),
-        "ops.py": file("ops.py", schema.ops, modules=names, names=sorted(schema.op_by_name, key=_natural)),
+        "ops.py": file("ops.py", schema.ops, modules=names, names=_exported(schema.ops)),
         "kernels.py": file("kernels.py", schema.kernels, declarations=[*map(_declaration, schema.kernels)]),
         "records.py": file("records.py", [plan.op for plan in recorded], records=[plan.record for plan in recorded]),
     }
@@ -89,6 +86,10 @@ def render(project: Project, schema: Schema, plans: Sequence[Plan], formulas: Se
     documented = {name: [plan.op for plan in members if not plan.op.internal] for name, members in families.items()}
     docs = file("ops.md", schema.ops, families={name: ops for name, ops in documented.items() if ops})
     return {project.output / name: text for name, text in files.items()} | {project.docs: docs}
+
+
+def _exported(ops: Iterable[Op]) -> list[str]:
+    return sorted((name for op in ops for name in (op.name, op.result_class) if name), key=_natural)
 
 
 def _digest(entries: Iterable[Op | Kernel | Formula]) -> str:
@@ -132,12 +133,13 @@ def _imports(project: Project, body: str, template: str) -> list[list[str]]:
     if template in ("package.py", "ops.py", "ops.md"):
         return []
     code = without_strings(re.sub(r'"""(?:[^"\\]|\\.)*"""', "", body))
-    used = set(re.findall(r"(?<![\w.])(?:Tensor|Sequence|Any)\b|(?<![\w.])\w+(?=\.)", code))
+    used = set(re.findall(r"(?<![\w.])(?:Tensor|Sequence|Any|NamedTuple)\b|(?<![\w.])\w+(?=\.)", code))
 
     def wanted(*candidates: tuple[str, str]) -> list[str]:
         return [line for name, line in candidates if name in used]
 
     siblings = [name for name in ("formulas", "kernels", "ops", "records") if name in used]
+    typing = [name for name in ("Any", "NamedTuple") if name in used]
     own_tensor = project.built_in and template != "tensor.py"
     groups = [
         ["from __future__ import annotations"],
@@ -145,8 +147,8 @@ def _imports(project: Project, body: str, template: str) -> list[list[str]]:
             ("builtins", "import builtins"),
             ("functools", "import functools"),
             ("Sequence", "from collections.abc import Sequence"),
-            ("Any", "from typing import Any"),
-        ),
+        )
+        + [f"from typing import {', '.join(typing)}"] * bool(typing),
         wanted(
             ("" if project.built_in else "Tensor", "from opwright import Tensor"),
             ("builtin", "from opwright import ops as builtin"),

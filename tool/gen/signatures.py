@@ -19,9 +19,11 @@ _TYPES = {  # as passed, and once checked
     "dtype": ("rt.DType", "rt.DType"),
     "ints": ("int | Sequence[int]", "tuple[int, ...]"),
     "dims": ("int | Sequence[int]", "tuple[int, ...]"),
+    "floats": ("float | Sequence[float]", "tuple[float, ...]"),
     "index": ("Any", "Any"),
     "unsupported": ("Any", "Any"),
 }
+_WORDS = {"ints": "int or ints", "floats": "float or floats", "dim": "dimension", "dims": "dimension or dimensions"}
 
 
 def annotation(value: Input | Attribute | Output, checked: bool = False) -> str:
@@ -31,6 +33,7 @@ def annotation(value: Input | Attribute | Output, checked: bool = False) -> str:
         base = "Sequence[Tensor]" if value.list else "Tensor | float" if value.scalar and not checked else "Tensor"
     else:
         base = _TYPES[value.type][checked]
+        base += " | str" * (value.type == "ints" and bool(value.choices))
         base += f" | rt.Dynamic[{base}]" if value.dynamic else ""
     return f"{base} | None" if value.optional and base != "Any" else base
 
@@ -68,7 +71,9 @@ def forwarding(op: Op) -> list[str]:
     return [*op.positional, *([f"*{variadic(op)}"] if variadic(op) else []), *(f"{name}={name}" for name in keywords)]
 
 
-def returns(op: Op) -> str:
+def returns(op: Op, module: str = "") -> str:
+    if op.named:
+        return module + op.result_class
     types = [annotation(output) for output in op.results] or ["Tensor"]
     return types[0] if len(types) == 1 else f"tuple[{', '.join(types)}]"
 
@@ -85,8 +90,8 @@ def describe(value: Input | Attribute | Output, tick: str) -> str:
     elif value.type == "unsupported":
         facts = ["not supported"]
     else:
-        words = {"ints": "int or ints", "dim": "dimension", "dims": "dimension or dimensions"}
-        facts = [" or ".join(tick + repr(str(c)) + tick for c in value.choices) or words.get(value.type, value.type)]
+        kinds = [_WORDS.get(value.type, value.type)] * (value.type != "choice")
+        facts = [" or ".join(kinds + [tick + repr(str(choice)) + tick for choice in value.choices])]
         facts += ["dynamic"] * value.dynamic
     return f"{', '.join(facts)}. {value.doc}".strip()
 

@@ -7,7 +7,7 @@ from opwright.gen.expressions import Writer, as_tuple, free_names, literal, nega
 from opwright.gen.model import Attribute, Dim, Input, Op, Rule
 from opwright.gen.scope import Scope
 
-_CHECKS = {"int": "integer", "float": "real", "bool": "boolean", "ints": "integers"}
+_CHECKS = {"int": "integer", "float": "real", "bool": "boolean", "ints": "integers", "floats": "reals"}
 
 
 def write_checks(scope: Scope) -> dict[str, bool]:
@@ -84,7 +84,8 @@ def _check_attribute(scope: Scope, attribute: Attribute) -> None:
         parts += [literal(attribute.choices)] if attribute.choices else []
         parts += [scope.code(attribute.rank)] if attribute.rank else []
         parts += [f"*more_{name}"] if attribute.variadic else []
-        _if_given(scope, attribute, [f"{name} = check.{_CHECKS.get(kind, kind)}({', '.join(parts)})"])
+        function = "integers_or_choice" if kind == "ints" and attribute.choices else _CHECKS.get(kind, kind)
+        _if_given(scope, attribute, [f"{name} = check.{function}({', '.join(parts)})"])
 
 
 def _check_rule(scope: Scope, rule: Rule) -> None:

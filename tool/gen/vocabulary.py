@@ -90,7 +90,7 @@ RESERVED = frozenset(
         *keyword.kwlist,
         *CONSTANTS,
         *("Any", "Sequence", "Tensor", "annotations", "builtin", "builtins", "check", "device", "fn", "kernels"),
-        *("ops", "out", "records", "rt", "self", "grads", "formulas", "functools"),
+        *("ops", "out", "records", "rt", "self", "grads", "formulas", "functools", "NamedTuple"),
         *("float", "int", "list", "locals", "map", "object", "str", "super", "tuple"),
     )
 )

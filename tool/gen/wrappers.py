@@ -56,7 +56,13 @@ def plan(world: World, op: Op, problems: Problems) -> Plan:
     head = f"def {op.name}({', '.join(signatures.parameters(op))}) -> {signatures.returns(op)}:"
     body = [*opening, *scope.import_lines(), *scope.lines]
     wrapper = Function(fit([head], 0), signatures.docstring(op, 4), fit(body, 4))
-    return Plan(op, [*_dynamic_checks(world, op, problems), wrapper], _methods(world, op, problems), record)
+    functions = [*_dynamic_checks(world, op, problems), *[_result_class(op)] * op.named, wrapper]
+    return Plan(op, functions, _methods(world, op, problems), record)
+
+
+def _result_class(op: Op) -> Function:
+    fields = [f"{output.name}: {signatures.annotation(output)}" for output in op.results]
+    return Function([f"class {op.result_class}(NamedTuple):"], [f'"""What `{op.name}` returns."""', ""], fields)
 
 
 def _check_unused_lets(world: World, op: Op, problems: Problems, finished: Scope) -> None:
@@ -82,7 +88,8 @@ def _write_preparation(scope: Scope) -> None:
     if op.takes_out:
         with scope.block("if out is not None:"):
             scope.add(f"rt.check_out({', '.join([literal(op.name), 'out', *_listed(op.inputs)])})")
-    readers = [one for one in op.inputs if not one.mutated]
+    # With gradients, what the op mutates is state that stays outside the graph.
+    readers = [one for one in op.inputs if not one.mutated and not op.gradients]
     for one in op.mutated:
         scope.add(f"check.writable({', '.join([literal(op.name), literal(one.name), one.name, *_listed(readers)])})")
     if op.composite:
@@ -161,7 +168,8 @@ def _write_ending(scope: Scope, dims: Mapping[str, bool]) -> Record | None:
             results = ", ".join("*" * output.list + output.name for output in op.results)
             scope.add(f"records.{record.name}({', '.join(values)}).attach({results})")
     given = ["given_" * (not one.strided and not op.composite) + one.name for one in op.mutated[:1]]
-    scope.add(f"return {', '.join([output.name for output in op.results] or given)}")
+    returned = ", ".join([output.name for output in op.results] or given)
+    scope.add(f"return {op.result_class}({returned})" if op.named else f"return {returned}")
     return record
 
 
@@ -181,7 +189,8 @@ def _dynamic_checks(world: World, op: Op, problems: Problems) -> list[Function]:
 def _methods(world: World, op: Op, problems: Problems) -> list[Function]:
     methods = []
     if op.method:
-        head = f"def {op.name}({', '.join(['self', *signatures.parameters(op)[1:]])}) -> {signatures.returns(op)}:"
+        listed = ", ".join(["self", *signatures.parameters(op)[1:]])
+        head = f"def {op.name}({listed}) -> {signatures.returns(op, 'ops.')}:"
         call = f"return ops.{op.name}({', '.join(['self', *signatures.forwarding(op)[1:]])})"
         methods.append(Function(fit([head], 4), signatures.docstring(op, 8, full=False), fit([call], 8)))
     for name, expr in op.operators.items():

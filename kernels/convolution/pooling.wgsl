@@ -1,0 +1,103 @@
+// Windows over the planes of [planes, height, width]. An invocation owns one output pixel of four planes, which
+// share its index arithmetic and have their loads in flight together.
+
+// An output pixel, and where its planes start in the source. Past the last plane, they repeat it.
+struct Pixel { y: u32, x: u32, first: u32, starts: vec4<u32> }
+
+fn pixel_of(item: u32) -> Pixel {
+    let row = item / params.out_width;
+    let first = row / params.out_height * 4u;
+    let planes = min(first + vec4(0u, 1u, 2u, 3u), vec4(params.planes - 1u));
+    return Pixel(row % params.out_height, item - row * params.out_width, first, planes * params.height * params.width);
+}
+
+{% macro four(name, at) %}vec4({% for i in range(4) %}load_{{ name }}(pixel.starts[{{ i }}] + {{ at }}), {% endfor %}){% endmacro %}
+
+{% macro write(name, value) %}
+  {% for i in range(4) %}
+    if (pixel.first + {{ i }}u < params.planes) {
+        store_{{ name }}(((pixel.first + {{ i }}u) * params.out_height + pixel.y) * params.out_width + pixel.x, {{ value }}[{{ i }}]);
+    }
+  {% endfor %}
+{% endmacro %}
+
+// @kernel resample
+// A weighted sum over a box. For each output row and column, `spans` give its first source and how many there are.
+// TAPS_Y and TAPS_X, if not zero, bound those counts and unroll the loops.
+{% macro taps(name, count, most) %}
+  {% for tap in range(most) %}
+    if ({{ tap }}u < {{ count }}) { let {{ name }} = {{ tap }}u;
+{{ caller() }}    }
+  {% else %}
+    for (var {{ name }} = 0u; {{ name }} < {{ count }}; {{ name }}++) {
+{{ caller() }}    }
+  {% endfor %}
+{% endmacro %}
+
+fn run(group: u32, lane: u32) {
+    let item = group * WORKGROUP + lane;
+    if (item >= params.count) { return; }
+    let pixel = pixel_of(item);
+    let corner = u32(load_row_spans(pixel.y)) * params.width + u32(load_column_spans(pixel.x));
+    let rows = u32(load_row_spans(params.out_height + pixel.y));
+    let columns = u32(load_column_spans(params.out_width + pixel.x));
+    var sum = vec4<f32>();
+{% call taps("i", "rows", TAPS_Y) %}
+  {% call taps("j", "columns", TAPS_X) %}
+        let weight = load_row_weights(i * params.out_height + pixel.y) * load_column_weights(j * params.out_width + pixel.x);
+        sum += weight * {{ four("input", "corner + i * params.width + j") }};
+  {% endcall %}
+{% endcall %}
+{{ write("result", "sum") }}
+}
+
+// @kernel max_pool
+// The first of equal values wins, and the last NaN, as in PyTorch. `places` are within a plane.
+{% include "common/math.wgsl" %}
+
+fn run(group: u32, lane: u32) {
+    let item = group * WORKGROUP + lane;
+    if (item >= params.count) { return; }
+    let pixel = pixel_of(item);
+    var best = vec4(-infinity());
+    var place = vec4(-1);
+    for (var i = 0u; i < {{ "%du" % SIZE if SIZE else "params.size_y" }}; i++) {
+        let y = pixel.y * params.stride_y + i * params.dilation_y - params.padding_y;
+        for (var j = 0u; j < {{ "%du" % SIZE if SIZE else "params.size_x" }}; j++) {
+            let x = pixel.x * params.stride_x + j * params.dilation_x - params.padding_x;
+            let inside = y < params.height && x < params.width;
+            let at = select(0u, y * params.width + x, inside);
+            let found = {{ four("input", "at") }};
+            let unordered = (bitcast<vec4<u32>>(found) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+            let wins = vec4(inside) & ((found > best) | unordered | (place < vec4(0)));
+            best = select(best, found, wins);
+            place = select(place, vec4(i32(at)), wins);
+        }
+    }
+{{ write("result", "best") }}
+{% if places %}
+{{ write("places", "place") }}
+{% endif %}
+}
+
+// @kernel max_pool_backward
+// Here the source is the pooled image. A pixel sums the gradients of the windows that it won.
+fn run(group: u32, lane: u32) {
+    let item = group * WORKGROUP + lane;
+    if (item >= params.count) { return; }
+    let pixel = pixel_of(item);
+    let stride = vec2(params.stride_y, params.stride_x);
+    let padded = vec2(pixel.y + params.padding_y, pixel.x + params.padding_x);
+    let extent = (vec2(params.size_y, params.size_x) - 1u) * vec2(params.dilation_y, params.dilation_x);
+    let low = (padded - min(padded, extent) + stride - 1u) / stride;
+    let high = min(padded / stride + 1u, vec2(params.height, params.width));
+    let own = vec4(i32(pixel.y * params.out_width + pixel.x));
+    var sum = vec4<f32>();
+    for (var y = low[0]; y < high[0]; y++) {
+        for (var x = low[1]; x < high[1]; x++) {
+            let at = y * params.width + x;
+            sum += select(vec4<f32>(), {{ four("grad", "at") }}, {{ four("places", "at") }} == own);
+        }
+    }
+{{ write("result", "sum") }}
+}

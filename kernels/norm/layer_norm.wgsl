@@ -1,0 +1,57 @@
+// Layer normalisation of rows, and its input's gradient. LANES invocations own a row. The forward pass keeps each
+// row's mean and 1 / deviation.
+{% from "common/row.wgsl" import frame, each, hold, held with context %}
+{{ frame() }}
+
+// @kernel layer_norm
+{% set load_x = "load_input(start + column)" %}
+fn run(group: u32, lane: u32) {
+    let row = row_of(group, lane, params.rows, params.width);
+    let start = row.index * params.width;
+{{ hold("values", load_x) }}
+    var own = Vec();
+{% call(item) each() %}
+        own += {{ held("values", load_x, item) }};
+{% endcall %}
+    let centre = row_sum(total(own), lane) / f32(params.width);
+    own = Vec();
+{% call(item) each() %}
+        let x = {{ held("values", load_x, item) }} - centre;
+        own += x * x;
+{% endcall %}
+    let scale = inverseSqrt(row_sum(total(own), lane) / f32(params.width) + params.eps);
+    if (row.leads) {
+        store_centres(row.index, centre);
+        store_scales(row.index, scale);
+    }
+{% call(item) each() %}
+        let y = ({{ held("values", load_x, item) }} - centre) * scale;
+        store_result(start + column, y{{ " * load_weight(column)" if weight else "" }}{{ " + load_bias(column)" if bias else "" }});
+{% endcall %}
+}
+
+// @kernel layer_norm_grad_input
+// `addend` is the gradient that the input already has.
+{% set load_y = "((load_input(start + column) - centre) * scale)" %}
+{% set load_g = "load_grad(start + column)" ~ (" * load_weight(column)" if weight else "") %}
+fn run(group: u32, lane: u32) {
+    let row = row_of(group, lane, params.rows, params.width);
+    let start = row.index * params.width;
+    let centre = load_centres(row.index);
+    let scale = load_scales(row.index);
+{{ hold("values", load_y) }}
+{{ hold("grads", load_g) }}
+    var own_level = Vec();
+    var own_along = Vec();
+{% call(item) each() %}
+        let g = {{ held("grads", load_g, item) }};
+        own_level += g;
+        own_along += g * {{ held("values", load_y, item) }};
+{% endcall %}
+    let level = row_sum(total(own_level), lane) / f32(params.width);
+    let along = row_sum(total(own_along), lane) / f32(params.width);
+{% call(item) each() %}
+        let dx = ({{ held("grads", load_g, item) }} - level - {{ held("values", load_y, item) }} * along) * scale;
+        store_result(start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
+{% endcall %}
+}

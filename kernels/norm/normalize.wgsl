@@ -1,0 +1,33 @@
+// Lines divided by their norm, and the gradient of that.
+{% include "elementwise/functions.wgsl" %}
+
+// @kernel normalize_lines
+// LANES invocations own a line, whose elements stand `inner` apart. The norm is Euclidean.
+{% from "common/row.wgsl" import frame, each, hold, held with context %}
+{% set load = "load_input(start + column * params.inner)" %}
+{{ frame() }}
+
+fn run(group: u32, lane: u32) {
+    let row = row_of(group, lane, params.rows, params.width);
+    let start = row.index / params.inner * params.width * params.inner + row.index % params.inner;
+{{ hold("values", load) }}
+    var own = Vec();
+{% call(item) each() %}
+        let x = {{ held("values", load, item) }};
+        own += x * x;
+{% endcall %}
+    let norm = sqrt(row_sum(total(own), lane));
+    if (row.leads) { store_norms(row.index, norm); }
+    let scale = 1.0 / or_nan(norm, max(norm, params.eps));
+{% call(item) each() %}
+        store_result(start + column * params.inner, {{ held("values", load, item) }} * scale);
+{% endcall %}
+}
+
+// @kernel normalize_backward
+// `along` is the line's sum of grad * output. Below eps, the divisor is a constant.
+fn apply() {
+    var slope = output;
+    if (params.p != 2.0) { slope = select(sign(output) * pow(abs(output), params.p - 1.0), 0.0, output == 0.0); }
+    result = select(grad - slope * along, grad, norms < params.eps) / or_nan(norms, max(norms, params.eps));
+}

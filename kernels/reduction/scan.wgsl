@@ -1,0 +1,87 @@
+// Running sums over the middle axis of [outer, length, inner], from its end if REVERSE. Each `chunk` of the axis
+// starts from the running total of the chunks before it, in `carried`.
+alias Terms = {{ "vec4<T>" if V == 4 else "T" }};
+
+fn place(position: u32, size: u32) -> u32 { return {{ "params.length - size - position" if REVERSE else "position" }}; }
+
+// Where the carry of a piece is. Reversed, a line's short chunk comes first.
+fn carry_of(piece: u32) -> u32 { return {{ "piece + 1u" if REVERSE else "piece - 1u" }}; }
+fn has_carry(piece: u32) -> bool { return piece % params.chunks != {{ "params.chunks - 1u" if REVERSE else "0u" }}; }
+
+// The positions of a piece, in the order of summing.
+fn span_of(piece: u32) -> vec2<u32> {
+    let low = piece % params.chunks * params.chunk;
+    let high = min(low + params.chunk, params.length);
+    return {{ "params.length - vec2(high, low)" if REVERSE else "vec2(low, high)" }};
+}
+
+// @kernel scan_across
+// An invocation owns V neighbouring columns of a chunk, and has eight loads in flight.
+fn run(group: u32, lane: u32) {
+    let item = (group * WORKGROUP + lane) * {{ V }}u;
+    if (item >= params.count) { return; }
+    let piece = item / params.inner;
+    let start = piece / params.chunks * params.length * params.inner + item % params.inner;
+    let span = span_of(piece);
+    var sum = Terms();
+{% if carried %}
+    if (has_carry(piece)) { sum = Terms(load_carried(carry_of(piece) * params.inner + item % params.inner)); }
+{% endif %}
+    for (var turn = span.x; turn < span.y; turn += 8u) {
+{% for i in range(8) %}
+        let at{{ i }} = start + place(min(turn + {{ i }}u, span.y - 1u), 1u) * params.inner;
+        let x{{ i }} = Terms(load_input(at{{ i }}));
+{% endfor %}
+{% for i in range(8) %}
+        sum += x{{ i }};
+        if (turn + {{ i }}u < span.y) { store_result(at{{ i }}, sum); }
+{% endfor %}
+    }
+}
+
+// @kernel scan_along
+// With inner = 1, LANES invocations own a chunk. A turn covers four stretches of one load a lane, and the
+// four are scanned across the lanes together, as one vector.
+var<workgroup> totals: array<array<vec4<T>, WORKGROUP>, 2>;
+
+fn run(group: u32, lane: u32) {
+    let piece = group * (WORKGROUP / {{ LANES }}u) + lane / {{ LANES }}u;
+    let part = lane % {{ LANES }}u;
+    let start = piece / params.chunks * params.length;
+    let span = select(vec2(0u), span_of(piece), piece < params.count);
+    var sum = T();
+{% if carried %}
+    if (piece < params.count && has_carry(piece)) { sum = T(load_carried(carry_of(piece))); }
+{% endif %}
+{% set mirrored = ".wzyx" if REVERSE and V == 4 else "" %}
+{% set rounds = (1, 2, 4, 8, 16, 32, 64, 128) | select("lt", LANES) | list %}
+    for (var turn = 0u; turn < min(params.chunk, params.length); turn += {{ 4 * LANES * V }}u) {
+        var own = vec4<T>();
+{% for i in range(4) %}
+        let position{{ i }} = span.x + turn + (part + {{ i * LANES }}u) * {{ V }}u;
+        var x{{ i }} = Terms();
+        if (position{{ i }} < span.y) { x{{ i }} = Terms(load_input(start + place(position{{ i }}, {{ V }}u))){{ mirrored }}; }
+{% endfor %}
+{% for i in range(4) %}
+  {% for j in range(1, V) %}
+        x{{ i }}[{{ j }}] += x{{ i }}[{{ j - 1 }}];
+  {% endfor %}
+        own[{{ i }}] = x{{ i }}{{ ".w" if V == 4 else "" }};
+{% endfor %}
+        workgroupBarrier();
+{% for reach in rounds + [0] %}
+        totals[{{ loop.index0 % 2 }}][lane] = own;
+        workgroupBarrier();
+  {% if reach %}
+        if (part >= {{ reach }}u) { own += totals[{{ loop.index0 % 2 }}][lane - {{ reach }}u]; }
+  {% endif %}
+{% endfor %}
+        var before = vec4<T>();
+        if (part > 0u) { before = totals[{{ rounds | length % 2 }}][lane - 1u]; }
+        let whole = totals[{{ rounds | length % 2 }}][lane - part + {{ LANES - 1 }}u];
+{% for i in range(4) %}
+        if (position{{ i }} < span.y) { store_result(start + place(position{{ i }}, {{ V }}u), (x{{ i }} + (sum + before[{{ i }}])){{ mirrored }}); }
+        sum += whole[{{ i }}];
+{% endfor %}
+    }
+}

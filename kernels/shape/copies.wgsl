@@ -1,0 +1,55 @@
+// Row-major copies that a map does badly.
+
+// @kernel transposing_copy
+// The input is [batch, rows, columns] and runs along its rows. An invocation owns a 4 x 4 block, and a workgroup
+// 16 x 16 blocks, so that loads and stores both come in long runs.
+fn run(group: u32, lane: u32) {
+    let across = (params.columns + 63u) / 64u;
+    let down = (params.rows + 63u) / 64u;
+    let batch = group / (across * down);
+    let row = (group / across % down * 16u + lane / 64u * 4u + lane / 8u % 4u) * 4u;
+    let column = (group % across * 16u + lane / 32u % 2u * 8u + lane % 8u) * 4u;
+    if (row >= params.rows || column >= params.columns) { return; }
+{% for i in range(4) %}
+    let x{{ i }} = load_input(batch * params.batch_step + (column + {{ i }}u) * params.column_step + row);
+{% endfor %}
+{% for i in range(4) %}
+    store_result((batch * params.rows + row + {{ i }}u) * params.columns + column, vec4(x0[{{ i }}], x1[{{ i }}], x2[{{ i }}], x3[{{ i }}]));
+{% endfor %}
+}
+
+// @kernel gathering_copy
+// The input has six dimensions and any strides. An invocation owns four neighbouring outputs: it divides to find
+// the first one's place, and counts on from there.
+fn run(group: u32, lane: u32) {
+    let i = (group * WORKGROUP + lane) * 4u;
+    if (i >= params.count) { return; }
+    var rest = i;
+{% for d in range(5, 0, -1) %}
+    var at_{{ d }} = rest % params.size_{{ d }};
+    rest /= params.size_{{ d }};
+{% endfor %}
+    var four = result_t();
+{% for part in range(4) %}
+    four[{{ part }}] = load_input(rest * params.step_0{% for d in range(1, 6) %} + at_{{ d }} * params.step_{{ d }}{% endfor %});
+    {% for d in range(5, 0, -1) %}at_{{ d }}++; if (at_{{ d }} == params.size_{{ d }}) { at_{{ d }} = 0u; {% endfor %}rest++; } } } } }
+{% endfor %}
+    store_result(i, four);
+}
+
+// @kernel join
+// Up to four tensors of `rows` rows, side by side. An invocation owns V neighbouring outputs.
+fn run(group: u32, lane: u32) {
+    let i = (group * WORKGROUP + lane) * {{ V }}u;
+    if (i >= params.count) { return; }
+    let row = i / params.width;
+    var column = i - row * params.width;
+{% for x in (x_0, x_1, x_2, x_3) if x %}
+  {% set n = loop.index0 %}
+    if (column < params.width_{{ n }}) {
+        store_result(i, result_t(load_x_{{ n }}(row * params.width_{{ n }} + column)));
+        return;
+    }
+    column -= params.width_{{ n }};
+{% endfor %}
+}

@@ -1,0 +1,83 @@
+"""Group and batch normalisation.
+
+Both see their input as [batch, groups, channels in a group, plane]. In batch normalisation each channel is a group,
+and the statistics also run over the batch.
+"""
+
+from __future__ import annotations
+
+import math
+
+from opwright.composites import reductions
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime.v1 import float32
+
+
+def _grouped(tensor: Tensor, groups: int) -> Tensor:
+    batch, channels, *plane = tensor.shape
+    return ops.reshape(tensor, (batch, groups, channels // max(groups, 1), math.prod(plane)))
+
+
+def group_norm(
+    input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and each group's mean and 1 / deviation."""
+    x = ops.contiguous(_grouped(input, groups))
+    centres, spread = reductions.pair("moments", x, (2, 3))
+    scales = ops.rsqrt(ops.add(eps, spread, alpha=1 / max(math.prod(x.shape[2:]), 1)))
+    return ops.view(ops.standardize(x, centres, scales, weight, bias), input.shape), centres, scales
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and each channel's mean and 1 / deviation."""
+    x = ops.contiguous(_grouped(input, input.shape[1]))
+    count = x.shape[0] * x.shape[3]
+    if training:
+        centres, spread = reductions.pair("moments", x, (0, 2, 3))
+        scales = ops.rsqrt(ops.add(eps, spread, alpha=1 / max(count, 1)))
+        if running_mean is not None and running_var is not None and count:
+            for running, found, share in ((running_mean, centres, 1.0), (running_var, spread, 1 / (count - 1))):
+                running.copy_(
+                    ops.add(ops.to(running, float32) * (1 - momentum), found.flatten(), alpha=momentum * share)
+                )
+    else:
+        assert running_mean is not None
+        assert running_var is not None
+        # A copy, because training may move the running mean before this call's backward pass.
+        centres = ops.view(ops.clone(ops.to(running_mean, float32)), (1, x.shape[1], 1, 1))
+        scales = ops.view(ops.rsqrt(ops.to(running_var, float32) + eps), centres.shape)
+    return ops.view(ops.standardize(x, centres, scales, weight, bias), input.shape), centres, scales
+
+
+def gradients(
+    grad: Tensor,
+    input: Tensor,
+    centres: Tensor,
+    scales: Tensor,
+    weight: Tensor | None,
+    over_batch: bool,
+    measured: bool,
+    input_needs: bool,
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    """For the input, the weight and the bias. `measured` says that the statistics came from the input."""
+    g, x = (ops.contiguous(_grouped(tensor, centres.shape[1])) for tensor in (grad, input))
+    levels, alongs = reductions.pair("dot", g, (0, 3) if over_batch else (3,), x, centres)
+    of_weight, of_bias = (ops.sum(part, 0).flatten() for part in (alongs * scales, levels))
+    if not input_needs:
+        return None, of_weight, of_bias
+    means = []
+    if measured:
+        share = 1 / max(x.numel() // max(centres.numel(), 1), 1)
+        factor = share if weight is None else ops.reshape(ops.to(weight, float32), (*x.shape[1:3], 1)) * share
+        means = [ops.sum(part * factor, 2, True) for part in (levels, alongs)]
+    return ops.view(ops.standardize_backward(g, x, centres, scales, weight, *means), input.shape), of_weight, of_bias

@@ -1,0 +1,119 @@
+"""Average pooling and interpolation, as a banded matrix along each of an image's two axes.
+
+The host builds the matrices once for each geometry. The gradient applies their transposes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime.v1 import float32, functions
+
+_LARGEST_BOX = 64  # past so many taps, each axis gets a pass of its own
+
+
+class Axis(NamedTuple):
+    """How `target` outputs are made from `source` inputs."""
+
+    kind: str
+    source: int
+    target: int
+    settings: tuple[Any, ...] = ()
+
+
+def _boxes(low: NDArray[Any], high: NDArray[Any], weights: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    counts = np.maximum(high - low, 0)
+    outputs = np.repeat(np.arange(len(low)), counts)
+    return outputs, low[outputs] + np.arange(len(outputs)) - (np.cumsum(counts) - counts)[outputs], weights[outputs]
+
+
+def _entries(axis: Axis) -> tuple[NDArray[Any], ...]:
+    """The matrix as (output, input, weight) for each entry. Entries of one place add up."""
+    kind, source, target, settings = axis
+    at = np.arange(target)
+    if kind == "window":
+        size, stride, padding, count_padding, divisor = settings
+        low, high = at * stride - padding, np.minimum(at * stride - padding + size, source + padding)
+        inside = np.maximum(low, 0), np.minimum(high, source)
+        counts = high - low if count_padding else inside[1] - inside[0]
+        return _boxes(*inside, 1 / (np.full(target, divisor) if divisor else counts))
+    if kind == "area":
+        low, high = at * source // max(target, 1), -(-(at + 1) * source // max(target, 1))
+        return _boxes(low, high, 1 / (high - low))
+    (step,) = settings
+    if kind in ("nearest", "nearest-exact"):  # in float32, so that a tie falls as it does in PyTorch
+        places = (at.astype(np.float32) + np.float32(0.5 * (kind != "nearest"))) * np.float32(step)
+        return at, np.minimum(places.astype(int), source - 1), np.ones(target)
+    places = np.clip(at * step if kind == "corners" else (at + 0.5) * step - 0.5, 0, source - 1)
+    low = places.astype(int)
+    return np.tile(at, 2), np.r_[low, np.minimum(low + 1, source - 1)], np.r_[1 - (places - low), places - low]
+
+
+def _band(axis: Axis, transposed: bool, spans: bool) -> NDArray[Any]:
+    """Each output's first input and count, as two rows; or the weights, as [tap, output]."""
+    outputs, inputs, weights = _entries(axis)
+    if transposed:
+        outputs, inputs = inputs, outputs
+    size = axis.source if transposed else axis.target
+    first, end = np.full(size, 2**31 - 1), np.zeros(size, int)
+    np.minimum.at(first, outputs, inputs)
+    np.maximum.at(end, outputs, inputs + 1)
+    first = np.minimum(first, end)
+    if spans:
+        return np.stack([first, end - first]).astype(np.int32)
+    table = np.zeros(((end - first).max(initial=0), size))
+    np.add.at(table, (inputs - first[outputs], outputs), weights)
+    return table
+
+
+def _tables(axis: Axis, transposed: bool) -> tuple[Tensor, Tensor]:
+    spans, weights = (functions.table(Tensor, _band, axis, transposed, spans) for spans in (True, False))
+    return spans, weights
+
+
+def apply(input: Tensor, axes: Sequence[Axis], transposed: bool = False) -> Tensor:
+    """Resample the last one or two dimensions."""
+    leading, sizes = input.shape[: -len(axes)], input.shape[-len(axes) :]
+    rows, columns = (_tables(axis, transposed) for axis in (Axis("area", 1, 1), *axes)[-2:])
+    image = ops.reshape(input, (math.prod(leading), math.prod(sizes[:-1]), sizes[-1]))
+    if len(rows[1]) * len(columns[1]) > _LARGEST_BOX and len(rows[1]) > 1:
+        image = ops.resample(image, *rows, *_tables(Axis("area", sizes[-1], sizes[-1]), False), float32)
+        rows = _tables(Axis("area", image.shape[1], image.shape[1]), False)
+    result = ops.resample(image, *rows, *columns, input.dtype)
+    return ops.view(result, (*leading, *result.shape[-len(axes) :]))
+
+
+def windows(
+    source: Sequence[int],
+    target: Sequence[int],
+    size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    count_padding: bool,
+    divisor: int | None,
+) -> list[Axis]:
+    divisors = (divisor, 1) if divisor else (0, 0)
+    return [
+        Axis("window", source[d], target[d], (size[d], stride[d], padding[d], count_padding, divisors[d]))
+        for d in (0, 1)
+    ]
+
+
+def scalings(
+    source: Sequence[int], target: Sequence[int], mode: str, corners: bool = False, factors: Sequence[float] = ()
+) -> list[Axis]:
+    """With no `factors`, the scale follows from the sizes."""
+
+    def axis(d: int) -> Axis:
+        if corners:
+            return Axis("corners", source[d], target[d], ((source[d] - 1) / max(target[d] - 1, 1),))
+        return Axis(mode, source[d], target[d], (1 / factors[d] if factors else source[d] / max(target[d], 1),))
+
+    return [axis(d) for d in range(len(source))]

@@ -1,0 +1,87 @@
+"""Sorting, and the scatters and lookups that are built on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime.v1 import device
+
+_INDICES_AT_ONCE = 1 << 17  # keeps the longest run of one index under Mesa's cap on iterations
+
+
+def around(shape: Sequence[int], dim: int) -> tuple[int, int, int]:
+    """A shape as [outer, length, inner]."""
+    return math.prod(shape[:dim]), math.prod(shape[dim : dim + 1]), math.prod(shape[dim + 1 :])
+
+
+def _as_rows(tensor: Tensor, dim: int) -> Tensor:
+    """[lines, length], with `dim` and the last dimension exchanged."""
+    outer, length, inner = around(tensor.shape, dim)
+    return ops.reshape(ops.transpose(tensor, dim, -1), (outer * inner, length))
+
+
+def _from_rows(rows: Tensor, shape: Sequence[int], dim: int) -> Tensor:
+    swapped = [shape[-1 if d == dim else dim if d == len(shape) - 1 else d] for d in range(len(shape))]
+    return ops.contiguous(ops.transpose(ops.view(rows, swapped), dim, -1))
+
+
+def _sort(keys: Tensor, keep: int, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """The first `keep` keys of each row in order, and where they were."""
+    span, runs, places = 1, keys.shape[1], None
+    while places is None or runs > 1:
+        keys, places = ops.merge_runs(keys, span, keep, descending, places)
+        span, runs = min(16 * span, max(keep, 1)), -(-runs // 16)
+    return keys, places
+
+
+def top(input: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
+    shape = [k if d == dim else n for d, n in enumerate(input.shape)]
+    values, places = _sort(_as_rows(input, dim), k, largest)
+    return _from_rows(values, shape, dim), _from_rows(places, shape, dim)
+
+
+def _scatter(values: Tensor, keys: Tensor, rows: int, skip: int, addend: Tensor | None, checked: bool) -> Tensor:
+    """`ops.sum_by_key` for keys in any order."""
+    step = _INDICES_AT_ONCE if device().software else max(_INDICES_AT_ONCE, 4 * rows)
+    for start in range(0, max(keys.shape[1], 1), step):
+        part = (slice(None), slice(start, start + step))
+        own_values, own_keys = (values, keys) if keys.shape[1] <= step else (values[part], keys[part])
+        addend = ops.sum_by_key(own_values, *_sort(own_keys, own_keys.shape[1]), rows, skip, checked, addend)
+    assert addend is not None
+    return addend
+
+
+def add_slices(
+    values: Tensor, index: Tensor, shape: Sequence[int], dim: int, skip: int = -1, addend: Tensor | None = None
+) -> Tensor:
+    """Add each slice of `values` along `dim` to the slice of `addend`, or of zeros, that its index names."""
+    outer, rows, width = around(shape, dim)
+    values, keys = ops.reshape(values, (outer, index.numel(), width)), ops.reshape(index, (1, index.numel()))
+    addend = None if addend is None else ops.reshape(addend, (outer, rows, width))
+    return ops.view(_scatter(values, keys, rows, skip, addend, False), shape)
+
+
+def corner(tensor: Tensor, sizes: Sequence[int]) -> Tensor:
+    """The box of these sizes that starts at the first element."""
+    return tensor if tensor.shape == tuple(sizes) else ops.region(tensor, [0] * len(sizes), sizes, [1] * len(sizes))
+
+
+def add_elements(
+    values: Tensor, index: Tensor, shape: Sequence[int], dim: int, addend: Tensor | None = None, checked: bool = False
+) -> Tensor:
+    """Add each element of `values` to the element of `addend`, or of zeros, that `gather` would read for it."""
+    if not index.numel():
+        return ops.zeros(shape, dtype=values.dtype) if addend is None else ops.clone(addend)
+    box = [n if d == dim else index.shape[d] for d, n in enumerate(shape)]
+    start = None if addend is None else _as_rows(corner(addend, box), dim)[..., None]
+    terms = _as_rows(corner(values, index.shape), dim)[..., None]
+    sums = _scatter(terms, _as_rows(index, dim), around(shape, dim)[1], -1, start, checked)
+    part = ops.to(_from_rows(sums, box, dim), values.dtype)
+    if box == list(shape):
+        return part
+    whole = ops.zeros(shape, dtype=values.dtype) if addend is None else ops.clone(addend)
+    ops.copy_(corner(whole, box), part)
+    return whole

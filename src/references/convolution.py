@@ -1,0 +1,188 @@
+"""Convolutions, pooling and interpolation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opwright.references import Array
+
+
+def _pair(value: Array) -> Array:
+    return np.broadcast_to(value, 2)
+
+
+def _links(
+    image: Array, grid: Array, size: Array, stride: Array, padding: Array, dilation: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For each place in a filter: its index, then the output pixels that read the image there, and what they read."""
+    for tap in np.ndindex(*size):
+        reads = [np.arange(grid[d]) * stride[d] + tap[d] * dilation[d] - padding[d] for d in (0, 1)]
+        kept = [np.flatnonzero((reads[d] >= 0) & (reads[d] < image[d])) for d in (0, 1)]
+        yield (..., *tap), (..., *np.ix_(*kept)), (..., *np.ix_(reads[0][kept[0]], reads[1][kept[1]]))
+
+
+def _split(tensor: Array, groups: int, axis: int = 1) -> Array:
+    return tensor.reshape(*tensor.shape[:axis], groups, tensor.shape[axis] // groups, *tensor.shape[axis + 1 :])
+
+
+def convolution(
+    input: Array,
+    weight: Array,
+    bias: Array,
+    size: Array,
+    stride: Array,
+    padding: Array,
+    dilation: Array,
+    groups: int,
+    transposed: bool,
+) -> Array:
+    x, w = _split(input, groups), _split(weight, groups, 0)
+    y = np.zeros((len(input), groups, w.shape[2 if transposed else 1], *size))
+    sides = (size, input.shape[2:]) if transposed else (input.shape[2:], size)
+    for tap, grid, image in _links(*sides, weight.shape[2:], stride, padding, dilation):
+        if transposed:
+            y[image] += np.einsum("ngcyx,gco->ngoyx", x[grid], w[tap])
+        else:
+            y[grid] += np.einsum("ngcyx,goc->ngoyx", x[image], w[tap])
+    return y.reshape(len(y), groups * y.shape[2], *size) + (0 if bias is None else bias[:, None, None])
+
+
+def convolution_grad_weight(
+    grad: Array, input: Array, size: Array, stride: Array, padding: Array, dilation: Array, groups: int
+) -> Array:
+    g, x = _split(grad, groups), _split(input, groups)
+    w = np.zeros((groups, g.shape[2], x.shape[2], *size))
+    for tap, grid, image in _links(input.shape[2:], grad.shape[2:], size, stride, padding, dilation):
+        w[tap] = np.einsum("ngoyx,ngcyx->goc", g[grid], x[image])
+    return w.reshape(grad.shape[1], *w.shape[2:])
+
+
+def conv2d(
+    input: Array, weight: Array, bias: Array, stride: Array, padding: Array, dilation: Array, groups: int
+) -> Array:
+    if input.ndim == 3:
+        return conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
+    stride, dilation = _pair(stride), _pair(dilation)
+    reach = (np.array(weight.shape[2:]) - 1) * dilation
+    added = reach * (padding == "same") if isinstance(padding, str) else 2 * _pair(padding)
+    size = (input.shape[2:] + added - reach - 1) // stride + 1
+    return convolution(input, weight, bias, size, stride, added // 2, dilation, groups, False)
+
+
+def conv1d(
+    input: Array, weight: Array, bias: Array, stride: Array, padding: Array, dilation: Array, groups: int
+) -> Array:
+    padding = padding if isinstance(padding, str) else (0, *np.ravel(padding))
+    return conv2d(input[..., None, :], weight[..., None, :], bias, stride, padding, dilation, groups)[..., 0, :]
+
+
+def conv_transpose2d(
+    input: Array,
+    weight: Array,
+    bias: Array,
+    stride: Array,
+    padding: Array,
+    output_padding: Array,
+    groups: int,
+    dilation: Array,
+) -> Array:
+    stride, padding, dilation = _pair(stride), _pair(padding), _pair(dilation)
+    reach = (np.array(weight.shape[2:]) - 1) * dilation
+    size = (np.array(input.shape[-2:]) - 1) * stride - 2 * padding + reach + output_padding + 1
+    y = convolution(
+        input if input.ndim == 4 else input[None], weight, bias, size, stride, padding, dilation, groups, True
+    )
+    return y if input.ndim == 4 else y[0]
+
+
+def _windows(
+    input: Array, size: Array, stride: Array, padding: Array, dilation: Array, ceil_mode: bool
+) -> tuple[tuple[int, ...], list[Array]]:
+    """The pooled shape, and its links."""
+    image, size, padding, dilation = np.array(input.shape[-2:]), _pair(size), _pair(padding), _pair(dilation)
+    stride = _pair(stride) if stride else size
+    room = (image + 2 * padding - (size - 1) * dilation - 1) / stride
+    grid = (np.ceil(room) if ceil_mode else np.floor(room)).astype(int) + 1
+    grid -= ceil_mode & ((grid - 1) * stride >= image + padding)
+    return (*input.shape[:-2], *grid), list(_links(image, grid, size, stride, padding, dilation))
+
+
+def max_pool2d(
+    input: Array, kernel_size: Array, stride: Array, padding: Array, dilation: Array, ceil_mode: bool
+) -> Array:
+    shape, links = _windows(input, kernel_size, stride, padding, dilation, ceil_mode)
+    y = np.full(shape, -np.inf)
+    for _, grid, image in links:
+        y[grid] = np.maximum(y[grid], input[image])
+    return y
+
+
+def max_pool_backward(
+    grad: Array, places: Array, size: Array, window: Array, stride: Array, padding: Array, dilation: Array
+) -> Array:
+    own = np.arange(np.prod(size)).reshape(size)
+    result = np.zeros((*grad.shape[:-2], *size))
+    for _, grid, image in _links(size, grad.shape[-2:], window, stride, padding, dilation):
+        result[image] += grad[grid] * (places[grid] == own[image])
+    return result
+
+
+def avg_pool2d(
+    input: Array,
+    kernel_size: Array,
+    stride: Array,
+    padding: Array,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Array:
+    shape, links = _windows(input, kernel_size, stride, padding, 1, ceil_mode)
+    y, counts = np.zeros(shape), np.zeros(shape)
+    for _, grid, image in links:
+        y[grid] += input[image]
+    size, pad = _pair(kernel_size), _pair(padding) * count_include_pad
+    steps = _pair(stride) if stride else size
+    for _, grid, _ in _links(input.shape[-2:] + 2 * pad, shape[-2:], size, steps, _pair(padding) - pad, (1, 1)):
+        counts[grid] += 1
+    return y / (divisor_override or counts)
+
+
+def _line(x: Array, size: int, mode: str, corners: bool | None = None, factor: float | None = None) -> Array:
+    """Resample the last axis."""
+    length = x.shape[-1]
+    step = 1 / factor if factor else length / size
+
+    def one(i: int) -> Array:
+        if mode == "area":
+            return x[..., i * length // size : -(-(i + 1) * length // size)].mean(-1)
+        if mode.startswith("nearest"):
+            return x[..., min(int(np.float32(i + 0.5 * (mode != "nearest")) * np.float32(step)), length - 1)]
+        place = i * (length - 1) / max(size - 1, 1) if corners else min(max((i + 0.5) * step - 0.5, 0), length - 1)
+        return x @ np.maximum(1 - np.abs(np.arange(length) - place), 0)
+
+    return np.stack([one(i) for i in range(size)], -1)
+
+
+def adaptive_avg_pool2d(input: Array, output_size: Array) -> Array:
+    height, width = _pair(output_size)
+    return _line(_line(input, width, "area").swapaxes(-1, -2), height, "area").swapaxes(-1, -2)
+
+
+def interpolate(
+    input: Array, size: Array, scale_factor: Array, mode: str, align_corners: bool | None, recompute_scale_factor: Array
+) -> Array:
+    given = np.broadcast_to(scale_factor or size, input.ndim - 2)
+    for axis, value in enumerate(given, 2):
+        target = int(input.shape[axis] * value) if scale_factor else value
+        factor = value if scale_factor and not recompute_scale_factor else None
+        input = _line(input.swapaxes(axis, -1), target, mode, align_corners, factor).swapaxes(axis, -1)
+    return input
+
+
+def resample(input: Array, row_spans: Array, row_weights: Array, column_spans: Array, column_weights: Array) -> Array:
+    for spans, weights in ((column_spans, column_weights), (row_spans, row_weights)):
+        lines = [input[..., first + np.arange(n)] @ weights[:n, i] for i, (first, n) in enumerate(spans.T)]
+        input = np.stack(lines, -2)
+    return input
