@@ -27,3 +27,19 @@ def rope_packed(
 
 
 rope = rope_packed
+
+
+def partial_rope(x: Array, cos: Array, sin: Array, interleaved: bool, position_offset: int, positions: Array) -> Array:
+    rows = position_offset + (np.arange(x.shape[-2]) if positions is None else positions[..., None, :])
+    pairs = np.arange(cos.shape[1])
+    first, second = (2 * pairs, 2 * pairs + 1) if interleaved else (pairs, pairs + len(pairs))
+    turned = (x[..., first] + 1j * x[..., second]) * (cos + 1j * sin)[rows]
+    y = x.copy()
+    y[..., first], y[..., second] = turned.real, turned.imag
+    return y
+
+
+def partial_rope_backward(
+    x: Array, cos: Array, sin: Array, interleaved: bool, position_offset: int, positions: Array
+) -> Array:
+    return partial_rope(x, cos, -sin, interleaved, position_offset, positions)

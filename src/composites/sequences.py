@@ -1,0 +1,34 @@
+"""The host side of the ops that carry a state along a sequence."""
+
+from __future__ import annotations
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+
+_TOKENS_A_LAUNCH = 1 << 15  # under Mesa's cap on iterations, and short enough for a display driver's watchdog
+
+
+def delta_rule(
+    q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor | None, scale: float
+) -> tuple[Tensor, Tensor]:
+    if q.shape[1] <= _TOKENS_A_LAUNCH:
+        return ops.delta_segment(q, k, v, g, beta, scale, state)
+    outputs = []
+    for part in zip(*(ops.split(x, _TOKENS_A_LAUNCH, 1) for x in (q, k, v, g, beta)), strict=True):
+        output, state = ops.delta_segment(part[0], part[1], part[2], part[3], part[4], scale, state)
+        outputs.append(output)
+    assert state is not None
+    return ops.cat(outputs, 1), state
+
+
+def delta_gradients(found: tuple[Tensor, ...]) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """What `delta_backward` gives, with its terms summed."""
+    of_q, of_k, of_v, g_terms, beta_terms, of_state = found
+    return of_q, of_k, of_v, ops.sum(g_terms, -1), ops.sum(beta_terms, -1), of_state
+
+
+def conv_gradients(found: tuple[Tensor, ...]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """For x, the weight, the bias and the state, from what `causal_conv1d_backward` gives."""
+    of_x, of_state, shares = found
+    sums = ops.sum(shares, 0)
+    return of_x, sums[:-1].mT, sums[-1], of_state
