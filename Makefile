@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-opengl test-install test-peers lint format adapter
+.PHONY: demo test test-opengl test-install test-peers examples lint format adapter
 
 demo: adapter
 	$(BIN)/opwright train
@@ -18,6 +18,10 @@ test-install: .venv/dev adapter
 
 test-peers: .venv/peers adapter
 	$(BIN)/pytest -q --numprocesses 2 -m peer
+
+examples: .venv/examples adapter
+	$(BIN)/python examples/digits.py
+	$(BIN)/python examples/hybrid.py
 
 # mypy does not follow the package's mapping across folders, so it checks an installed copy.
 lint: .venv/dev
@@ -41,6 +45,6 @@ adapter: .venv/base
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-.venv/dev .venv/peers: .venv/base
+.venv/dev .venv/peers .venv/examples: .venv/base
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,$(@F)]'
 	touch $@

@@ -1,4 +1,4 @@
-// One AdamW update, in place, of up to three parameters, since a launch costs more than a small parameter does.
+// One Adam or AdamW update, in place, of up to three parameters, since a launch costs more than a small parameter does.
 // An invocation owns V neighbouring elements of one. The host works out the scalars in float64: in float32,
 // 1 - 0.999 is already off in the fifth digit.
 
@@ -8,10 +8,10 @@ fn run(group: u32, lane: u32) {
   {% set n = loop.index0 %}
   {% if param %}
     if (i < params.count_{{ n }}) {
-        let g = load_grad_{{ n }}(i){{ " * load_grad_scale(0u)" if grad_scale else "" }};
+        let value = load_param_{{ n }}(i);
+        let g = load_grad_{{ n }}(i){{ " * load_grad_scale(0u)" if grad_scale else "" }} + params.penalty * value;
         var mean = load_exp_avg_{{ n }}(i);
         var square = load_exp_avg_sq_{{ n }}(i);
-        let value = load_param_{{ n }}(i);
         mean += params.mean_rate * (g - mean);
         square += params.square_rate * (g * g - square);
         store_exp_avg_{{ n }}(i, mean);

@@ -2,21 +2,37 @@
 
 from opwright.nn import utils
 from opwright.nn.blocks import Attention, GatedMLP
+from opwright.nn.caches import PagedCache, StateCache
 from opwright.nn.containers import ModuleList, Sequential
-from opwright.nn.layers import Dropout, Embedding, Linear, MergedLinear, RMSNorm
+from opwright.nn.convolution import Conv1d, Conv2d
+from opwright.nn.layers import Dropout, Embedding, Linear, MergedLinear
+from opwright.nn.lora import LoRALinear
 from opwright.nn.module import Module, Parameter
+from opwright.nn.norms import BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from opwright.nn.recurrent import GatedConv, GatedDeltaNet, ShortConv
 
 __all__ = [
     "Attention",
+    "BatchNorm2d",
+    "Conv1d",
+    "Conv2d",
     "Dropout",
     "Embedding",
+    "GatedConv",
+    "GatedDeltaNet",
     "GatedMLP",
+    "GroupNorm",
+    "LayerNorm",
     "Linear",
+    "LoRALinear",
     "MergedLinear",
     "Module",
     "ModuleList",
+    "PagedCache",
     "Parameter",
     "RMSNorm",
     "Sequential",
+    "ShortConv",
+    "StateCache",
     "utils",
 ]

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.nn.caches import PagedCache, check_cache
 from opwright.nn.layers import Linear, MergedLinear
 from opwright.nn.module import Module
+from opwright.nn.norms import RMSNorm
 from opwright.runtime import check
+from opwright.runtime.dtypes import DType, float32
 
 
 class Attention(Module):
-    """Causal self-attention with rotary positions and grouped queries, on `[batch, tokens, width]`."""
+    """Causal self-attention with rotary positions and grouped queries, on `[batch, tokens, width]`.
+
+    With `qk_norm`, each head's query and key pass through an RMS norm before they are rotated.
+    """
 
     def __init__(
         self,
@@ -21,6 +27,8 @@ class Attention(Module):
         *,
         theta_base: float = 10000.0,
         bias: bool = False,
+        qk_norm: bool = False,
+        eps: float = 1e-6,
     ) -> None:
         num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
         if min(num_heads, num_kv_heads) <= 0 or num_heads % num_kv_heads:
@@ -32,17 +40,32 @@ class Attention(Module):
         queries, keys = num_heads * self.head_dim, num_kv_heads * self.head_dim
         self.qkv_proj = MergedLinear(width, {"q_proj": queries, "k_proj": keys, "v_proj": keys}, bias)
         self.o_proj = Linear(queries, width, bias)
+        self.q_norm = RMSNorm(self.head_dim, eps) if qk_norm else None
+        self.k_norm = RMSNorm(self.head_dim, eps) if qk_norm else None
 
-    def forward(self, x: Tensor, *, residual: Tensor | None = None) -> Tensor:
+    def new_cache(self, batch: int, max_tokens: int, *, page_size: int = 16, dtype: DType = float32) -> PagedCache:
+        return PagedCache(batch, max_tokens, self.num_kv_heads, self.head_dim, page_size=page_size, dtype=dtype)
+
+    def forward(self, x: Tensor, *, cache: PagedCache | None = None, residual: Tensor | None = None) -> Tensor:
         check.tensor("Attention", "x", x, check.FLOAT, rank=3)
         batch, tokens, _ = x.shape
-        heads, kv_heads, depth = self.num_heads, self.num_kv_heads, self.head_dim
-        rotated = ops.rope_packed(self.qkv_proj(x), heads + 2 * kv_heads, depth, self.theta_base, kept_heads=kv_heads)
-        q, k, v = rotated.view(batch, tokens, heads + 2 * kv_heads, depth).split([heads, kv_heads, kv_heads], 2)
-        mixed = ops.scaled_dot_product_attention(
-            q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), is_causal=True, enable_gqa=True
+        counts, depth = [self.num_heads, self.num_kv_heads, self.num_kv_heads], self.head_dim
+        packed, positions = self.qkv_proj(x), None
+        if cache is not None:
+            check_cache("Attention", cache, PagedCache, packed)
+            positions = cache.positions(tokens)
+        if self.q_norm is not None and self.k_norm is not None:
+            q, k, v = packed.view(batch, tokens, sum(counts), depth).split(counts, 2)
+            packed = ops.cat([self.q_norm(q), self.k_norm(k), v], 2).flatten(2)
+        rotated = ops.rope_packed(
+            packed, sum(counts), depth, self.theta_base, positions=positions, kept_heads=counts[2]
         )
-        result: Tensor = self.o_proj(mixed.transpose(1, 2).reshape(batch, tokens, heads * depth), residual=residual)
+        q, k, v = (part.transpose(1, 2) for part in rotated.view(batch, tokens, sum(counts), depth).split(counts, 2))
+        if cache is None:
+            mixed = ops.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        else:
+            mixed = cache.attend(q, k, v)
+        result: Tensor = self.o_proj(mixed.transpose(1, 2).reshape(batch, tokens, counts[0] * depth), residual=residual)
         return result
 
 

@@ -1,8 +1,8 @@
-"""Layers that wrap one op."""
+"""Linear layers, embeddings and dropout."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
@@ -10,7 +10,8 @@ from opwright.nn.module import Module, Parameter
 from opwright.runtime import check
 
 
-def _uniform(shape: tuple[int, ...], fan_in: int) -> Parameter:
+def uniform(shape: tuple[int, ...], fan_in: int) -> Parameter:
+    """As PyTorch initialises the weights and biases of linear layers and convolutions."""
     bound = fan_in**-0.5 if fan_in else 0.0
     return Parameter(ops.rand(shape).mul_(2 * bound).sub_(bound))
 
@@ -20,8 +21,8 @@ class Linear(Module):
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = in_features, out_features
-        self.weight = _uniform((out_features, in_features), in_features)
-        self.bias = _uniform((out_features,), in_features) if bias else None
+        self.weight = uniform((out_features, in_features), in_features)
+        self.bias = uniform((out_features,), in_features) if bias else None
 
     def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
         return ops.linear(input, self.weight, self.bias, residual=residual)
@@ -77,20 +78,3 @@ class Dropout(Module):
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
-
-
-class RMSNorm(Module):
-    """Divides by the root mean square of the last dimensions, and scales by a weight."""
-
-    def __init__(
-        self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True
-    ) -> None:
-        self.normalized_shape = check.integers("RMSNorm", "normalized_shape", normalized_shape)
-        self.eps = eps
-        self.weight = Parameter(ops.ones(self.normalized_shape)) if elementwise_affine else None
-
-    def forward(self, input: Tensor) -> Tensor:
-        return ops.rms_norm(input, self.normalized_shape, self.weight, self.eps)
-
-    def extra_repr(self) -> str:
-        return f"{self.normalized_shape}, eps={self.eps}"

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, Self
 
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
+from opwright.runtime import check
 from opwright.runtime.autograd import clear_grads, no_grad
 from opwright.runtime.closures import same
+from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import Edits, Settings
 from opwright.runtime.tensor import from_host, make
 
@@ -76,7 +78,7 @@ class Module:
     def eval(self) -> Self:
         return self.train(False)
 
-    def register_buffer(self, name: str, tensor: Tensor) -> None:
+    def register_buffer(self, name: str, tensor: Tensor | None) -> None:
         """Add a tensor that is saved and loaded with the module, but not trained."""
         setattr(self, name, tensor)
         self._buffers = (*(other for other in self._buffers if other != name), name)
@@ -116,6 +118,22 @@ class Module:
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
+        return self
+
+    def to(self, dtype: DType) -> Self:
+        """Convert the float parameters and buffers. Parameters stay the same objects, and lose their gradients."""
+        if not check.dtype("Module.to", "dtype", dtype).is_floating_point:
+            raise ArgumentTypeError(f"Module.to: dtype must be a float (got {dtype})")
+        for parameter in self.parameters():
+            if parameter.dtype.is_floating_point and parameter.dtype is not dtype:
+                data = parameter.detach().to(dtype)
+                parameter._storage, parameter._offset, parameter.dtype, parameter.grad = data._storage, 0, dtype, None
+                Edits.count += 1
+        for module in self.modules():
+            for name in module._buffers:
+                buffer = getattr(module, name)
+                if buffer is not None and buffer.dtype.is_floating_point:
+                    setattr(module, name, buffer.to(dtype))
         return self
 
     def apply(self, fn: Callable[[Module], object]) -> Self:

@@ -1,7 +1,9 @@
 """Optimizers and learning-rate schedules."""
 
 from opwright.optim import lr_scheduler
-from opwright.optim.adamw import AdamW
+from opwright.optim.adam import Adam, AdamW
+from opwright.optim.muon import Muon
 from opwright.optim.optimizer import Optimizer
+from opwright.optim.sgd import SGD
 
-__all__ = ["AdamW", "Optimizer", "lr_scheduler"]
+__all__ = ["SGD", "Adam", "AdamW", "Muon", "Optimizer", "lr_scheduler"]

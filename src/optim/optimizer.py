@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
+from opwright.runtime import check
 from opwright.runtime.autograd import clear_grads
-from opwright.runtime.dynamic import Settings, depends_on
+from opwright.runtime.dynamic import Settings, depends_on, on_every_call, only_once
 from opwright.runtime.tensor import from_host
 
 Group = dict[str, Any]
@@ -36,6 +38,11 @@ class Optimizer:
     def _check(self, group: Group) -> None:
         """Refuse settings that make no sense."""
 
+    def _check_amounts(self, group: Group, *names: str) -> None:
+        for name in names:
+            if not 0 <= check.real(self._name, name, group[name]) < math.inf:
+                raise check.failure(self._name, f"{name} must be finite and not negative", **{name: group[name]})
+
     def add_param_group(self, param_group: Group) -> None:
         given = param_group.get("params")
         params = [given] if isinstance(given, Tensor) else list(given or ())
@@ -55,6 +62,25 @@ class Optimizer:
         """Make a recording last only while the groups and each parameter's state are the same objects."""
         before = [*self.param_groups, *self.state.values()]
         depends_on(lambda: list(map(id, before)) == [*map(id, self.param_groups), *map(id, self.state.values())])
+
+    def _begin_step(self, fresh: Callable[[Tensor], dict[str, Tensor]]) -> list[tuple[Group, Tensor]]:
+        """Count a step for each parameter that has a gradient, and return those. `fresh` makes a first state."""
+        active = [(group, p) for group in self.param_groups for p in group["params"] if p.grad is not None]
+        with only_once():
+            for _, parameter in active:
+                if parameter not in self.state:
+                    self.state[parameter] = {"step": 0, **fresh(parameter)}
+        self._watch()
+        states = [self.state[parameter] for _, parameter in active]
+
+        def advance() -> None:
+            for group in self.param_groups:
+                self._check(group)
+            for state in states:
+                state["step"] = state.get("step", 1) + 1  # PyTorch saves no count for SGD
+
+        on_every_call(advance)
+        return active
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         depends_on(self.param_groups.__len__)

@@ -10,6 +10,7 @@ from opwright.references import Array
 def adamw_step(
     step_size: float,
     decay: float,
+    penalty: float,
     mean_rate: float,
     square_rate: float,
     square_correction: float,
@@ -23,11 +24,34 @@ def adamw_step(
             unperturbed[f"{name}_{slot}"] for name in ("param", "grad", "exp_avg", "exp_avg_sq")
         )
         if param is not None:
-            grad = grad * (1 if grad_scale is None else grad_scale)
+            grad = grad * (1 if grad_scale is None else grad_scale) + penalty * param
             mean = (1 - mean_rate) * mean + mean_rate * grad
             square = (1 - square_rate) * square + square_rate * grad**2
             results += [param * decay - step_size * mean / (np.sqrt(square) * square_correction + eps), mean, square]
     return tuple(results)
+
+
+def sgd_step(
+    param: Array,
+    grad: Array,
+    velocity: Array,
+    lr: float,
+    decay: float,
+    penalty: float,
+    momentum: float,
+    rate: float,
+    nesterov: bool,
+) -> Array:
+    step = grad + penalty * param
+    if velocity is None:
+        return param * decay - lr * step
+    velocity = momentum * velocity + rate * step
+    return param * decay - lr * (step + momentum * velocity if nesterov else velocity), velocity
+
+
+def muon_direction(velocity: Array, grad: Array, momentum: float, nesterov: bool) -> Array:
+    velocity = momentum * velocity + (1 - momentum) * grad
+    return velocity, momentum * velocity + (1 - momentum) * grad if nesterov else velocity
 
 
 def sum_squares(tensors: list[Array]) -> Array:

@@ -18,6 +18,7 @@ from opwright.verify.subject import Subject
 _EXTENTS = (1, 2, 3, 4, 5, 7, 8, 12, 17, 31, 32, 33, 63, 65)
 _LONG_EXTENTS = (129, 256, 257, 1000, 1027)  # only for vectors and matrices
 _MAX_ELEMENTS = 1 << 16
+_MAX_RESULT = 1 << 17
 _ATTEMPTS = 40
 _MAX_SHRINKS = 200
 
@@ -71,7 +72,7 @@ def random_cases(subject: Subject, samples: list[Spec], count: int) -> Iterator[
         spec = _resized(op, sample, {n: n * factor or rng.choice(pool) for n in present if rng.random() < 0.7})
         if spec not in seen and max(map(math.prod, shapes_of(op, spec)), default=0) <= _MAX_ELEMENTS:
             seen.append(spec)
-            if subject.accepts(spec):
+            if subject.accepts(spec, _MAX_RESULT):
                 yield spec
                 count -= 1
         if not count:

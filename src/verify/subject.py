@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -60,11 +61,12 @@ class Subject:
             result = function(**{name: known[name] for name in names if name in known})
         return list(result) if isinstance(result, tuple) else [result]
 
-    def accepts(self, spec: Spec) -> bool:
-        """Whether a call passes the op's rules and makes sense to its reference."""
+    def accepts(self, spec: Spec, largest: float = math.inf) -> bool:
+        """Whether a call passes the op's rules, makes sense to its reference, and has no result past `largest`."""
         arguments = cases.draw(self.op, spec, self.seed)
         try:
-            self.expect(arguments)
+            if any(np.size(result) > largest for result in self.expect(arguments)):
+                return False
         except (ValueError, IndexError):
             return False
         try:

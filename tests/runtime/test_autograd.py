@@ -77,13 +77,15 @@ def test_a_record_saves_only_what_the_wanted_gradients_need():
     assert ow.memory_stats().allocated - before == 4 * y.numel()
 
 
-def test_a_cheap_output_is_computed_again_rather_than_kept():
-    x, weight = leaf(normal(32, 64)), leaf(normal(32, 32, seed=1))
+@pytest.mark.parametrize("cheap", [ops.swiglu, lambda x: ops.rms_norm(x, 4096), lambda x: ops.layer_norm(x, 4096)])
+def test_a_large_cheap_output_is_computed_again_rather_than_kept(cheap):
+    x = leaf(normal(2048, 4096))
+    weight = leaf(normal(1, cheap(x).shape[1], seed=1))
     before = ow.memory_stats().allocated
-    y = ops.linear(ops.swiglu(x), weight)
-    assert ow.memory_stats().allocated - before == 4 * y.numel()
+    y = ops.linear(cheap(x), weight)
+    assert ow.memory_stats().allocated - before <= 3 * 4 * len(x)  # y, and two statistics for each row
     y.sum().backward()
-    assert_close(weight.grad, ops.swiglu(x).sum(0).expand(32, 32))
+    assert_close(weight.grad, cheap(x).sum(0, True), 1e-3)
 
 
 @pytest.mark.parametrize("change", [lambda t: t.mul_(2), lambda t: t[1:].zero_(), lambda t: ops.neg(t, out=t)])

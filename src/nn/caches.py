@@ -1,0 +1,67 @@
+"""What a layer remembers between calls while decoding.
+
+A layer's `new_cache` makes one. It lives on the device and changes in place, so a captured step can use it. It is
+outside autograd: call the layer under `no_grad`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opwright.errors import AutogradError
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime import check
+from opwright.runtime.dtypes import DType, float32, int32
+
+
+def check_cache(layer: str, cache: object, kind: type[PagedCache | StateCache], x: Tensor) -> None:
+    if not isinstance(cache, kind):
+        raise check.failure(layer, "cache must come from this layer's new_cache", "type", cache=type(cache).__name__)
+    if cache.batch != len(x):
+        raise check.failure(layer, "the cache is for another batch size", batch=cache.batch, x=x)
+    if x.requires_grad:
+        raise AutogradError(f"{layer}: a cache is outside autograd; call the layer under opwright.no_grad()")
+
+
+class PagedCache:
+    """One attention layer's keys and values. Past `max_tokens`, rounded up to whole pages, it raises IndexError."""
+
+    def __init__(
+        self, batch: int, max_tokens: int, kv_heads: int, head_dim: int, *, page_size: int = 16, dtype: DType = float32
+    ) -> None:
+        sizes = {"batch": batch, "max_tokens": max_tokens, "page_size": page_size}
+        if min(check.integer("PagedCache", name, size) for name, size in sizes.items()) <= 0:
+            raise check.failure("PagedCache", "its sizes must be positive", "value", **sizes)
+        pages = -(-max_tokens // page_size)
+        self.batch = batch
+        self.key_pages = ops.zeros(batch * pages, page_size, kv_heads, head_dim, dtype=dtype)
+        self.value_pages = ops.zeros_like(self.key_pages)
+        self.page_table = ops.arange(batch * pages).view(batch, pages)
+        self.lengths = ops.zeros(batch, dtype=int32)
+
+    def positions(self, tokens: int) -> Tensor:
+        """`[batch, tokens]`: where so many new tokens will stand."""
+        lengths = self.lengths.view(self.batch, 1)
+        return lengths if tokens == 1 else lengths + ops.arange(tokens)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Append new tokens, each of `[batch, heads, tokens, head_dim]`, and attend from them."""
+        self.lengths.add_(q.shape[2])
+        ops.paged_append(self.key_pages, self.value_pages, k, v, self.page_table, self.lengths)
+        return ops.paged_attention(q, self.key_pages, self.value_pages, self.page_table, self.lengths)
+
+    def reset(self) -> None:
+        self.lengths.zero_()
+
+
+class StateCache:
+    """The states of a layer that needs a fixed amount of memory, however long the sequence."""
+
+    def __init__(self, batch: int, *shapes: Sequence[int]) -> None:
+        self.batch = batch
+        self.states = [ops.zeros(batch, *shape) for shape in shapes]
+
+    def reset(self) -> None:
+        for state in self.states:
+            state.zero_()

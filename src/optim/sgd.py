@@ -1,0 +1,63 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.optim.optimizer import Group, Optimizer
+from opwright.runtime import check
+from opwright.runtime.autograd import no_grad
+from opwright.runtime.dynamic import Dynamic, depends_on, only_once
+
+
+class SGD(Optimizer):
+    """Gradient descent, with optional momentum, which is kept in float32."""
+
+    def __init__(
+        self,
+        params: Iterable[Tensor] | Iterable[Group],
+        lr: float = 1e-3,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        settings = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        super().__init__(params, {**settings, "nesterov": nesterov, "maximize": maximize})
+
+    def _check(self, group: Group) -> None:
+        check.unsupported("SGD", "maximize", group["maximize"], False)
+        self._check_amounts(group, "lr", "momentum", "dampening", "weight_decay")
+        if check.boolean("SGD", "nesterov", group["nesterov"]) and (not group["momentum"] or group["dampening"]):
+            raise check.failure("SGD", "nesterov needs momentum and no dampening", momentum=group["momentum"])
+
+    def step(self) -> None:
+        """Update every parameter that has a gradient."""
+        with no_grad():
+            for group, parameter in self._begin_step(lambda _: {}):
+                self._update(group, parameter)
+
+    def _update(self, group: Group, parameter: Tensor) -> None:
+        def has_momentum() -> bool:  # read so that a change of its value alone keeps a recording
+            return bool(dict.get(group, "momentum"))
+
+        depends_on(has_momentum)
+        state, first_step = self.state[parameter], 0
+        if has_momentum() and "momentum_buffer" not in state:
+            with only_once():
+                state["momentum_buffer"], first_step = ops.zeros(parameter.shape), state["step"]
+        assert parameter.grad is not None
+        ops.sgd_step(
+            parameter,
+            parameter.grad,
+            state["momentum_buffer"] if has_momentum() else None,
+            lr=Dynamic(lambda: group["lr"]),
+            penalty=Dynamic(lambda: group["weight_decay"]),
+            momentum=Dynamic(lambda: group["momentum"]),
+            rate=Dynamic(lambda: 1.0 if state["step"] == first_step else 1.0 - group["dampening"]),
+            nesterov=group["nesterov"],
+        )

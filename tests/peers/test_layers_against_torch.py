@@ -1,0 +1,118 @@
+"""Layers and optimizers beside PyTorch's and transformers', from the same weights."""
+
+import numpy as np
+import pytest
+from support import assert_close, leaf, normal
+
+import opwright as ow
+from opwright import nn, optim
+
+pytestmark = pytest.mark.peer
+
+
+def compare(layer, peer, shape, call=None):
+    """The same names, outputs, gradients and buffers."""
+    import torch
+
+    with torch.no_grad():
+        for index, parameter in enumerate(peer.parameters()):
+            parameter.copy_(torch.tensor(normal(*parameter.shape, seed=index) * 0.3))
+    layer.load_state_dict({name: value.numpy() for name, value in peer.state_dict().items()})
+    x, peer_x = leaf(normal(*shape)), torch.tensor(normal(*shape), requires_grad=True)
+    y, peer_y = layer(x), (call or peer)(peer_x)
+    upstream = normal(*y.shape, seed=99)
+    y.backward(ow.tensor(upstream))
+    peer_y.backward(torch.tensor(upstream))
+    assert_close(y, peer_y.detach(), 1e-4)
+    assert_close(x.grad, peer_x.grad, 1e-4)
+    gradients = {name: parameter.grad for name, parameter in peer.named_parameters()}
+    for name, parameter in layer.named_parameters():
+        if name in gradients:  # all but the merged ones
+            assert_close(parameter.grad, gradients[name], 1e-4 * max(1, float(gradients[name].abs().max())))
+    for name, value in peer.state_dict().items():
+        assert_close(layer.state_dict()[name], value)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    ("name", "arguments", "shape"),
+    [
+        ("LayerNorm", ([3, 5],), (4, 3, 5)),
+        ("LayerNorm", (5, 0.1, True, False), (4, 5)),
+        ("GroupNorm", (2, 6), (3, 6, 5, 4)),
+        ("BatchNorm2d", (3, 1e-3, 0.3), (4, 3, 5, 2)),
+        ("BatchNorm2d", (3, 1e-3, 0.3, False, False), (4, 3, 5, 2)),
+        ("Conv1d", (4, 6, 3, 2, 1, 2, 2), (2, 4, 13)),
+        ("Conv2d", (3, 10, (3, 5), 1, "same", 1, 1, False), (2, 3, 7, 8)),
+    ],
+)
+def test_pytorchs_layers(name, arguments, shape, training):
+    import torch
+
+    layer, peer = (getattr(module, name)(*arguments).train(training) for module in (nn, torch.nn))
+    compare(layer, peer, shape)
+
+
+@pytest.mark.parametrize("tokens", [1, 150])
+def test_gated_delta_net_is_qwen3_nexts(tokens):
+    from transformers.models.qwen3_next import modeling_qwen3_next as qwen
+
+    sizes = {"num_key_heads": 2, "num_value_heads": 6, "key_head_dim": 8, "value_head_dim": 12}
+    config = qwen.Qwen3NextConfig(hidden_size=20, **{f"linear_{name}": size for name, size in sizes.items()})
+    compare(nn.GatedDeltaNet(20, *sizes.values()), qwen.Qwen3NextGatedDeltaNet(config, 0), (2, tokens, 20))
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_short_conv_is_lfm2s(bias):
+    from transformers.models.lfm2 import modeling_lfm2 as lfm
+
+    peer = lfm.Lfm2ShortConv(lfm.Lfm2Config(hidden_size=20, num_attention_heads=2, conv_bias=bias), 0)
+    compare(nn.ShortConv(20, bias=bias), peer, (2, 41, 20))
+
+
+def test_attention_with_query_and_key_norms_is_qwen3s():
+    import torch
+    from transformers.models.qwen3 import modeling_qwen3 as qwen
+
+    config = qwen.Qwen3Config(hidden_size=20, num_attention_heads=4, num_key_value_heads=2, head_dim=8)
+    config._attn_implementation = "sdpa"
+    peer, rotary = qwen.Qwen3Attention(config, 0), qwen.Qwen3RotaryEmbedding(config)
+    layer = nn.Attention(20, 4, 2, 8, qk_norm=True)
+    compare(layer, peer, (2, 9, 20), lambda x: peer(x, rotary(x, torch.arange(9)[None]), None)[0])
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, ow.capture], ids=["eager", "captured"])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("Adam", {"weight_decay": 0.3, "betas": (0.8, 0.9)}),
+        ("SGD", {"weight_decay": 0.3}),
+        ("SGD", {"momentum": 0.9, "dampening": 0.4}),
+        ("SGD", {"momentum": 0.8, "nesterov": True, "weight_decay": 0.1}),
+        ("Muon", {}),
+        ("Muon", {"nesterov": False, "adjust_lr_fn": "match_rms_adamw", "ns_steps": 3}),
+    ],
+)
+def test_optimizers(name, settings, wrap, monkeypatch):
+    import torch
+
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # so that Muon's steps are float32, as ours are
+    starts = [normal(12, 5), normal(6, 8, seed=1)]
+    ours, theirs = [leaf(x) for x in starts], [torch.tensor(x, requires_grad=True) for x in starts]
+    optimizer, peer = getattr(optim, name)(ours, **settings), getattr(torch.optim, name)(theirs, **settings)
+
+    def step(optimizer, parameters, shift):
+        optimizer.zero_grad()
+        sum(((p - shift) ** 2).sin().sum() for p in parameters).backward()
+        optimizer.step()
+
+    our_step = wrap(lambda shift: step(optimizer, ours, shift))
+    for number in range(8):
+        optimizer.param_groups[0]["lr"] = peer.param_groups[0]["lr"] = 0.01 * (1 + number % 3)
+        our_step(ow.tensor(number / 8))
+        step(peer, theirs, number / 8)
+        if number == 4:
+            optimizer.load_state_dict(optimizer.state_dict())
+    for start, actual, expected in zip(starts, ours, theirs, strict=True):
+        assert np.abs(actual.numpy() - start).max() > 0.01
+        assert_close(actual, expected.detach(), 1e-4)
