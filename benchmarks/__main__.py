@@ -11,10 +11,12 @@ import torch
 
 from opwright.runtime.device import current
 
-from . import attention, bandwidth, gemm, step
+from . import attention, bandwidth, convolution, gemm, sequence, step
 from .harness import DEVICE, HEADER, Scale
 
-SUITES = {"gemm": gemm, "bandwidth": bandwidth, "attention": attention, "step": step}
+SUITES = {
+    suite.__name__.rpartition(".")[2]: suite for suite in (gemm, bandwidth, attention, convolution, sequence, step)
+}
 
 
 def main() -> int:

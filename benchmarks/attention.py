@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import torch
@@ -10,31 +11,17 @@ from torch.nn import functional as F
 import opwright as ow
 from opwright import ops
 
-from .harness import Result, Scale, agree, pair
+from .harness import DEVICE, Result, Scale, passes
 
 HEADS = 9
 
 
 def _speed(scale: Scale, batch: int, tokens: int, depth: int, floor: float | None) -> Result:
     shape = (batch, HEADS, scale.size(tokens), depth)
-    ours, theirs = zip(*(pair(*shape, requires_grad=True) for _ in range(3)), strict=True)
-    upstream, peer_upstream = pair(*shape)
-
-    def our_pass() -> ow.Tensor:
-        for tensor in ours:
-            tensor.grad = None
-        result = ops.scaled_dot_product_attention(*ours, is_causal=True)
-        result.backward(upstream)
-        return result
-
-    def peer_pass() -> tuple[torch.Tensor, ...]:
-        result = F.scaled_dot_product_attention(*theirs, is_causal=True)
-        return result.detach(), *torch.autograd.grad(result, theirs, peer_upstream)
-
     work = f"attention {batch} x {shape[2]} tokens, {HEADS} heads of {depth}"
-    for found, expected in zip((our_pass(), *(tensor.grad for tensor in ours)), peer_pass(), strict=True):
-        agree(work, found, expected)
-    times = [1e3 * seconds for seconds in scale.replayed(our_pass, peer_pass)]
+    sides = (functools.partial(side.scaled_dot_product_attention, is_causal=True) for side in (ops, F))
+    both = passes(work, *sides, [torch.randn(shape, device=DEVICE) for _ in range(3)])
+    times = [1e3 * seconds for seconds in scale.replayed(*both)]
     return Result(work, *times, "ms", times[1] / times[0], floor)
 
 

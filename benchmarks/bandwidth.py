@@ -1,33 +1,141 @@
-"""Memory-bound ops on 256 MiB, against the bandwidth of PyTorch's device-to-device copy."""
+"""Memory-bound ops on 256 MiB, against the bandwidth of PyTorch's device-to-device copy, and beside its own ops."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.nn import functional as F
 
+import opwright as ow
 from opwright import ops
 
 from .harness import DEVICE, Result, Scale, agree, pair
 from .lean_llama import rotary_tables, rotate
 
+TWICE = " (reads twice)"
+"""A line or a group of these sizes fits in no workgroup, so it is reduced first and then read again."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    passes: float
+    """The bytes that it must move, as a multiple of x's."""
+    work: Callable[..., Any]
+    """Takes a library and its operands."""
+    peer: Callable[..., Any] | None = None
+    """The same for PyTorch, where it has no such op."""
+    floor: float | None = 0.70
+
+
+class Operands:
+    """One side's tensors. `x` is also seen as a cube and as images."""
+
+    def __init__(self, x: Any, y: Any, weight: Any, filters: Any, cos: Any, sin: Any, rows: Any, picks: Any) -> None:
+        self.x, self.y, self.weight, self.filters, self.cos, self.sin = x, y, weight, filters, cos, sin
+        self.rows, self.picks, self.width = rows, picks, x.shape[1]
+        self.cube = x.view(64, -1, self.width)
+        side = int(self.width**0.5)
+        self.images = x.view(-1, 64, 2 * side, 2 * side)
+        self.channels = weight[:64]
+
+
+def _elementwise() -> Iterator[Case]:
+    yield Case("add", 3, lambda f, t: t.x + t.y, floor=0.80)
+    yield Case("maximum", 3, lambda f, t: t.x.maximum(t.y))
+    for name in ("gelu", "tanh", "softplus"):
+        yield Case(name, 2, lambda f, t, name=name: getattr(f, name)(t.x))
+    yield Case("swiglu", 1.5, lambda f, t: f.swiglu(t.x), lambda f, t: _swiglu(*t.x.chunk(2, -1)), 0.80)
+
+
+def _swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+    return F.silu(gate) * up
+
+
+def _reductions() -> Iterator[Case]:
+    for name in ("sum", "amax", "argmax", "var", "logsumexp"):
+        for where, dim in (("rows", 1), ("columns", 0)):
+            yield Case(f"{name} of {where}", 1, lambda f, t, name=name, dim=dim: getattr(t.x, name)(dim))
+    yield Case("sum of everything", 1, lambda f, t: t.x.sum())
+    yield Case("sum over a middle axis", 1, lambda f, t: t.cube.sum(1))
+    yield Case("mean over the outer and inner axes", 1, lambda f, t: t.images.mean((0, 2, 3)))
+    for name in ("cumsum", "softmax"):
+        yield Case(f"{name} of rows", 2, lambda f, t, name=name: getattr(t.x, name)(1))
+        yield Case(f"{name} of columns{TWICE}", 3, lambda f, t, name=name: getattr(t.x, name)(0))
+
+
+def _norms() -> Iterator[Case]:
+    yield Case("rms_norm", 2, lambda f, t: f.rms_norm(t.x, (t.width,), t.weight, 1e-6), floor=0.80)
+    yield Case("layer_norm", 2, lambda f, t: f.layer_norm(t.x, (t.width,), t.weight, t.weight))
+    yield Case("normalize", 2, lambda f, t: f.normalize(t.x))
+    yield Case(
+        "gated_rms_norm",
+        3,
+        lambda f, t: f.gated_rms_norm(t.x, t.y, t.weight),
+        lambda f, t: F.rms_norm(t.x, (t.width,), t.weight, 1e-6) * F.silu(t.y),
+    )
+    yield Case(f"group_norm{TWICE}", 3, lambda f, t: f.group_norm(t.images, 8, t.channels, t.channels))
+    yield Case(f"batch_norm{TWICE}", 3, lambda f, t: f.batch_norm(t.images, None, None, t.channels, t.channels, True))
+
+
+def _images() -> Iterator[Case]:
+    yield Case("max_pool2d, 2 x 2", 1.25, lambda f, t: f.max_pool2d(t.images, 2))
+    yield Case("avg_pool2d, 2 x 2", 1.25, lambda f, t: f.avg_pool2d(t.images, 2))
+    for mode in ("nearest", "bilinear"):
+        yield Case(
+            f"interpolate, {mode}, doubling",
+            1.25,
+            lambda f, t, mode=mode: f.interpolate(t.images[: len(t.images) // 4 or 1], scale_factor=2, mode=mode),
+        )
+    for name in ("pixel_shuffle", "pixel_unshuffle"):
+        yield Case(name, 2, lambda f, t, name=name: getattr(f, name)(t.images, 2))
+    yield Case("a transposing copy", 2, lambda f, t: t.x.mT.contiguous())
+
+
+def _sequences() -> Iterator[Case]:
+    def rope(_: Any, t: Operands) -> torch.Tensor:
+        return rotate(t.x.view(len(t.x), -1, 64), *turns(len(t.x))).flatten(1)
+
+    def partial_rope(_: Any, t: Operands) -> torch.Tensor:
+        turned, kept = t.x.view(-1, len(t.cos), 64).chunk(2, -1)
+        pairs = torch.view_as_complex(turned.unflatten(-1, (-1, 2))) * torch.complex(t.cos, t.sin)
+        return torch.cat([torch.view_as_real(pairs).flatten(-2), kept], -1)
+
+    def causal_conv(_: Any, t: Operands) -> torch.Tensor:
+        padded = F.conv1d(t.cube.mT, t.filters[:, None], padding=3, groups=t.width)
+        return F.silu(padded[..., :-3]).mT
+
+    turns = functools.cache(lambda rows: [table[:, None] for table in rotary_tables(rows, 64, 10000.0, DEVICE)])
+    yield Case("rope", 2, lambda f, t: f.rope(t.x, t.width // 64, 64), rope, 0.80)
+    yield Case("partial_rope", 2, lambda f, t: f.partial_rope(t.x.view(-1, len(t.cos), 64), t.cos, t.sin), partial_rope)
+    yield Case("causal_conv1d", 2, lambda f, t: f.causal_conv1d(t.cube, t.filters, activation="silu")[0], causal_conv)
+
+
+def _indexing() -> Iterator[Case]:
+    """All but the first read at random, or sort, so they have no floor."""
+    yield Case("index_select of rows", 2, lambda f, t: t.x.index_select(0, t.rows))
+    yield Case("gather within rows", 3, lambda f, t: t.x.gather(1, t.picks), floor=None)
+    yield Case("scatter_add within rows", 4, lambda f, t: t.x.scatter_add(1, t.picks, t.y), floor=None)
+    yield Case("topk of rows, k = 8", 1, lambda f, t: t.x.topk(8).values, floor=None)
+
 
 def run(scale: Scale) -> Iterator[Result]:
     rows, width = scale.size(16384), scale.size(4096, 64)
-    (x, peer_x), (y, peer_y), (weight, peer_weight) = pair(rows, width), pair(rows, width), pair(width)
-    size = 4 * rows * width
-    target = torch.empty_like(peer_x)
-    copy = 2e-9 * size / scale.peer(lambda: target.copy_(peer_x))
-    cos, sin = (table[:, None] for table in rotary_tables(rows, 64, 10000.0, DEVICE))
-    gate, up = peer_x.chunk(2, -1)
-    cases = {
-        "add": (3, lambda: x + y, peer_x + peer_y),
-        "rms_norm": (2, lambda: ops.rms_norm(x, width, weight, 1e-6), F.rms_norm(peer_x, (width,), peer_weight, 1e-6)),
-        "swiglu": (1.5, lambda: ops.swiglu(x), F.silu(gate) * up),
-        "rope": (2, lambda: ops.rope(x, width // 64, 64), rotate(peer_x.view(rows, -1, 64), cos, sin).flatten(1)),
-    }
-    for name, (passes, work, expected) in cases.items():
-        agree(name, work(), expected)
-        rate = 1e-9 * passes * size / scale.ours(work)
-        yield Result(f"{name} on {size >> 20} MiB, against a copy", rate, copy, "GB/s", rate / copy, 0.80)
+    floats = [pair(*shape) for shape in ((rows, width), (rows, width), (width,), (width, 4), (256, 16), (256, 16))]
+    indices = torch.randperm(rows, device=DEVICE), torch.randint(width, (rows, width), device=DEVICE)
+    sides = zip(*floats, *((ow.tensor(index.int().cpu().numpy()), index) for index in indices), strict=True)
+    ours, theirs = (Operands(*side) for side in sides)
+    size, target = 4 * rows * width, torch.empty_like(theirs.x)
+    copy = 2e-9 * size / scale.peer(lambda: target.copy_(theirs.x))
+    for family in (_elementwise, _reductions, _norms, _images, _sequences, _indexing):
+        for case in family():
+            work, peer = functools.partial(case.work, ops, ours), functools.partial(case.peer or case.work, F, theirs)
+            agree(case.name, work(), peer())
+            seconds = scale.captured(work) if case.floor else scale.ours(work)
+            rate = 1e-9 * case.passes * size / seconds
+            name = f"{case.name}, against a copy"
+            yield Result(name, rate, copy, "GB/s", rate / copy, case.floor, beside=scale.peer(peer) / seconds)

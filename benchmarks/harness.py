@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,8 @@ class Result:
     floor: float | None = None
     at_most: bool = False
     """The floor is a ceiling: lower ratios are better."""
+    beside: float | None = None
+    """Our speed over that of PyTorch's own op, where the peer is something else."""
 
     @property
     def verdict(self) -> str:
@@ -39,7 +41,9 @@ class Result:
         return f"{'<=' if self.at_most else '>='} {self.floor:g}: {'met' if met else 'MISSED'}"
 
     def __str__(self) -> str:
-        return f"{self.work:<58}{self.ours:>10.4g}{self.peer:>10.4g} {self.unit:<8}{self.ratio:>6.2f}  {self.verdict}"
+        figures = f"{self.ours:>10.4g}{self.peer:>10.4g} {self.unit:<8}{self.ratio:>6.2f}"
+        beside = "" if self.beside is None else f"({self.beside:.2f} of PyTorch's speed)"
+        return f"{self.work:<58}{figures}  {self.verdict:<16}{beside}".rstrip()
 
 
 HEADER = f"{'work':<58}{'opwright':>10}{'peer':>10} {'':<8}{'ratio':>6}  floor"
@@ -62,13 +66,10 @@ class Scale:
 
     def replayed(self, ours: Callable[[], object], peer: Callable[[], object]) -> tuple[float, float]:
         """Seconds a call on each side without its Python: as a replay, and as a CUDA graph, of several calls."""
+        return self.captured(ours), self.peer(graphed(lambda: _repeat(peer))) / _REPEATS
 
-        def repeat(work: Callable[[], object]) -> None:
-            for _ in range(_REPEATS):
-                work()
-
-        replays = ow.capture(lambda: repeat(ours)), graphed(lambda: repeat(peer))
-        return self.ours(replays[0]) / _REPEATS, self.peer(replays[1]) / _REPEATS
+    def captured(self, work: Callable[[], object]) -> float:
+        return self.ours(ow.capture(lambda: _repeat(work))) / _REPEATS
 
     def _seconds(self, work: Callable[[], object], wait: Callable[[], None]) -> float:
         """Wall time of a call: the median of five rounds of about 50 ms, after the device's clock has risen."""
@@ -93,6 +94,35 @@ class Scale:
         return statistics.median(each(calls) for _ in range(_ROUNDS))
 
 
+def _repeat(work: Callable[[], object]) -> None:
+    for _ in range(_REPEATS):
+        work()
+
+
+def passes(
+    what: str, ours: Callable[..., ow.Tensor], peer: Callable[..., torch.Tensor], values: Sequence[torch.Tensor]
+) -> tuple[Callable[[], object], Callable[[], object]]:
+    """Forward plus backward on each side, once their results and gradients have agreed."""
+    leaves = [ow.tensor(x.cpu().numpy(), requires_grad=True) for x in values]
+    peer_leaves = [x.detach().requires_grad_() for x in values]
+    upstream, peer_upstream = pair(*ours(*leaves).shape)
+
+    def our_pass() -> tuple[ow.Tensor, ...]:
+        for leaf in leaves:
+            leaf.grad = None
+        result = ours(*leaves)
+        result.backward(upstream)
+        return result, *(leaf.grad for leaf in leaves)
+
+    def peer_pass() -> tuple[torch.Tensor, ...]:
+        result = peer(*peer_leaves)
+        return result.detach(), *torch.autograd.grad(result, peer_leaves, peer_upstream)
+
+    for found, expected in zip(our_pass(), peer_pass(), strict=True):
+        agree(what, found, expected)
+    return our_pass, peer_pass
+
+
 def graphed(work: Callable[[], object]) -> Callable[[], object]:
     """The work as a CUDA graph. It runs once first, off the main stream, as PyTorch asks."""
     if DEVICE != "cuda":
@@ -114,7 +144,7 @@ def pair(*shape: int, requires_grad: bool = False) -> tuple[ow.Tensor, torch.Ten
 
 def agree(what: str, ours: ow.Tensor, theirs: Any, tolerance: float = 1e-4) -> None:
     """Stop unless the results are the same, relative to the norm of the peer's."""
-    expected = theirs.detach()
+    expected = theirs.detach().float()
     error = float((torch.from_numpy(ours.numpy()).to(DEVICE) - expected).norm() / expected.norm())
     if not (np.isfinite(error) and error <= tolerance):
         raise SystemExit(f"{what}: opwright and PyTorch differ by {error:.2e}, so nothing was timed")

@@ -1,4 +1,4 @@
-// Windows over the planes of [planes, height, width]. An invocation owns one output pixel of four planes, which
+// Max pooling of [planes, height, width], and its gradient. An invocation owns one output pixel of four planes, which
 // share its index arithmetic and have their loads in flight together.
 
 // An output pixel, and where its planes start in the source. Past the last plane, they repeat it.
@@ -20,36 +20,6 @@ fn pixel_of(item: u32) -> Pixel {
     }
   {% endfor %}
 {% endmacro %}
-
-// @kernel resample
-// A weighted sum over a box. For each output row and column, `spans` give its first source and how many there are.
-// TAPS_Y and TAPS_X, if not zero, bound those counts and unroll the loops.
-{% macro taps(name, count, most) %}
-  {% for tap in range(most) %}
-    if ({{ tap }}u < {{ count }}) { let {{ name }} = {{ tap }}u;
-{{ caller() }}    }
-  {% else %}
-    for (var {{ name }} = 0u; {{ name }} < {{ count }}; {{ name }}++) {
-{{ caller() }}    }
-  {% endfor %}
-{% endmacro %}
-
-fn run(group: u32, lane: u32) {
-    let item = group * WORKGROUP + lane;
-    if (item >= params.count) { return; }
-    let pixel = pixel_of(item);
-    let corner = u32(load_row_spans(pixel.y)) * params.width + u32(load_column_spans(pixel.x));
-    let rows = u32(load_row_spans(params.out_height + pixel.y));
-    let columns = u32(load_column_spans(params.out_width + pixel.x));
-    var sum = vec4<f32>();
-{% call taps("i", "rows", TAPS_Y) %}
-  {% call taps("j", "columns", TAPS_X) %}
-        let weight = load_row_weights(i * params.out_height + pixel.y) * load_column_weights(j * params.out_width + pixel.x);
-        sum += weight * {{ four("input", "corner + i * params.width + j") }};
-  {% endcall %}
-{% endcall %}
-{{ write("result", "sum") }}
-}
 
 // @kernel max_pool
 // The first of equal values wins, and the last NaN, as in PyTorch. `places` are within a plane.

@@ -30,7 +30,7 @@ fn run(group: u32, lane: u32) {
 {% for i in range(4) %}
         let found{{ i }} = lift(start + (turn + {{ i * STEP }}u) * inner, turn + {{ i * STEP }}u, middle);
 {% endfor %}
-        state = join(state, join(join(found0, found1), join(found2, found3)));
+        state = absorb(state, found0, found1, found2, found3);
     }
     for (; turn < end; turn += {{ STEP }}u) { state = join(state, lift(start + turn * inner, turn, middle)); }
 {% for order in ("zwxy", "yxwz") if V > W %}

@@ -1,5 +1,5 @@
 {# What each KIND of reduction keeps, in a State of V lanes: EMPTY is that of no elements, `lift` reads that of one
-   (or, with LATER, one that an earlier stage wrote), and `join` merges two. #}
+   (or, with LATER, one that an earlier stage wrote), `join` merges two, and `absorb` adds four that come in order. #}
 {% from "common/order.wgsl" import order_key %}
 {% set A = "i32" if KIND in ("max", "min") or first.scalar == input.scalar == "i32" else "f32" %}
 alias A = {{ "vec4<%s>" % A if V == 4 else A }};
@@ -42,6 +42,8 @@ fn join(s: State, t: State) -> State {
     return State(max(s.a, t.a), select(select(s.b, t.b, t.a > s.a), min(s.b, t.b), t.a == s.a), 0.0);
 }
 
+fn first_best(s: State, t: State) -> State { return State(max(s.a, t.a), select(s.b, t.b, t.a > s.a), 0.0); }
+
 fn value_of(best: A) -> input_t {
     let key = {{ "~best" if KIND == "min" else "best" }};
   {% if input.scalar == "f32" %}
@@ -52,24 +54,23 @@ fn value_of(best: A) -> input_t {
 }
 
 {% elif KIND == "peak" %}
-// a is the largest element, kept finite, and b the sum of exp(x - a).
+// b is the sum of exp(x - a). Once joined, a is the largest element, kept finite so that infinities do not cancel.
 const EMPTY = State(A(LOWEST), A(), 0.0);
 
 fn lift(at: u32, position: u32, centre: A) -> State {
-    let x = A(load_input(at));
-  {% if LATER %}
-    return State(x, load_other(at), 0.0);
-  {% else %}
-    let bits = bitcast<Marks>(x);
-    let unbounded = select(x, A(), bits == Marks(-0x800000));  // -inf weighs nothing
-    let finite = (bits & Marks(0x7fffffff)) < Marks(0x7f800000);
-    return State(select(select(A(-LOWEST), A(LOWEST), bits == Marks(-0x800000)), x, finite), select(unbounded, A(1.0), finite), 0.0);
-  {% endif %}
+    return State(A(load_input(at)), {{ "load_other(at)" if LATER else "A(1.0)" }}, 0.0);
 }
 
+fn bounded(known: A, found: A) -> A { return min(max(known, found), A(-LOWEST)); }
+
 fn join(s: State, t: State) -> State {
-    let shrink = exp(-abs(t.a - s.a));
-    return State(max(s.a, t.a), select(s.b + t.b * shrink, s.b * shrink + t.b, t.a > s.a), 0.0);
+    let peak = bounded(s.a, t.a);
+    return State(peak, s.b * exp(s.a - peak) + t.b * exp(t.a - peak), 0.0);
+}
+
+fn absorb(s: State, t0: State, t1: State, t2: State, t3: State) -> State {
+    let peak = bounded(s.a, max(max(t0.a, t1.a), max(t2.a, t3.a)));
+    return State(peak, s.b * exp(s.a - peak){% for i in range(4) %} + t{{ i }}.b * exp(t{{ i }}.a - peak){% endfor %}, 0.0);
 }
 
 {% else %}
@@ -88,5 +89,12 @@ fn join(s: State, t: State) -> State {
     let share = t.n / max(s.n + t.n, 1.0);
     let gap = t.a - s.a;
     return State(s.a + gap * share, s.b + t.b + gap * (gap * (s.n * share)), s.n + t.n);
+}
+{% endif %}
+
+{% if KIND != "peak" %}
+  {% set pair = "first_best" if KIND in ("max", "min") and not other else "join" %}
+fn absorb(s: State, t0: State, t1: State, t2: State, t3: State) -> State {
+    return join(s, {{ pair }}({{ pair }}(t0, t1), {{ pair }}(t2, t3)));
 }
 {% endif %}

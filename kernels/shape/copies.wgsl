@@ -19,22 +19,35 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel gathering_copy
-// The input has six dimensions and any strides. An invocation owns four neighbouring outputs: it divides to find
-// the first one's place, and counts on from there.
+// The input has six dimensions and any strides. An invocation owns four runs of four outputs, which share the set-up
+// of its divisions. It divides to find a run's first element, and counts on from there.
 fn run(group: u32, lane: u32) {
-    let i = (group * WORKGROUP + lane) * 4u;
-    if (i >= params.count) { return; }
-    var rest = i;
+    let first = (group * 4u * WORKGROUP + lane) * 4u;
+    for (var i = first; i < min(first + 16u * WORKGROUP, params.count); i += 4u * WORKGROUP) {
+        var rest = i;
+        var place = 0u;
 {% for d in range(5, 0, -1) %}
-    var at_{{ d }} = rest % params.size_{{ d }};
-    rest /= params.size_{{ d }};
+        let above_{{ d }} = rest / params.size_{{ d }};
+        var at_{{ d }} = rest - above_{{ d }} * params.size_{{ d }};
+        place += at_{{ d }} * params.step_{{ d }};
+        rest = above_{{ d }};
 {% endfor %}
-    var four = result_t();
-{% for part in range(4) %}
-    four[{{ part }}] = load_input(rest * params.step_0{% for d in range(1, 6) %} + at_{{ d }} * params.step_{{ d }}{% endfor %});
-    {% for d in range(5, 0, -1) %}at_{{ d }}++; if (at_{{ d }} == params.size_{{ d }}) { at_{{ d }} = 0u; {% endfor %}rest++; } } } } }
+        place += rest * params.step_0;
+        var places = vec4(place);
+{% for part in (1, 2, 3) %}
+  {% for d in range(5, 0, -1) %}
+        at_{{ d }}++;
+        place += params.step_{{ d }};
+        if (at_{{ d }} == params.size_{{ d }}) {
+            at_{{ d }} = 0u;
+            place -= params.size_{{ d }} * params.step_{{ d }};
+  {% endfor %}
+        place += params.step_0;
+        } } } } }
+        places[{{ part }}] = place;
 {% endfor %}
-    store_result(i, four);
+        store_result(i, vec4({% for part in range(4) %}load_input(places[{{ part }}]), {% endfor %}));
+    }
 }
 
 // @kernel join

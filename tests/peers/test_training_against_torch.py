@@ -103,4 +103,7 @@ def test_schedules(name, arguments):
 def test_the_benchmarks_run_and_their_checks_pass():
     done = run(sys.executable, "-m", "benchmarks", "--quick", cwd=ROOT)
     assert done.returncode == 0, done.stderr
-    assert all(text in done.stdout for text in ("GEMM, odd sizes", "rope on", "attention 8 x", "135M step, captured"))
+    assert all(
+        text in done.stdout
+        for text in ("GEMM, odd sizes", "topk of", "attention 8 x", "conv2d", "delta rule", "135M step, captured")
+    )
