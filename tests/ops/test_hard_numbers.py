@@ -85,7 +85,7 @@ def test_softmax_of_minus_infinity_is_nan_in_every_variant(variant, width):
     x = np.full((3, width), -math.inf)
     x[1, 5], x[2] = 0, 0
     x[2, -1] = math.nan
-    with forcing("softmax", variant):
+    with forcing("softmax_lines", variant):
         y = ops.softmax(ow.tensor(x), -1).numpy()
     assert np.isnan(y[[0, 2]]).all()
     assert_close(y[1], np.arange(width) == 5)

@@ -1,0 +1,126 @@
+"""Reductions, scans, sorts and sequences at lengths that take several stages or launches."""
+
+import numpy as np
+import pytest
+from support import assert_close, leaf, normal
+
+import opwright as ow
+from opwright import ops
+from opwright.composites import sequences
+
+LONG = 70_000
+
+
+def test_group_norm_of_a_long_row():
+    x = ow.tensor(np.tile(np.float32([0, 2]), LONG // 2).reshape(1, 1, -1))
+    assert_close(ops.group_norm(x, 1, eps=0), x.numpy() - 1)
+
+
+@pytest.mark.parametrize("shape", [(2, LONG), (LONG, 3), (300, 5, 301)])
+def test_a_variance_survives_a_large_mean(shape):
+    values = normal(*shape) + 10_000
+    axes = tuple(d for d, n in enumerate(shape) if n > 5)
+    assert_close(ow.tensor(values).var(axes), values.astype(float).var(axes, ddof=1), 2e-4)
+
+
+@pytest.mark.parametrize("shape", [(LONG,), (LONG, 2), (2, 17_000, 4)])
+def test_running_sums_and_their_gradient_carry_across_chunks(shape):
+    dim = int(np.argmax(shape))
+    values, upstream = np.random.default_rng(0).integers(-3, 4, size=(2, *shape)).astype(np.float32)
+    x = leaf(values)
+    y = x.cumsum(dim)
+    y.backward(ow.tensor(upstream))
+    assert np.array_equal(y, values.cumsum(dim))
+    assert np.array_equal(x.grad, np.flip(np.flip(upstream, dim).cumsum(dim), dim))
+
+
+def test_topk_keeps_ties_in_order_and_names_its_results():
+    values = np.random.default_rng(0).integers(0, 5000, size=(2, LONG)).astype(np.float32)
+    found = ow.tensor(values).topk(50)
+    expected = np.argsort(-values, kind="stable")[:, :50]
+    assert np.array_equal(found.indices, expected)
+    assert np.array_equal(found.values, np.take_along_axis(values, expected, 1))
+
+
+def test_scatter_add_of_many_colliding_indices():
+    index = np.random.default_rng(0).integers(0, 2, size=2 * LONG)
+    counts = ops.zeros(3).scatter_add(0, ow.tensor(index), ops.ones(2 * LONG))
+    assert counts.tolist() == np.bincount(index, minlength=3).tolist()
+
+
+def test_softmax_of_one_long_row_and_its_gradient():
+    values, upstream = normal(LONG) + 1000, normal(LONG, seed=1)
+    x = leaf(values)
+    y = x.softmax(0) * LONG
+    y.backward(ow.tensor(upstream))
+    expected = np.exp(values.astype(float) - 1000) / np.exp(values.astype(float) - 1000).sum()
+    assert_close(y, expected * LONG)
+    assert_close(x.grad, LONG * expected * (upstream - expected @ upstream))
+
+
+def test_a_convolution_with_long_sums():
+    x, weight = leaf(np.ones((1, 1, LONG))), leaf(np.ones((1, 1, 3)))
+    ops.conv1d(x, weight).sum().backward()
+    assert weight.grad.tolist() == [[[LONG - 2] * 3]]
+    assert ops.conv1d(x, x).item() == LONG
+
+
+def test_pooling_with_large_windows():
+    values = normal(1, 600, 600)
+    blocks = values.reshape(1, 2, 300, 2, 300)
+    assert_close(ops.adaptive_avg_pool2d(ow.tensor(values), 2), blocks.mean((2, 4), dtype=float))
+
+
+def test_the_delta_rule_past_mesas_cap_on_loops():
+    one = ops.ones(1, LONG, 1, 1)
+    o, state = ops.gated_delta_rule(
+        one, one, ops.arange(LONG).to(ow.float32).view(one.shape), 0 * one[..., 0], one[..., 0]
+    )
+    assert np.array_equal(o.flatten(), np.arange(LONG))  # each token overwrites the state with its value
+    assert state.item() == LONG - 1
+
+
+def delta_rule_with_gradients(tokens, decay):
+    rng = np.random.default_rng(0)
+    shape = (1, tokens, 2)
+    leaves = [leaf(rng.normal(size=(*shape, 8)) / 3) for _ in range(3)]
+    leaves += [leaf(decay * rng.uniform(size=shape)), leaf(rng.uniform(size=shape))]
+    o, state = ops.gated_delta_rule(*leaves)
+    (o.sum() + state.sum()).backward()
+    return [o, state, *(x.grad for x in leaves)]
+
+
+def test_the_delta_rule_in_segments_equals_one_launch(monkeypatch):
+    whole = delta_rule_with_gradients(150, -0.1)
+    monkeypatch.setattr(sequences, "_TOKENS_A_LAUNCH", 70)
+    for actual, expected in zip(delta_rule_with_gradients(150, -0.1), whole, strict=True):
+        assert_close(actual, expected)
+
+
+def test_a_decay_that_forgets_everything_has_finite_gradients_and_none_of_its_own():
+    found = delta_rule_with_gradients(150, -1e6)
+    assert all(np.isfinite(x.numpy()).all() for x in found)
+    assert np.abs(found[5].numpy()).max() < 1e-5
+
+
+def test_the_delta_rules_backward_pass_keeps_no_state_for_each_token():
+    tokens, depth = 512, 32
+    leaves = [ops.zeros(1, tokens, 1, *rest, requires_grad=True) for rest in [(depth,)] * 3 + [()] * 2]
+    before = ow.memory_stats().allocated
+    ow.reset_peak_memory()
+    ops.gated_delta_rule(*leaves)[0].sum().backward()
+    assert ow.memory_stats().peak - before < 4 * tokens * depth * depth / 2
+
+
+def test_paged_attention_over_a_long_cache():
+    values = normal(LONG // 16, 16, 1, 4)
+    table = ops.arange(LONG // 16).view(1, -1)
+    mixed = ops.paged_attention(ops.zeros(1, 1, 1, 4), ow.tensor(values), ow.tensor(values), table, ow.tensor([LONG]))
+    assert_close(mixed.flatten(), values.mean((0, 1, 2), dtype=float))
+
+
+def test_paged_attention_has_no_gradient():
+    pages = ops.zeros(1, 2, 1, 4)
+    mixed = ops.paged_attention(leaf(normal(1, 1, 1, 4)), pages, pages, ow.tensor([[0]]), ow.tensor([1]))
+    with pytest.raises(RuntimeError, match="paged_attention"):
+        mixed.sum().backward()
