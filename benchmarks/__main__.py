@@ -11,11 +11,12 @@ import torch
 
 from opwright.runtime.device import current
 
-from . import attention, bandwidth, convolution, gemm, sequence, step
+from . import attention, bandwidth, convolution, finetune, gemm, sequence, step
 from .harness import DEVICE, HEADER, Scale
 
 SUITES = {
-    suite.__name__.rpartition(".")[2]: suite for suite in (gemm, bandwidth, attention, convolution, sequence, step)
+    suite.__name__.rpartition(".")[2]: suite
+    for suite in (gemm, bandwidth, attention, convolution, sequence, step, finetune)
 }
 
 

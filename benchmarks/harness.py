@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,6 +72,10 @@ class Scale:
 
     def captured(self, work: Callable[[], object]) -> float:
         return self.ours(ow.capture(lambda: _repeat(work))) / _REPEATS
+
+    def long(self, work: Callable[[], object]) -> float:
+        """Seconds for work that takes long and waits for its own result: the median of three calls."""
+        return statistics.median(timeit.repeat(work, gc.enable, number=1, repeat=1 if self.quick else 3))
 
     def _seconds(self, work: Callable[[], object], wait: Callable[[], None]) -> float:
         """Wall time of a call: the median of five rounds of about 50 ms, after the device's clock has risen."""

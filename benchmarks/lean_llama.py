@@ -25,14 +25,14 @@ class LeanLlama(nn.Module):
         self.config = config
         self.weights = {name: nn.Parameter(torch.tensor(array, device=device)) for name, array in weights.items()}
         self.registered = nn.ParameterList(self.weights.values())
-        self.cos, self.sin = rotary_tables(tokens, config.head_dim, config.rope_theta, device)
+        self.cos, self.sin = rotary_tables(tokens, config.head_dim, config.layers[0].rope.theta, device)
 
     def loss(self, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         config, weights = self.config, self.weights
         heads = [config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads]
 
         def norm(x: torch.Tensor, name: str) -> torch.Tensor:
-            return F.rms_norm(x, x.shape[-1:], weights[f"model.{name}.weight"], config.rms_norm_eps)
+            return F.rms_norm(x, x.shape[-1:], weights[f"model.{name}.weight"], config.norm_eps)
 
         def linear(x: torch.Tensor, name: str) -> torch.Tensor:
             return F.linear(x, weights[f"model.{name}.weight"])

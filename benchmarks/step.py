@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -41,6 +40,14 @@ MODELS = {
 }
 
 
+def check_losses(who: str, step: Callable[[], Any], expected: list[float], tolerance: float = 1e-3) -> list[float]:
+    """Take the first steps. Returns what the next contender must follow: `expected`, or else these losses."""
+    losses = [float(step().item()) for _ in range(CHECKED_STEPS)]
+    if expected and not np.allclose(losses, expected, rtol=0, atol=tolerance):
+        raise SystemExit(f"{who}: the losses are {losses}, not {expected}, so nothing was timed")
+    return expected or losses
+
+
 class Race:
     """One model, with the same weights and batch for every contender."""
 
@@ -55,11 +62,7 @@ class Race:
         self._expected: list[float] = []
 
     def _check(self, who: str, step: Callable[[], Any], tolerance: float = 1e-3) -> None:
-        """The first contender sets the losses that the others must follow."""
-        losses = [float(step().item()) for _ in range(CHECKED_STEPS)]
-        self._expected = self._expected or losses
-        if not np.allclose(losses, self._expected, rtol=0, atol=tolerance):
-            raise SystemExit(f"{who}: the losses are {losses}, not {self._expected}, so nothing was timed")
+        self._expected = check_losses(who, step, self._expected, tolerance)
 
     def our_step(self, captured: bool) -> Callable[[], ow.Tensor]:
         model = self._model
@@ -120,7 +123,7 @@ class Race:
         from transformers import LlamaConfig, LlamaForCausalLM
 
         with torch.device(DEVICE):
-            model = LlamaForCausalLM(LlamaConfig(**asdict(self._model.config), use_cache=False))
+            model = LlamaForCausalLM(LlamaConfig(**self._model.config.given, use_cache=False))
         model.load_state_dict({key: torch.from_numpy(array) for key, array in self._state.items()})
 
         def loss(ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

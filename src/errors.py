@@ -47,6 +47,10 @@ class InterfaceError(OpwrightError, ImportError):
     """Generated code needs a newer opwright."""
 
 
+class MissingPackageError(OpwrightError, ImportError):
+    """A feature needs a package from one of opwright's extras."""
+
+
 class InputFileError(OpwrightError, ValueError):
     """A file or folder that the user named cannot be used."""
 

@@ -1,9 +1,11 @@
 """Helpers that several test files use."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,12 @@ TINY_LLAMA = {
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def allocated():
+    """The device's bytes in use, once garbage that earlier tests left can no longer change them."""
+    gc.collect()
+    return ow.memory_stats().allocated
 
 
 def leaf(values):
@@ -58,6 +66,18 @@ def python(code, cwd=None, **environment):
 
 def opwright(*arguments, cwd=None, **environment):
     return run(sys.executable, "-m", "opwright", *arguments, cwd=cwd, **environment)
+
+
+def metrics(folder):
+    """The whole lines of a run's metrics.jsonl."""
+    path = Path(folder) / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def wait_for_steps(process, folder, count):
+    while len(metrics(folder)) < count:
+        assert process.poll() is None
+        time.sleep(0.01)
 
 
 def git(folder, *arguments):

@@ -1,116 +1,117 @@
-"""Reads a Hugging Face Llama config."""
+"""What a decoder is made of, and the checked reading of a Hugging Face config."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from opwright.errors import ArgumentTypeError
+from opwright.errors import OpwrightError
 from opwright.runtime import check
 
-_CALLER = "from_config"
-_ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
-_ONLY = {
-    "model_type": "llama",
-    "attention_dropout": 0,
-    "partial_rotary_factor": 1,
-    "rope_interleaved": False,
-    "sliding_window": None,
-    "quantization_config": None,
-}
-"""Settings that change what a model computes, and the one value of each that is implemented."""
+
+@dataclass(frozen=True)
+class Rope:
+    theta: float
+    scaling: tuple[float, ...] = ()
+    """As `nn.Attention` takes it."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What differs between the attention of one layer and another's."""
+
+    rope: Rope | None
+    window: int | None = None
+    scale: float | None = None
 
 
 @dataclass(frozen=True)
 class Config:
-    """The settings that decide the model, under Hugging Face's names."""
+    """The settings that decide the model, under Llama's names where it has them."""
 
+    model_type: str
     vocab_size: int
     hidden_size: int
     intermediate_size: int
-    num_hidden_layers: int
     num_attention_heads: int
     num_key_value_heads: int
     head_dim: int
     max_position_embeddings: int
-    hidden_act: str
-    rms_norm_eps: float
-    rope_theta: float
+    layers: tuple[Layer, ...]
+    activation: str
+    norm_eps: float
     initializer_range: float
-    attention_bias: bool
-    mlp_bias: bool
     tie_word_embeddings: bool
-    pad_token_id: int | None
-    bos_token_id: Any
-    eos_token_id: Any
-    """The last two decide nothing here, but belong in a saved model."""
+    attention_dropout: float
+    given: Mapping[str, Any] = field(repr=False)
+    """The Hugging Face config, to save with the model."""
+    padding_idx: int | None = None
+    attention_bias: bool = False
+    out_bias: bool = False
+    mlp_bias: bool = False
+    qk_norm: bool = False
+    norm_offset: float = 0.0
+    output_norms: bool = False
+    """Whether the attention's and the MLP's results are normalised too, as in Gemma."""
+    embedding_scale: float = 1.0
+    classic: bool = False
+    """GPT-2's parts: learned positions, layer norms and an MLP with no gate."""
+    embedding_dropout: float = 0.0
+    residual_dropout: float = 0.0
 
     @property
-    def activation(self) -> str:
-        return _ACTIVATIONS[self.hidden_act]
+    def num_hidden_layers(self) -> int:
+        return len(self.layers)
 
 
-def parse_config(given: Mapping[str, Any]) -> Config:
-    if not isinstance(given, Mapping):
-        raise ArgumentTypeError(f"{_CALLER}: config must be a dict (got {type(given).__name__})")
-    config = {name: value for name, value in given.items() if value is not None}
-    for name in ("rope_scaling", "rope_parameters"):  # the old spelling, and the new
-        rope = config.get(name, {})
-        if not isinstance(rope, Mapping) or rope.get("rope_type", rope.get("type", "default")) != "default":
-            raise check.failure(_CALLER, f"{name} is not supported, other than the default type", **{name: rope})
-        config |= {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
-    for name, value in _ONLY.items():
-        check.unsupported(_CALLER, name, config.get(name, value), value)
+class Fields:
+    """A config's values, each checked as it is read. A null counts as left out."""
 
-    def count(name: str, default: int | None = None) -> int:
-        if name not in config and default is None:
-            raise check.failure(_CALLER, f"the config needs {name}")
-        value = check.integer(_CALLER, name, config.get(name, default))
-        if value <= 0:
-            raise check.failure(_CALLER, f"{name} must be positive", **{name: value})
+    def __init__(self, values: Mapping[str, Any], caller: str) -> None:
+        self.values = {name: value for name, value in values.items() if value is not None}
+        self.caller = caller
+
+    def fault(self, message: str, *names: str) -> OpwrightError:
+        return check.failure(self.caller, message, "value", **{name: self.values.get(name) for name in names})
+
+    def _get(self, name: str, default: Any) -> Any:
+        if name not in self.values and default is None:
+            raise self.fault(f"the config needs {name}")
+        return self.values.get(name, default)
+
+    def only(self, **implemented: Any) -> None:
+        """Refuse any other value of settings that would change what the model computes."""
+        for name, value in implemented.items():
+            check.unsupported(self.caller, name, self.values.get(name, value), value)
+
+    def count(self, name: str, default: int | None = None, least: int = 1) -> int:
+        value = check.integer(self.caller, name, self._get(name, default))
+        if value < least:
+            raise self.fault(f"{name} must be positive" if least else f"{name} cannot be negative", name)
         return value
 
-    def amount(name: str, default: float) -> float:
-        value = check.real(_CALLER, name, config.get(name, default))
+    def amount(self, name: str, default: float | None = None) -> float:
+        value = check.real(self.caller, name, self._get(name, default))
         if not 0 < value < math.inf:
-            raise check.failure(_CALLER, f"{name} must be finite and positive", **{name: value})
+            raise self.fault(f"{name} must be finite and positive", name)
         return value
 
-    def flag(name: str) -> bool:
-        return check.boolean(_CALLER, name, config.get(name, False))
+    def share(self, name: str, default: float = 0.0) -> float:
+        value = check.real(self.caller, name, self._get(name, default))
+        if not 0 <= value <= 1:
+            raise self.fault(f"{name} must be from 0 to 1", name)
+        return value
 
-    width, heads = count("hidden_size"), count("num_attention_heads")
-    if "head_dim" not in config and width % heads:
-        raise check.failure(
-            _CALLER, "num_attention_heads must divide hidden_size", hidden_size=width, num_attention_heads=heads
-        )
-    result = Config(
-        vocab_size=count("vocab_size"),
-        hidden_size=width,
-        intermediate_size=count("intermediate_size"),
-        num_hidden_layers=count("num_hidden_layers"),
-        num_attention_heads=heads,
-        num_key_value_heads=count("num_key_value_heads", heads),
-        head_dim=count("head_dim", width // heads),
-        max_position_embeddings=count("max_position_embeddings", 2048),
-        hidden_act=check.choice(_CALLER, "hidden_act", config.get("hidden_act", "silu"), tuple(_ACTIVATIONS)),
-        rms_norm_eps=amount("rms_norm_eps", 1e-6),
-        rope_theta=amount("rope_theta", 10000.0),
-        initializer_range=amount("initializer_range", 0.02),
-        attention_bias=flag("attention_bias"),
-        mlp_bias=flag("mlp_bias"),
-        tie_word_embeddings=flag("tie_word_embeddings"),
-        pad_token_id=check.integer(_CALLER, "pad_token_id", config["pad_token_id"])
-        if "pad_token_id" in config
-        else None,
-        bos_token_id=config.get("bos_token_id"),
-        eos_token_id=config.get("eos_token_id"),
-    )
-    if heads % result.num_key_value_heads:
-        message = "num_key_value_heads must divide num_attention_heads"
-        raise check.failure(_CALLER, message, num_key_value_heads=result.num_key_value_heads, num_attention_heads=heads)
-    if result.head_dim % 2:
-        raise check.failure(_CALLER, "head_dim must be even", head_dim=result.head_dim)
-    return result
+    def flag(self, name: str, default: bool = False) -> bool:
+        return check.boolean(self.caller, name, self._get(name, default))
+
+    def choice(self, name: str, choices: Sequence[str], default: str | None = None) -> str:
+        return check.choice(self.caller, name, self._get(name, default), choices)
+
+    def table(self, name: str) -> Mapping[str, Any]:
+        value = self._get(name, {})
+        if not isinstance(value, Mapping):
+            raise self.fault(f"{name} must be an object", name)
+        return value

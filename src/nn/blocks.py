@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.caches import PagedCache, check_cache
@@ -15,7 +18,14 @@ from opwright.runtime.dtypes import DType, float32
 class Attention(Module):
     """Causal self-attention with rotary positions and grouped queries, on `[batch, tokens, width]`.
 
-    With `qk_norm`, each head's query and key pass through an RMS norm before they are rotated.
+    Args:
+        theta_base: None means no rotation.
+        rope_scaling: one factor that slows every rotation; or Llama 3's factor, low_freq_factor, high_freq_factor and
+            original_max_position_embeddings.
+        bias, out_bias: for the projections. `out_bias` defaults to `bias`.
+        qk_norm, eps, norm_offset: each head's query and key first pass through an `RMSNorm` with these settings.
+        scale, window: as in `scaled_dot_product_attention`.
+        dropout: of the attention weights, while training. It makes the layer hold its score matrix.
     """
 
     def __init__(
@@ -25,48 +35,79 @@ class Attention(Module):
         num_kv_heads: int | None = None,
         head_dim: int | None = None,
         *,
-        theta_base: float = 10000.0,
+        theta_base: float | None = 10000.0,
+        rope_scaling: Sequence[float] = (),
         bias: bool = False,
+        out_bias: bool | None = None,
         qk_norm: bool = False,
         eps: float = 1e-6,
+        norm_offset: float = 0.0,
+        scale: float | None = None,
+        window: int | None = None,
+        dropout: float = 0.0,
     ) -> None:
         num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
         if min(num_heads, num_kv_heads) <= 0 or num_heads % num_kv_heads:
             raise check.failure(
                 "Attention", "num_kv_heads must divide num_heads", num_heads=num_heads, num_kv_heads=num_kv_heads
             )
-        self.num_heads, self.num_kv_heads, self.theta_base = num_heads, num_kv_heads, theta_base
+        self.num_heads, self.num_kv_heads = num_heads, num_kv_heads
         self.head_dim = width // num_heads if head_dim is None else head_dim
+        self.theta_base, self.rope_scaling = theta_base, tuple(rope_scaling)
+        self.scale, self.window, self.dropout = self.head_dim**-0.5 if scale is None else scale, window, dropout
         queries, keys = num_heads * self.head_dim, num_kv_heads * self.head_dim
         self.qkv_proj = MergedLinear(width, {"q_proj": queries, "k_proj": keys, "v_proj": keys}, bias)
-        self.o_proj = Linear(queries, width, bias)
-        self.q_norm = RMSNorm(self.head_dim, eps) if qk_norm else None
-        self.k_norm = RMSNorm(self.head_dim, eps) if qk_norm else None
+        self.o_proj = Linear(queries, width, bias if out_bias is None else out_bias)
+        self.q_norm = RMSNorm(self.head_dim, eps, weight_offset=norm_offset) if qk_norm else None
+        self.k_norm = RMSNorm(self.head_dim, eps, weight_offset=norm_offset) if qk_norm else None
 
     def new_cache(self, batch: int, max_tokens: int, *, page_size: int = 16, dtype: DType = float32) -> PagedCache:
         return PagedCache(batch, max_tokens, self.num_kv_heads, self.head_dim, page_size=page_size, dtype=dtype)
 
     def forward(self, x: Tensor, *, cache: PagedCache | None = None, residual: Tensor | None = None) -> Tensor:
         check.tensor("Attention", "x", x, check.FLOAT, rank=3)
-        batch, tokens, _ = x.shape
-        counts, depth = [self.num_heads, self.num_kv_heads, self.num_kv_heads], self.head_dim
-        packed, positions = self.qkv_proj(x), None
+        q, k, v = self._project(x, cache)
+        if cache is not None:
+            mixed = cache.attend(q, k, v, self.scale, self.window)
+        elif self.dropout and self.training:
+            mixed = self._attend_with_dropout(q, k, v)
+        else:
+            mixed = ops.scaled_dot_product_attention(
+                q, k, v, is_causal=True, scale=self.scale, enable_gqa=True, window=self.window
+            )
+        result: Tensor = self.o_proj(mixed.transpose(1, 2).flatten(2), residual=residual)
+        return result
+
+    def _project(self, x: Tensor, cache: PagedCache | None) -> list[Tensor]:
+        """The queries, keys and values, each `[batch, heads, tokens, head_dim]`."""
+        counts, packed = [self.num_heads, self.num_kv_heads, self.num_kv_heads], self.qkv_proj(x)
+        by_head = (*x.shape[:2], sum(counts), self.head_dim)
         if cache is not None:
             check_cache("Attention", cache, PagedCache, packed)
-            positions = cache.positions(tokens)
         if self.q_norm is not None and self.k_norm is not None:
-            q, k, v = packed.view(batch, tokens, sum(counts), depth).split(counts, 2)
+            q, k, v = packed.view(by_head).split(counts, 2)
             packed = ops.cat([self.q_norm(q), self.k_norm(k), v], 2).flatten(2)
-        rotated = ops.rope_packed(
-            packed, sum(counts), depth, self.theta_base, positions=positions, kept_heads=counts[2]
-        )
-        q, k, v = (part.transpose(1, 2) for part in rotated.view(batch, tokens, sum(counts), depth).split(counts, 2))
-        if cache is None:
-            mixed = ops.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
-        else:
-            mixed = cache.attend(q, k, v)
-        result: Tensor = self.o_proj(mixed.transpose(1, 2).reshape(batch, tokens, counts[0] * depth), residual=residual)
-        return result
+        if self.theta_base is not None:
+            positions = None if cache is None else cache.positions(x.shape[1])
+            packed = ops.rope_packed(
+                packed,
+                sum(counts),
+                self.head_dim,
+                self.theta_base,
+                positions=positions,
+                kept_heads=counts[2],
+                scaling=self.rope_scaling,
+            )
+        return [part.transpose(1, 2) for part in packed.view(by_head).split(counts, 2)]
+
+    def _attend_with_dropout(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        batch, _, tokens, depth = q.shape
+        grouped = q.reshape(batch, self.num_kv_heads, self.num_heads // self.num_kv_heads, tokens, depth)
+        scores = ops.matmul(grouped, k.unsqueeze(2), transpose_b=True, alpha=self.scale)
+        behind = ops.arange(tokens).unsqueeze(1) - ops.arange(tokens)
+        unseen = ops.where(behind < 0, True, behind >= (self.window or tokens))
+        weights = ops.dropout(scores.masked_fill(unseen, -math.inf).softmax(-1), self.dropout)
+        return (weights @ v.unsqueeze(2)).flatten(1, 2)
 
 
 class GatedMLP(Module):

@@ -45,11 +45,13 @@ class PagedCache:
         lengths = self.lengths.view(self.batch, 1)
         return lengths if tokens == 1 else lengths + ops.arange(tokens)
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float | None = None, window: int | None = None) -> Tensor:
         """Append new tokens, each of `[batch, heads, tokens, head_dim]`, and attend from them."""
         self.lengths.add_(q.shape[2])
         ops.paged_append(self.key_pages, self.value_pages, k, v, self.page_table, self.lengths)
-        return ops.paged_attention(q, self.key_pages, self.value_pages, self.page_table, self.lengths)
+        return ops.paged_attention(
+            q, self.key_pages, self.value_pages, self.page_table, self.lengths, scale=scale, window=window
+        )
 
     def reset(self) -> None:
         self.lengths.zero_()

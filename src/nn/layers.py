@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.module import Module, Parameter
 from opwright.runtime import check
+from opwright.runtime.dtypes import DType
+from opwright.runtime.tensor import empty
+
+_unfilled: ContextVar[DType | None] = ContextVar("unfilled", default=None)
+
+
+@contextlib.contextmanager
+def unfilled(dtype: DType) -> Iterator[None]:
+    """Layers made in the block get matrices of this dtype with no values yet, for a caller that fills them all."""
+    token = _unfilled.set(dtype)
+    try:
+        yield
+    finally:
+        _unfilled.reset(token)
 
 
 def uniform(shape: tuple[int, ...], fan_in: int) -> Parameter:
     """As PyTorch initialises the weights and biases of linear layers and convolutions."""
+    if len(shape) > 1 and (dtype := _unfilled.get()):
+        return Parameter(empty(Tensor, shape, dtype))
     bound = fan_in**-0.5 if fan_in else 0.0
     return Parameter(ops.rand(shape).mul_(2 * bound).sub_(bound))
 
@@ -53,13 +71,14 @@ class Embedding(Module):
 
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
-        weight = ops.randn(num_embeddings, embedding_dim)
+        shape = num_embeddings, embedding_dim
+        weight = empty(Tensor, shape, dtype) if (dtype := _unfilled.get()) else ops.randn(shape)
         if padding_idx is not None:
             weight[padding_idx] = 0
         self.weight = Parameter(weight)
 
-    def forward(self, input: Tensor) -> Tensor:
-        return ops.embedding(input, self.weight, self.padding_idx)
+    def forward(self, input: Tensor, *, dtype: DType | None = None) -> Tensor:
+        return ops.embedding(input, self.weight, self.padding_idx, dtype=dtype)
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}"

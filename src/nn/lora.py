@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Collection, Iterator
+
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.nn.layers import Linear
+from opwright.nn.layers import Dropout, Linear, MergedLinear
 from opwright.nn.module import Module
 from opwright.runtime import check
 from opwright.runtime.autograd import no_grad
@@ -13,32 +16,65 @@ from opwright.runtime.autograd import no_grad
 class LoRALinear(Module):
     """`base(x) + (alpha / rank) * B A x`. It freezes `base`, whose weight may be 16-bit, and B starts at zero.
 
-    `alpha` defaults to `rank`.
+    `alpha` defaults to `rank`. Each of a `MergedLinear`'s parts, or of those named in `parts`, gets an A and a B of its
+    own. In a state dict the base keeps its names, and `lora_A.weight` and `lora_B.weight` stand beside them.
     """
 
-    def __init__(self, base: Linear, rank: int, alpha: float | None = None) -> None:
+    def __init__(
+        self,
+        base: Linear,
+        rank: int,
+        alpha: float | None = None,
+        *,
+        dropout: float = 0.0,
+        parts: Collection[str] | None = None,
+    ) -> None:
         if not isinstance(base, Linear):
             raise check.failure("LoRALinear", "base must be an nn.Linear", "type", base=type(base).__name__)
         if check.integer("LoRALinear", "rank", rank) <= 0:
             raise check.failure("LoRALinear", "rank must be positive", rank=rank)
+        sizes = base.parts if isinstance(base, MergedLinear) else {"": base.out_features}
+        if parts is not None and not (parts and set(parts) <= sizes.keys()):
+            raise check.failure("LoRALinear", "parts must name some of a MergedLinear's", parts=list(parts))
         self.rank, self.alpha = rank, check.real("LoRALinear", "alpha", rank if alpha is None else alpha)
+        self._rows = {
+            name: slice(end - size, end)
+            for (name, size), end in zip(sizes.items(), itertools.accumulate(sizes.values()), strict=True)
+            if parts is None or name in parts
+        }
+        self.dropout = Dropout(dropout)
         self.base = base.requires_grad_(False)
-        self.lora_A = Linear(base.in_features, rank, bias=False)
+        self.lora_A = Linear(base.in_features, len(self._rows) * rank, bias=False)
         self.lora_B = Linear(rank, base.out_features, bias=False)
+        self._scales = ops.zeros(base.out_features, len(self._rows), 1)
         with no_grad():
             self.lora_B.weight.zero_()
+            for index, rows in enumerate(self._rows.values()):
+                self._scales[rows, index] = self.alpha / rank
+
+    def _spread(self) -> Tensor:
+        """Every part's scaled B as one block-diagonal matrix, so that all the parts take two products."""
+        return (self.lora_B.weight.unsqueeze(1) * self._scales).flatten(1)
 
     def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
-        low = self.lora_A(input) * (self.alpha / self.rank)
-        result: Tensor = self.lora_B(low, residual=self.base(input, residual=residual))
+        update = ops.linear(self.lora_A(self.dropout(input)), self._spread(), residual=residual)
+        result: Tensor = self.base(input, residual=update)
         return result
 
     def merge(self) -> Linear:
         """Add the update into `base`, rounded to its dtype, and return that. B goes back to zero."""
         with no_grad():
-            self.base.weight.add_(ops.matmul(self.lora_B.weight, self.lora_A.weight, alpha=self.alpha / self.rank))
+            self.base.weight.add_(self._spread() @ self.lora_A.weight)
             self.lora_B.weight.zero_()
         return self.base
+
+    def _state(self, path: str) -> Iterator[tuple[str, Tensor]]:
+        yield from self.base._state(path)
+        downs = self.lora_A.weight.detach().split(self.rank)
+        for (name, rows), down in zip(self._rows.items(), downs, strict=True):
+            owner = path[: path.rfind(".") + 1] + name if name else path
+            yield f"{owner}.lora_A.weight".lstrip("."), down
+            yield f"{owner}.lora_B.weight".lstrip("."), self.lora_B.weight.detach()[rows]
 
     def extra_repr(self) -> str:
         return f"rank={self.rank}, alpha={self.alpha}"

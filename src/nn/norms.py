@@ -12,17 +12,23 @@ from opwright.runtime.dtypes import int32
 
 
 class RMSNorm(Module):
-    """Divides by the root mean square of the last dimensions, and scales by a weight."""
+    """Divides by the root mean square of the last dimensions, and scales by `weight_offset` plus a weight."""
 
     def __init__(
-        self, normalized_shape: int | Sequence[int], eps: float | None = None, elementwise_affine: bool = True
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        *,
+        weight_offset: float = 0.0,
     ) -> None:
         self.normalized_shape = check.integers("RMSNorm", "normalized_shape", normalized_shape)
-        self.eps = eps
-        self.weight = Parameter(ops.ones(self.normalized_shape)) if elementwise_affine else None
+        self.eps, self.weight_offset = eps, weight_offset
+        self.weight = Parameter(ops.full(self.normalized_shape, 1.0 - weight_offset)) if elementwise_affine else None
 
-    def forward(self, input: Tensor) -> Tensor:
-        return ops.rms_norm(input, self.normalized_shape, self.weight, self.eps)
+    def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
+        shape, offset = self.normalized_shape, self.weight_offset
+        return ops.rms_norm(input, shape, self.weight, self.eps, weight_offset=offset, residual=residual)
 
     def extra_repr(self) -> str:
         return f"{self.normalized_shape}, eps={self.eps}"

@@ -9,6 +9,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime import check
 from opwright.runtime.autograd import no_grad
+from opwright.runtime.rerun import checkpoint
 
 __all__ = ["clip_grad_norm_"]
 
@@ -32,3 +33,6 @@ def clip_grad_norm_(
         for grad in grads:
             grad.mul_(factor)
     return norm
+
+
+__all__ = ["checkpoint", "clip_grad_norm_"]

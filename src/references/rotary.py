@@ -16,9 +16,14 @@ def rope_packed(
     positions: Array,
     kept_heads: int = 0,
     inverse: bool = False,
+    scaling: Array = (),
 ) -> Array:
     places = position_offset + (np.arange(x.shape[-2]) if positions is None else positions)
     frequencies = theta_base ** (-np.arange(0, head_dim, 2) / head_dim)
+    if len(scaling):
+        factor, low, high, length = (*scaling, 1, 2, 0)[:4]
+        blend = np.clip((length * frequencies / (2 * np.pi) - low) / (high - low), 0, 1)
+        frequencies = blend * frequencies + (1 - blend) * frequencies / factor
     turned = np.arange(num_heads)[:, None] < num_heads - kept_heads
     angles = (-1 if inverse else 1) * np.asarray(places)[..., None, None] * turned * frequencies
     a, b = np.split(x.reshape(*x.shape[:-1], num_heads, head_dim), 2, -1)

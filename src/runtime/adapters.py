@@ -28,15 +28,17 @@ def estimate_cores(adapter: Adapter) -> int:
     return next((cores for name, cores in _CORES.items() if name in adapter.name), default)
 
 
-def choose(adapters: Sequence[Adapter], wanted: str = "") -> Adapter:
-    """Return the fastest adapter whose description contains `wanted`, in any case."""
+def choose(adapters: Sequence[Adapter], wanted: str = "", turn: int = 0) -> Adapter:
+    """Return the fastest adapter whose description contains `wanted`, in any case. `turn` goes round its equals."""
     if not adapters:
         raise DeviceError(f"no GPU adapter found: {_REMEDIES.get(sys.platform, _REMEDIES['linux'])}")
     matching = [adapter for adapter in adapters if wanted.lower() in adapter.description.lower()]
     if not matching:
         found = "; ".join(adapter.description for adapter in adapters)
         raise DeviceError(f"OPWRIGHT_ADAPTER={wanted!r} matches no adapter. Found: {found}")
-    return min(matching, key=_slowness)
+    best = min(map(_slowness, matching))
+    equals = [adapter for adapter in matching if _slowness(adapter) == best]
+    return equals[turn % len(equals)]
 
 
 def _slowness(adapter: Adapter) -> tuple[bool, bool, int, bool]:

@@ -142,7 +142,7 @@ class Record:
     _running: _Pass
 
     def __init__(self, *inputs: TensorBase | None) -> None:
-        self._edges = [_edge(x) if x is not None and x._requires_grad else None for x in inputs]
+        self._edges = [edge_of(x) if x is not None and x._requires_grad else None for x in inputs]
         self._saved: list[Saved[Any]] = []
         self._born = next(clock)
 
@@ -173,11 +173,15 @@ class Record:
         """Return a gradient for each input, given one for each output."""
         raise NotImplementedError
 
+    def _free(self) -> None:
+        for saved in self._saved:
+            saved.free()
+
     def recompute(self) -> TensorBase:
         raise NotImplementedError
 
 
-def _edge(tensor: TensorBase) -> Edge:
+def edge_of(tensor: TensorBase) -> Edge:
     if tensor._record is None:
         return tensor, 0, tensor.shape, tensor.dtype
     return tensor._record, tensor._slot, tensor.shape, tensor.dtype
@@ -198,8 +202,7 @@ class _Pass:
             record = heapq.heappop(self._queue)[1]
             self._step(record)
             if not retain:
-                for saved in record._saved:
-                    saved.free()
+                record._free()
 
     def _step(self, record: Record) -> None:
         grads = [
@@ -269,5 +272,5 @@ def backward(root: TensorBase, gradient: TensorBase | None, retain: bool) -> Non
         raise ArgumentError(f"backward: gradient must have the tensor's shape {root.shape} (got {gradient.shape})")
     with no_grad():
         sweep = _Pass()
-        sweep.deliver(_edge(root), roles.fill(root.shape, 1, dtype=root.dtype) if gradient is None else gradient)
+        sweep.deliver(edge_of(root), roles.fill(root.shape, 1, dtype=root.dtype) if gradient is None else gradient)
         sweep.run(retain)

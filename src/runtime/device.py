@@ -49,10 +49,10 @@ class Device:
         self.stream.drain()
 
 
-def _setting(name: str, default: int) -> int:
+def _setting(name: str, default: int, least: int = 1) -> int:
     text = os.environ.get(name) or str(default)
-    if not text.isdecimal() or not int(text):
-        raise DeviceError(f"{name} must be a positive integer (got {text!r})")
+    if not text.isdecimal() or int(text) < least:
+        raise DeviceError(f"{name} must be {'a positive integer' if least else 'an integer, 0 or more'} (got {text!r})")
     return int(text)
 
 
@@ -69,7 +69,7 @@ def _open() -> Device:
     with _lock:
         if _device is None:
             wanted = os.environ.get("OPWRIGHT_ADAPTER", "")
-            _device = Device(adapters.choose(list_adapters(), wanted))
+            _device = Device(adapters.choose(list_adapters(), wanted, _setting("OPWRIGHT_GPU", 0, least=0)))
             if _device.software and not wanted:
                 logging.getLogger("opwright").warning(
                     "opwright: no GPU found; running on the software adapter %s, which is slow", _device.adapter.name

@@ -132,7 +132,29 @@ class _Generator:
 _generator = _Generator()
 
 
+@contextlib.contextmanager
+def taped_keys(tape: list[int | Dynamic[int]]) -> Iterator[None]:
+    """Random ops in the block take the keys on the tape in turn, and add to it once those run out."""
+    outer, taped = local.next_key, iter(list(tape))
+
+    def next_key() -> int | Dynamic[int]:
+        key = next(taped, None)
+        if key is None:
+            tape.append(key := (outer or _fresh_key)())
+        return key
+
+    local.next_key = next_key
+    try:
+        yield
+    finally:
+        local.next_key = outer
+
+
 def random_key() -> int | Dynamic[int]:
+    return (local.next_key or _fresh_key)()
+
+
+def _fresh_key() -> int | Dynamic[int]:
     if local.recorder is None:
         return _generator.draw()
     key = [0]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from opwright.errors import CaptureError
 
 if TYPE_CHECKING:
+    from opwright.runtime.dynamic import Dynamic
     from opwright.runtime.recorder import Recorder
 
 
@@ -19,6 +21,8 @@ class ThreadState(threading.local):
     flops = 0
     """What the innermost observed op declared, until a launch claims it."""
     reentering = False
+    next_key: Callable[[], int | Dynamic[int]] | None = None
+    """Stands in for the random generator."""
 
 
 local = ThreadState()

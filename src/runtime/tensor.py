@@ -258,8 +258,12 @@ def immediate(cls: type[T], value: float, shape: Shape = ()) -> T:
 def from_host(cls: type[T], data: Any, dtype: DType | None = None, requires_grad: bool = False) -> T:
     """Copy an array, nested lists or a number to the device."""
     refuse_in_capture("copying host data to the device", "make the tensor outside and pass it as an argument")
-    array, dtype = host.encode(data, dtype)
-    tensor = empty(cls, array.shape, dtype).requires_grad_(requires_grad)
+    return upload(cls, *host.encode(data, dtype)).requires_grad_(requires_grad)
+
+
+def upload(cls: type[T], array: Any, dtype: DType) -> T:
+    """Copy a dense array that already holds the device's representation."""
+    tensor = empty(cls, array.shape, dtype)
     raw = array.reshape(-1).view(np.uint8)
     if raw.size % 4:
         raw = np.pad(raw, (0, 2))

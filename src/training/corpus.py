@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import json
+import functools
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opwright.errors import InputFileError
+from opwright.training import documents
+from opwright.training.data import Batch
 
 Bytes = NDArray[np.uint8]
-Batch = tuple[NDArray[np.int32], NDArray[np.int32]]
 _HELD_OUT_EVERY = 20
 
 
@@ -27,37 +29,18 @@ def default_text() -> bytes:
     return "\n\n".join(dict.fromkeys(paragraphs)).encode()
 
 
-def read_text(paths: Sequence[Path]) -> bytes:
-    """The files, and all that the folders hold, as UTF-8 with one newline after each."""
-    return b"".join(_read(file) for path in paths for file in _files(path))
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = [
-        p for p in path.rglob("*") if p.is_file() and not any(s.startswith(".") for s in p.relative_to(path).parts)
-    ]
-    if not found:
-        raise InputFileError(f"{path}: the folder has no files")
-    return sorted(found)
-
-
-def _read(path: Path) -> bytes:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputFileError(f"cannot read {path}: {error.strerror}") from None
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputFileError(f"{path}:{line}: not {encoding.upper()} text; save the file as UTF-8") from None
-    if "\0" in text:
-        raise InputFileError(f"{path}: this is not a text file (it holds zero bytes)")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
-    return f"{text}\n".encode() if text else b""
+def read_text(paths: Sequence[Path]) -> bytearray:
+    """The documents of these files and folders as UTF-8, with one newline after each."""
+    data = bytearray()
+    for document in documents.read(paths):
+        if isinstance(document, documents.Text):
+            text = document.text + "\n" * document.closes
+        elif isinstance(document, documents.Completion):
+            text = f"{document.prompt}{document.completion}\n"
+        else:
+            text = "".join(f"{message['role']}: {message['content']}\n" for message in document.messages)
+        data += text.encode()
+    return data
 
 
 @dataclass(frozen=True)
@@ -68,7 +51,7 @@ class Corpus:
     """Bytes in a sequence."""
 
     @classmethod
-    def split(cls, text: bytes, length: int) -> Corpus:
+    def split(cls, text: bytes | bytearray, length: int) -> Corpus:
         """Hold out one block in twenty, from all over the text."""
         block = length + 1
         if len(text) < 2 * block:
@@ -78,6 +61,10 @@ class Corpus:
         blocks = data[: count * block].reshape(count, block)
         held = np.arange(count) % _HELD_OUT_EVERY == min(_HELD_OUT_EVERY, count) - 1
         return cls(np.concatenate([blocks[~held].ravel(), data[count * block :]]), blocks[held].ravel(), length)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.train.data).hexdigest()
 
     def batch(self, size: int, seed: int, step: int) -> Batch:
         """Inputs and targets from random places. They depend only on the seed and the step."""

@@ -16,24 +16,26 @@ _LOG_LINES = 10
 
 
 @contextlib.contextmanager
-def progress(console: Console, steps: int, tokens_per_step: int) -> Iterator[Callable[[Metrics], None]]:
+def progress(console: Console, done: int, steps: int) -> Iterator[Callable[[Metrics], None]]:
     """A bar with the loss, tokens/s and the time left. In a log, it is a line for each tenth of the run."""
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn(compact=True))
     with Progress(*columns, TextColumn("left"), console=console, disable=not console.is_terminal) as bar:
-        task = bar.add_task("compiling shaders", total=steps)
-        started = 0.0
+        task = bar.add_task("compiling shaders", total=steps, completed=done)
+        started, tokens = 0.0, 0
 
         def show(metrics: Metrics) -> None:
-            nonlocal started
+            nonlocal started, tokens
             status, left = f"loss {metrics.loss:.3f}", ""
-            if metrics.step == 1:  # timing starts after the step that compiled
+            if metrics.step == done + 1:  # timing starts after the step that compiled
                 started = time.perf_counter()
             else:
-                pace = (time.perf_counter() - started) / (metrics.step - 1)
-                status += f"  {tokens_per_step / pace:,.0f} tokens/s"
-                left = f"  {pace * (steps - metrics.step):.0f} s left"
+                elapsed, tokens = time.perf_counter() - started, tokens + metrics.tokens
+                status += f"  {tokens / elapsed:,.0f} tokens/s"
+                left = f"  {elapsed / (metrics.step - done - 1) * (steps - metrics.step):.0f} s left"
             bar.update(task, completed=metrics.step, description=status)
-            if not console.is_terminal and (metrics.step in (1, steps) or metrics.step % -(-steps // _LOG_LINES) == 0):
+            if not console.is_terminal and (
+                metrics.step in (done + 1, steps) or metrics.step % -(-steps // _LOG_LINES) == 0
+            ):
                 console.print(f"step {metrics.step}/{steps}  {status}{left}")
 
         yield show

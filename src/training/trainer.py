@@ -1,82 +1,136 @@
-"""Trains a byte-level model with a captured step."""
+"""Trains a language model with a captured step."""
 
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 import opwright as ow
-from opwright import models, ops, optim
+from opwright import ops, optim
 from opwright.errors import TrainingError
-from opwright.training.corpus import Corpus
-from opwright.training.plan import Plan
+from opwright.models import CausalLM, tensor_files
+from opwright.models.generation import evaluating
+from opwright.training.data import IGNORED, Data
+from opwright.training.ranks import Ranks
+from opwright.training.settings import Settings
 
-_READ_EVERY = 0.1  # seconds; reading each loss at once would leave the device idle between steps
-_MOST_UNREAD = 16
 _EVALUATION_BATCHES = 16
-_PROMPT_BYTES = 24
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @dataclass(frozen=True)
 class Metrics:
-    """A line of metrics.jsonl."""
-
     step: int
     loss: float
     lr: float
+    tokens: int
+    """Those that the step was trained to predict."""
 
 
 class Trainer:
-    def __init__(self, plan: Plan, corpus: Corpus, seed: int) -> None:
-        self.plan, self._corpus, self._seed = plan, corpus, seed
-        ow.manual_seed(seed)
-        self.model = models.from_config(plan.config())
-        parameters = list(self.model.parameters())
-        groups = [
-            {"params": [p for p in parameters if p.ndim > 1], "weight_decay": 0.1},
-            {"params": [p for p in parameters if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        self._optimizer = optim.AdamW(groups, lr=plan.lr, betas=(0.9, 0.95), max_grad_norm=1.0)
-        self._schedule = optim.lr_scheduler.WarmupCosineLR(self._optimizer, plan.steps // 20, plan.steps, 0.1)
-        self._captured = ow.capture(self._update)
+    """Each rank and each turn of accumulation takes its share of one batch, weighted by the tokens that it predicts."""
 
-    def _update(self, ids: ow.Tensor, targets: ow.Tensor) -> ow.Tensor:
-        self._optimizer.zero_grad()
-        loss = self.model.loss(ids, targets)
+    def __init__(self, model: CausalLM, data: Data, settings: Settings, ranks: Ranks) -> None:
+        self.model, self.settings, self.steps_taken = model.train(), settings, 0
+        self._data, self._ranks = data, ranks
+        self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        groups = [
+            {"params": [p for p in self._parameters.values() if (p.ndim > 1) == decays], "weight_decay": decay}
+            for decays, decay in ((True, settings.weight_decay), (False, 0.0))
+        ]
+        self._optimizer = optim.AdamW(groups, lr=settings.lr, betas=(0.9, settings.beta2), max_grad_norm=1.0)
+        self._schedule = optim.lr_scheduler.WarmupCosineLR(self._optimizer, settings.warmup_steps, settings.steps, 0.1)
+        self._learn, self._apply = ow.capture(self._backward), ow.capture(self._optimizer.step)
+        self._unread: list[tuple[int, ow.Tensor, float, int]] = []
+        self._continue_drawing(ow.get_rng_state()[1])
+
+    def _continue_drawing(self, draws: int) -> None:
+        """The ranks start from the same weights, but each has its own dropout."""
+        ow.set_rng_state((self.settings.seed + (self._ranks.rank << 32), draws))
+
+    def _backward(self, ids: ow.Tensor, targets: ow.Tensor, share: ow.Tensor, first: bool, finish: bool) -> ow.Tensor:
+        if first:
+            self._optimizer.zero_grad()
+        loss = self.model.loss(ids, targets) * share
         loss.backward()
-        self._optimizer.step()
+        if finish:
+            self._optimizer.step()
         return loss.detach()
 
-    def run(self, first: int, last: int) -> Iterator[Metrics]:
-        """Take the steps from `first` to `last`, counted from 1. Metrics come a few steps after their step."""
-        unread: list[tuple[int, ow.Tensor, float]] = []
-        due = 0.0
-        for step in range(first, last + 1):
-            ids, targets = self._corpus.batch(self.plan.batch_size, self._seed, step)
-            unread.append((step, self._captured(ow.tensor(ids), ow.tensor(targets)), self._schedule.get_last_lr()[0]))
-            self._schedule.step()
-            if step == last or len(unread) == _MOST_UNREAD or time.monotonic() > due:
-                due = time.monotonic() + _READ_EVERY
-                losses = ops.cat([loss.view(1) for _, loss, _ in unread]).tolist()
-                for (number, _, lr), loss in zip(unread, losses, strict=True):
-                    if not math.isfinite(loss):
-                        raise TrainingError(f"the loss is {loss} at step {number}; try a lower --lr")
-                    yield Metrics(number, loss, lr)
-                unread.clear()
+    def step(self) -> None:
+        """Queue one optimizer step. `read` gives its metrics."""
+        settings, ranks, number = self.settings, self._ranks, self.steps_taken + 1
+        shape = (ranks.size, settings.accumulate, settings.batch_size, -1)
+        ids, targets = (part.reshape(shape) for part in self._data.batch(settings.rows, settings.seed, number))
+        counts = (targets != IGNORED).sum((2, 3))
+        rate = self._schedule.rate(settings.lr, self.steps_taken, 0.0)
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+        loss = None
+        for turn in range(settings.accumulate):
+            own = ranks.rank, turn
+            tensors = ow.tensor(ids[own]), ow.tensor(targets[own]), ow.tensor(counts[own] / counts.sum())
+            part = self._learn(*tensors, turn == 0, turn == settings.accumulate - 1 and ranks.size == 1)
+            loss = part if loss is None else loss + part
+        assert loss is not None
+        if ranks.size > 1:
+            ranks.add_up([loss, *(p.grad for p in self._parameters.values() if p.grad is not None)])
+            self._apply()
+        self.steps_taken = number
+        self._unread.append((number, loss, rate, int(counts.sum())))
 
-    def held_out_loss(self) -> float:
+    @property
+    def unread(self) -> int:
+        return len(self._unread)
+
+    def read(self) -> Iterator[Metrics]:
+        """Wait for the steps that were queued."""
+        unread, self._unread = self._unread, []
+        losses = ops.cat([loss.view(1) for _, loss, _, _ in unread]).tolist() if unread else []
+        for (number, _, rate, tokens), loss in zip(unread, losses, strict=True):
+            if not math.isfinite(loss):
+                raise TrainingError(f"the loss is {loss} at step {number}; try a lower --lr")
+            yield Metrics(number, loss, rate, tokens)
+
+    def held_out_loss(self) -> float | None:
+        """None if the data is too short to hold any out. Every rank takes part."""
         total, count = 0.0, 0
-        with ow.no_grad():
-            for ids, targets in self._corpus.held_out_batches(self.plan.batch_size, _EVALUATION_BATCHES):
-                total += self.model.loss(ow.tensor(ids), ow.tensor(targets)).item() * len(ids)
-                count += len(ids)
-        return total / count
+        batches = list(self._data.held_out_batches(self.settings.batch_size, _EVALUATION_BATCHES))
+        with evaluating(self.model):
+            for ids, targets in batches[self._ranks.rank :: self._ranks.size]:
+                tokens = int(np.sum(targets != IGNORED))
+                total, count = (
+                    total + self.model.loss(ow.tensor(ids), ow.tensor(targets)).item() * tokens,
+                    count + tokens,
+                )
+        total, count = np.sum(self._ranks.gather((total, count)), 0)
+        if not math.isfinite(total):
+            raise TrainingError(f"the held-out loss is {total} after step {self.steps_taken}; try a lower --lr")
+        return float(total / count) if count else None
 
-    def sample(self) -> str:
-        """Continue the opening of the held-out text."""
-        prompt = ow.tensor(self._corpus.held_out[None, :_PROMPT_BYTES])
-        tokens = self.model.generate(prompt, self.plan.sample_bytes, temperature=0.7, top_k=20)
-        text = bytes(tokens.tolist()[0]).decode(errors="replace")
-        return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+    def _tensors(self) -> dict[str, ow.Tensor]:
+        tensors = {}
+        for name, parameter in self._parameters.items():
+            tensors[f"weight/{name}"] = parameter.detach()
+            tensors |= {f"{moment}/{name}": self._optimizer.state[parameter][moment] for moment in _MOMENTS}
+        return tensors
+
+    def state(self) -> tuple[dict[str, ow.Tensor], dict[str, Any]]:
+        """What `restore` needs, after a step. It refuses a state that is not finite."""
+        tensors = self._tensors()
+        extremes = ops.stack([ops.isfinite(tensor).amin() for tensor in tensors.values()]).tolist()
+        if not all(extremes):
+            raise TrainingError(f"the weights are not finite after step {self.steps_taken}; try a lower --lr")
+        return tensors, {"step": self.steps_taken, "draws": ow.get_rng_state()[1]}
+
+    def restore(self, stored: Mapping[str, tensor_files.Stored], progress: Mapping[str, Any], where: object) -> None:
+        self.steps_taken = progress["step"]
+        for parameter in self._parameters.values():
+            moments = {moment: ops.zeros(parameter.shape) for moment in _MOMENTS}
+            self._optimizer.state[parameter] = {"step": self.steps_taken, **moments}
+        tensor_files.fill(self._tensors(), stored, where)
+        self._continue_drawing(progress["draws"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, leaf, normal
+from support import allocated, assert_close, leaf, normal
 
 import opwright as ow
 from opwright import ops
@@ -106,7 +106,7 @@ def test_a_decay_that_forgets_everything_has_finite_gradients_and_none_of_its_ow
 def test_the_delta_rules_backward_pass_keeps_no_state_for_each_token():
     tokens, depth = 512, 32
     leaves = [ops.zeros(1, tokens, 1, *rest, requires_grad=True) for rest in [(depth,)] * 3 + [()] * 2]
-    before = ow.memory_stats().allocated
+    before = allocated()
     ow.reset_peak_memory()
     ops.gated_delta_rule(*leaves)[0].sum().backward()
     assert ow.memory_stats().peak - before < 4 * tokens * depth * depth / 2

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import TINY_LLAMA, assert_close, leaf, normal, token_batch
+from support import TINY_LLAMA, allocated, assert_close, leaf, normal, token_batch
 
 import opwright as ow
 from opwright import models, optim
@@ -86,7 +86,7 @@ def test_a_loop_that_the_adapter_cuts_short_is_an_error_not_a_wrong_sum():
 
 def test_attention_memory_grows_linearly():
     def peak(tokens):
-        before = ow.memory_stats().allocated
+        before = allocated()
         ow.reset_peak_memory()
         q = ops.randn(1, 1, tokens, 8, requires_grad=True)
         ops.scaled_dot_product_attention(q, q, q, is_causal=True, window=8).sum().backward()
@@ -103,7 +103,7 @@ def test_linear_cross_entropy_in_chunks_equals_the_two_ops_and_holds_less(reduct
 
     def gradients(loss_of):
         x, weight, bias = leaf(normal(1100, 8)), leaf(normal(512, 8, seed=1)), leaf(normal(512, seed=2))
-        before = ow.memory_stats().allocated
+        before = allocated()
         ow.reset_peak_memory()
         loss = loss_of(x, weight, bias, ow.tensor(targets))
         (loss * 0.25).mean().backward()

@@ -105,5 +105,13 @@ def test_the_benchmarks_run_and_their_checks_pass():
     assert done.returncode == 0, done.stderr
     assert all(
         text in done.stdout
-        for text in ("GEMM, odd sizes", "topk of", "attention 8 x", "conv2d", "delta rule", "135M step, captured")
+        for text in (
+            "GEMM, odd sizes",
+            "topk of",
+            "attention 8 x",
+            "conv2d",
+            "delta rule",
+            "against PEFT",
+            "135M step, captured",
+        )
     )

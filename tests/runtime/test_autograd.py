@@ -1,7 +1,7 @@
 import threading
 
 import pytest
-from support import assert_close, leaf, normal
+from support import allocated, assert_close, leaf, normal
 
 import opwright as ow
 from opwright import ops
@@ -58,7 +58,7 @@ def test_no_grad_on_a_generator_holds_only_while_it_runs():
 
 def test_saved_tensors_are_freed_by_backward_unless_the_graph_is_retained():
     x = leaf(normal(1024))
-    before = ow.memory_stats().allocated
+    before = allocated()
     loss = ops.silu(ops.silu(x * 2)).sum()
     assert ow.memory_stats().allocated - before == 2 * 4096 + 512
     loss.backward(retain_graph=True)
@@ -72,7 +72,7 @@ def test_saved_tensors_are_freed_by_backward_unless_the_graph_is_retained():
 
 def test_a_record_saves_only_what_the_wanted_gradients_need():
     x, frozen = leaf(normal(32, 32)), ow.tensor(normal(32, 32))
-    before = ow.memory_stats().allocated
+    before = allocated()
     y = ops.linear(x + 1, frozen)
     assert ow.memory_stats().allocated - before == 4 * y.numel()
 
@@ -81,7 +81,7 @@ def test_a_record_saves_only_what_the_wanted_gradients_need():
 def test_a_large_cheap_output_is_computed_again_rather_than_kept(cheap):
     x = leaf(normal(2048, 4096))
     weight = leaf(normal(1, cheap(x).shape[1], seed=1))
-    before = ow.memory_stats().allocated
+    before = allocated()
     y = ops.linear(cheap(x), weight)
     assert ow.memory_stats().allocated - before <= 3 * 4 * len(x)  # y, and two statistics for each row
     y.sum().backward()

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import TINY_LLAMA, assert_close, leaf, normal, token_batch
+from support import TINY_LLAMA, allocated, assert_close, leaf, normal, token_batch
 
 import opwright as ow
 from opwright import models, nn, ops, optim
@@ -300,7 +300,7 @@ def test_arguments_that_cannot_be_copied_in_are_refused():
 
 
 def test_captured_functions_nest_and_free_their_memory():
-    before = ow.memory_stats().allocated
+    before = allocated()
     inner = ow.capture(lambda x: x * 2 + 1)
     outer = ow.capture(lambda x, inner=inner: inner(inner(x)))
     assert [outer(ops.full((1,), value)).item() for value in (1.0, 2.0)] == [7, 11]

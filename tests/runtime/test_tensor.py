@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_close, leaf, normal
+from support import allocated, assert_close, leaf, normal
 
 import opwright as ow
 from opwright import ops
@@ -60,7 +60,7 @@ def test_mistakes_are_named(call, error, message):
 
 def test_views_share_memory_and_cost_none():
     x, expected = ow.tensor(normal(4, 6)), normal(4, 6)
-    before = ow.memory_stats().allocated
+    before = allocated()
     view = x.T[1::2, None, -1]
     assert ow.memory_stats().allocated == before
     view.mul_(2)

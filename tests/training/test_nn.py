@@ -115,9 +115,9 @@ def test_greedy_generation_takes_each_argmax():
 @pytest.mark.parametrize(
     "setting",
     [
-        {"model_type": "gpt2"},
+        {"model_type": "bert"},
         {"rope_scaling": {"rope_type": "yarn"}},
-        {"attention_dropout": 0.1},
+        {"partial_rotary_factor": 0.5},
         {"hidden_act": "relu"},
         {"num_key_value_heads": 3},
         {"vocab_size": None},

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from support import opwright
+from support import metrics, opwright
 
 from opwright.training import corpus, display
 
@@ -10,7 +10,7 @@ SHORT = ("--steps", 3, "--batch-size", 2, "--seq-len", 16)
 
 
 def losses(folder):
-    return [json.loads(line)["loss"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    return [row["loss"] for row in metrics(folder)]
 
 
 def test_the_default_job_learns(tmp_path):

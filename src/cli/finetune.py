@@ -1,0 +1,62 @@
+"""`opwright finetune`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+
+import opwright as ow
+from opwright import models
+from opwright.errors import TrainingError
+from opwright.models import adapters
+from opwright.models.tokenizer import load_tokenizer
+from opwright.runtime.device import current
+from opwright.training import documents, job
+from opwright.training.examples import Examples
+
+_FEWEST_STEPS, _MOST_STEPS = 50, 1000
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return job.run(arguments, _finetune)
+
+
+def _finetune(run: job.Job) -> int:
+    arguments, rank, software = run.arguments, run.option("lora"), current().software
+    if arguments.lora_alpha and not rank:
+        raise TrainingError("--lora-alpha needs --lora")
+    next(documents.read(arguments.data), None)  # a mistake in a file's name should not wait for a download
+    model = models.from_pretrained(arguments.model, dtype=None if rank else ow.float32)
+    if adapters.attached(model):
+        raise TrainingError(f"{arguments.model} is an adapter; name its base model, or `opwright merge` it first")
+    tokenizer, positions = load_tokenizer(model), model.config.max_position_embeddings
+    length = run.option("seq_len", min(128 if software else 512, positions))
+    if length > positions:
+        raise TrainingError(f"--seq-len {length} is more than the model's {positions} positions")
+    data = Examples(documents.read(arguments.data), tokenizer, length, model.config.vocab_size)
+    ow.manual_seed(run.option("seed", 0))
+    alpha = run.option("lora_alpha", rank and 2.0 * rank)
+    if rank:
+        model.add_adapter(rank, alpha)
+    batch = run.option("batch_size", 1 if software else 4)
+    epoch = -(-len(data) // (batch * run.option("accumulate", 1) * run.ranks.size))
+    defaults = {"steps": min(max(epoch, _FEWEST_STEPS), _MOST_STEPS), "lr": 2e-4 if rank else 2e-5, "beta2": 0.999}
+    trainer = run.trainer(model, data, **defaults, batch_size=batch, seq_len=length, lora_alpha=alpha, weight_decay=0.0)
+    for warning in data.warnings:
+        run.console.print(f"Warning: {warning}", style="yellow")
+    sizes = [sum(p.numel() for p in model.parameters() if p.requires_grad or every) for every in (False, True)]
+    run.console.print(
+        f"Training {sizes[0]:,} of {arguments.model}'s {sizes[1]:,} parameters on {data.tokens:,} tokens, "
+        f"for {trainer.settings.steps / epoch:.3g} epochs"
+    )
+
+    def export(folder: Path) -> None:
+        (model.save_adapter if rank else model.save_pretrained)(folder)
+        tokenizer.save(folder)
+
+    if status := run.train(trainer, export):
+        return status
+    run.finish("adapter" if rank else "model")
+    run.console.print(f"Try it: opwright sample {shlex.quote(str(run.out))} --prompt TEXT")
+    return 0

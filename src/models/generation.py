@@ -1,0 +1,73 @@
+"""Decoding through paged caches, with a captured step."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.nn import Attention, Module
+from opwright.runtime.autograd import no_grad
+from opwright.runtime.capture import capture
+
+if TYPE_CHECKING:
+    from opwright.models.causal_lm import CausalLM
+
+_PROMPT_CHUNK = 512
+
+
+@contextlib.contextmanager
+def evaluating(model: Module) -> Iterator[None]:
+    """No gradients and no dropout."""
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        with no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+class _Decoding:
+    """One run of the model over a prompt, and then over each token that it draws, until its caches are full."""
+
+    def __init__(self, model: CausalLM, batch: int, capacity: int, settings: Mapping[str, Any], seen: Tensor | None):
+        self._model, self._settings, self._seen = model, settings, seen
+        self._caches = [layer.new_cache(batch, capacity) for layer in model.modules() if isinstance(layer, Attention)]
+        self.step = capture(self._draw)
+
+    def _draw(self, ids: Tensor) -> Tensor:
+        logits = self._model.lm_head(self._model.model(ids, self._caches)[:, -1])
+        return ops.sample(logits, previous=self._seen, **self._settings).unsqueeze(1)
+
+    def start(self, prompt: Tensor) -> Tensor:
+        for cache in self._caches:
+            cache.reset()
+        *early, last = prompt.split(_PROMPT_CHUNK, 1)
+        for chunk in early:
+            self._model.model(chunk, self._caches)
+        return self._draw(last)
+
+
+def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]) -> Iterator[Tensor]:
+    """Each new token, as `[batch, 1]`. Nothing is read back, so the host can run ahead of the device."""
+    batch, given = ids.shape
+    capacity = min(given + count, model.config.max_position_embeddings)
+    # Places that are not filled yet repeat the first token, which the repetition penalty counts anyway.
+    tokens = ops.cat([ids, ids[:, :1].expand(batch, count)], 1)
+    decoding = _Decoding(model, batch, capacity, settings, None if settings["repetition_penalty"] == 1 else tokens)
+    dropout = model.training and model.has_dropout
+    token, held = ids, 0
+    for end in range(given, given + count):
+        with evaluating(model) if dropout else no_grad():
+            if 0 < held < capacity:
+                token, held = decoding.step(token), held + 1
+            else:  # at the start; or the context is full, and starts again from its later half
+                held = min(given, capacity) if end == given else (capacity + 1) // 2
+                token = decoding.start(tokens[:, end - held : end])
+            tokens[:, end : end + 1] = token
+        yield token

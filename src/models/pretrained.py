@@ -1,0 +1,93 @@
+"""A model's weights in Hugging Face's layout."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from opwright._files import read_json, write_json
+from opwright.errors import InputFileError
+from opwright.generated.tensor import Tensor
+from opwright.models import tensor_files
+from opwright.models.config import Config
+from opwright.models.source import Source
+from opwright.models.tensor_files import Stored
+
+if TYPE_CHECKING:
+    from opwright.models.causal_lm import CausalLM
+
+_SINGLE, _INDEX, _HEAD = "model.safetensors", "model.safetensors.index.json", "lm_head.weight"
+_DERIVED = re.compile(r".*\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)")  # buffers that old checkpoints carry
+
+
+def _all_tensors(source: Source) -> dict[str, Stored]:
+    if path := source.find(_SINGLE):
+        return tensor_files.read(path)[0]
+    if not (index := source.find(_INDEX)):
+        raise InputFileError(f"{source} has no {_SINGLE}; pickled weights such as pytorch_model.bin are never loaded")
+    places = read_json(index).get("weight_map")
+    if not isinstance(places, dict) or not all(isinstance(x, str) and Path(x).name == x for x in places.values()):
+        raise InputFileError(f"{index}: weight_map must give each tensor's file, in the same folder")
+    shards = {file: tensor_files.read(source.file(file))[0] for file in sorted(set(places.values()))}
+    for name, file in places.items():
+        if name not in shards[file]:
+            raise InputFileError(f"{index}: it places {name} in {file}, which does not hold it")
+    return {name: shards[file][name] for name, file in places.items()}
+
+
+def find_tensors(source: Source, config: Config) -> dict[str, Stored]:
+    """By the names of a state dict. A tied head is left out, unless the checkpoint has one that differs."""
+    body, table = (
+        ("transformer.", "transformer.wte.weight") if config.classic else ("model.", "model.embed_tokens.weight")
+    )
+    stored = {
+        name if name.startswith(body) or name == _HEAD else body + name: item
+        for name, item in _all_tensors(source).items()
+        if not _DERIVED.fullmatch(name)
+    }
+    if config.tie_word_embeddings and _HEAD in stored:
+        embedding = stored.setdefault(table, stored[_HEAD])
+        if np.array_equal(embedding.bits(), stored[_HEAD].bits()):
+            del stored[_HEAD]
+    return stored
+
+
+def weights_of(model: CausalLM) -> dict[str, Tensor]:
+    weights = model.state_dict()
+    if model.lm_head.weight is model.model.embed_tokens.weight:
+        del weights[_HEAD]
+    return weights
+
+
+def save(model: CausalLM, folder: Path, max_shard_size: int) -> None:
+    weights = weights_of(model)
+    shards: list[dict[str, Tensor]] = []
+    room = -1
+    for name, tensor in weights.items():
+        if tensor_files.size_of(tensor) > room:
+            shards.append({})
+            room = max_shard_size
+        shards[-1][name] = tensor
+        room -= tensor_files.size_of(tensor)
+    count = len(shards)
+    files = [_SINGLE] if count == 1 else [f"model-{n:05d}-of-{count:05d}.safetensors" for n in range(1, count + 1)]
+    for file, shard in zip(files, shards, strict=True):
+        tensor_files.write(folder / file, shard)
+    if count > 1:
+        places = {name: file for file, shard in zip(files, shards, strict=True) for name in shard}
+        size = sum(map(tensor_files.size_of, weights.values()))
+        write_json(folder / _INDEX, {"metadata": {"total_size": size}, "weight_map": places})
+    settings = {**model.config.given, "tie_word_embeddings": _HEAD not in weights}
+    dtype = model.model.embed_tokens.weight.dtype.name
+    write_json(folder / "config.json", {**settings, "dtype": dtype, "torch_dtype": dtype})
+    if model.generation_config:
+        write_json(folder / "generation_config.json", model.generation_config)
+    earlier = [
+        _INDEX if count == 1 else _SINGLE,
+        *(path.name for path in folder.glob("model-?????-of-?????.safetensors")),
+    ]
+    for file in set(earlier) - set(files):  # or a loader could take them for this model
+        (folder / file).unlink(missing_ok=True)

@@ -1,0 +1,62 @@
+"""Where a model's files are: a folder, or a repository on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from opwright._files import optional_package, read_json
+from opwright.errors import ArgumentTypeError, InputFileError
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class Source:
+    def __init__(self, name: str | os.PathLike[str], revision: str | None = None) -> None:
+        if not isinstance(name, str | os.PathLike):
+            raise ArgumentTypeError(f"a model is named by a folder or a hub id (got {type(name).__name__})")
+        self.name, self._revision, path = os.fspath(name), revision, Path(name).expanduser()
+        self.folder = path if path.is_dir() else None
+        if self.folder is None and path.exists():
+            raise InputFileError(f"{self.name} is a file; name the folder that holds it")
+        if self.folder is None and not (isinstance(name, str) and _HUB_ID.fullmatch(name)):
+            raise InputFileError(f"{self.name}: there is no such folder")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def lasting_name(self) -> str:
+        """A name that works from any working folder."""
+        return self.name if self.folder is None else str(self.folder.resolve())
+
+    def find(self, file: str) -> Path | None:
+        """The file, downloaded if need be, or None if the model has none of that name."""
+        if self.folder is not None:
+            return self.folder / file if (self.folder / file).is_file() else None
+        hub = optional_package("huggingface_hub", "hf", f"{self.name} is not a folder, and loading from the hub")
+        try:
+            return Path(hub.hf_hub_download(self.name, file, revision=self._revision))
+        except Exception as error:  # the client raises its HTTP library's errors as well as its own
+            unreachable = isinstance(error, hub.errors.LocalEntryNotFoundError)
+            known = unreachable and any(self._cached(hub, name) for name in ("config.json", "adapter_config.json"))
+            if known or (isinstance(error, hub.errors.EntryNotFoundError) and not unreachable):
+                return None
+            cause = " ".join(str(error).split())[:300]
+            raise InputFileError(f"{self.name} is not a folder, and the hub did not give its {file}: {cause}") from None
+
+    def _cached(self, hub: Any, file: str) -> bool:
+        return isinstance(hub.try_to_load_from_cache(self.name, file, revision=self._revision), str)
+
+    def file(self, file: str) -> Path:
+        path = self.find(file)
+        if path is None:
+            raise InputFileError(f"{self.name} has no {file}")
+        return path
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """What a JSON file holds; nothing if there is no such file."""
+        path = self.find(file)
+        return {} if path is None else read_json(path)

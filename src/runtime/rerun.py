@@ -1,0 +1,66 @@
+"""Activation checkpointing: a part of the graph that is built only when backward reaches it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from opwright.errors import ArgumentTypeError, AutogradError
+from opwright.runtime.autograd import Record, edge_of, enable_grad, is_grad_enabled, no_grad
+from opwright.runtime.dynamic import Dynamic, taped_keys
+from opwright.runtime.tensor import TensorBase
+
+R = TypeVar("R")
+
+
+class _Rerun(Record):
+    op = "checkpoint"
+
+    def __init__(self, call: Callable[[], Sequence[TensorBase]], inputs: Sequence[TensorBase]) -> None:
+        super().__init__()
+        self._guards = [self.save("input", x.detach()) for x in inputs]
+        self._call: Callable[[], Sequence[TensorBase]] | None = call
+
+    def backward(self, *grads: Any) -> Sequence[TensorBase | None]:
+        """The new records are the newest, so the same pass runs them next, into the inputs' own graph."""
+        if self._call is None:
+            raise AutogradError("checkpoint: an earlier backward pass freed it; pass retain_graph=True to that one")
+        for guard in self._guards:
+            guard.get()
+        with enable_grad():
+            outputs = self._call()
+        for output, grad in zip(outputs, grads, strict=True):
+            if output._requires_grad:
+                self._running.deliver(edge_of(output), grad)
+        return ()
+
+    def _free(self) -> None:
+        super()._free()
+        self._call = None
+
+
+def checkpoint(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
+    """Call `function` but keep only its arguments, and call it again in the backward pass.
+
+    It returns a tensor or a tuple of them. Its random ops draw the same numbers both times.
+    """
+    if not is_grad_enabled():
+        return function(*args, **kwargs)
+    keys: list[int | Dynamic[int]] = []
+
+    def call() -> Any:
+        with taped_keys(keys):
+            return function(*args, **kwargs)
+
+    def listed(result: Any) -> Sequence[TensorBase]:
+        items = result if isinstance(result, tuple) else (result,)
+        if not all(isinstance(item, TensorBase) for item in items):
+            raise ArgumentTypeError("checkpoint: the function must return a tensor or a tuple of tensors")
+        return items
+
+    with no_grad():
+        result = call()
+    outputs = [output.detach() for output in listed(result)]
+    inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, TensorBase)]
+    _Rerun(lambda: listed(call()), inputs).attach(*outputs)
+    return tuple(outputs) if isinstance(result, tuple) else outputs[0]  # type: ignore[return-value]

@@ -1,0 +1,213 @@
+"""What `opwright train` and `opwright finetune` share: options, resuming, the loop, signals and saving."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import hashlib
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+import opwright as ow
+from opwright._files import write_bytes
+from opwright.errors import InputFileError, OpwrightError, TrainingError
+from opwright.models import CausalLM
+from opwright.runtime.device import current
+from opwright.training import display, folder, plot
+from opwright.training.data import Data
+from opwright.training.ranks import Ranks
+from opwright.training.settings import Settings
+from opwright.training.trainer import Trainer
+
+_READ_EVERY = 0.1  # seconds; reading each loss at once would leave the device idle between steps
+_MOST_UNREAD = 16
+_SAVE_EVERY = 300  # seconds
+
+
+def run(arguments: argparse.Namespace, work: Callable[[Job], int]) -> int:
+    """Under MPI, a rank that fails ends them all."""
+    ranks = Ranks()
+    try:
+        return work(Job(arguments, ranks))
+    except BaseException as error:
+        if ranks.size > 1:
+            expected = isinstance(error, OpwrightError | KeyboardInterrupt)
+            print(
+                f"opwright: rank {ranks.rank}: {error if expected else traceback.format_exc()}",
+                file=sys.stderr,
+                flush=True,
+            )
+            time.sleep(0.2)  # or mpiexec may drop the message
+            ranks.abort(130 if isinstance(error, KeyboardInterrupt) else 2 if expected else 1)
+        raise
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM are noted, for the loop to act on between steps. A second Ctrl-C interrupts at once."""
+    caught: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _frozen_part(model: CausalLM) -> str:
+    """A fingerprint of the last few values of each weight that is not trained."""
+    digest = hashlib.sha256()
+    if corners := [p.detach().flatten()[-64:] for p in model.parameters() if not p.requires_grad]:
+        digest.update(ow.ops.cat(corners).to(ow.float32).numpy().tobytes())
+    return digest.hexdigest()
+
+
+class Job:
+    def __init__(self, arguments: argparse.Namespace, ranks: Ranks) -> None:
+        self.arguments, self.ranks, self._started = arguments, ranks, time.perf_counter()
+        self.console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, quiet=not ranks.leads)
+        self.out: Path = ranks.gather(arguments.out or folder.default_folder(arguments.command, arguments.resume))[0]
+        self._checkpoint = folder.find_checkpoint(self.out, arguments.resume)
+        if self._checkpoint and self._checkpoint.origin.command != arguments.command:
+            raise InputFileError(f"{self.out} holds a run of `opwright {self._checkpoint.origin.command}`")
+        if len(set(ranks.gather(self._checkpoint and self._checkpoint.progress["step"]))) > 1:
+            raise InputFileError(f"every rank must see the same {self.out / folder.CHECKPOINT}")
+        self.history: list[dict[str, Any]] = []
+
+    @property
+    def saved_config(self) -> Mapping[str, Any] | None:
+        """The config of the model being resumed."""
+        return self._checkpoint.origin.config if self._checkpoint else None
+
+    def option(self, name: str, default: Any = None) -> Any:
+        """The value on the command line, or else that of the run being resumed, or else the default."""
+        given = getattr(self.arguments, name, None)
+        if self._checkpoint is None:
+            return default if given is None else given
+        saved = getattr(self._checkpoint.settings, name)
+        if given not in (None, saved) and name not in ("steps", "lr"):
+            flag = "--" + name.replace("_", "-")
+            raise InputFileError(f"the run in {self.out} has {flag} {saved}, so it cannot be resumed with {given}")
+        return saved if given is None else given
+
+    def trainer(self, model: CausalLM, data: Data, **defaults: Any) -> Trainer:
+        steps = self.option("steps", defaults["steps"])
+        defaults = {"warmup_steps": steps // 20, "accumulate": 1, "seed": 0, **defaults}
+        names = [field.name for field in dataclasses.fields(Settings) if field.name not in ("ranks", "data")]
+        chosen = {name: self.option(name, defaults.get(name)) for name in names}
+        settings = Settings(**chosen, ranks=self.ranks.size, data=data.fingerprint)
+        if settings.warmup_steps > steps:
+            raise TrainingError(f"--warmup-steps {settings.warmup_steps} is more than the run's {steps} steps")
+        if len(set(self.ranks.gather(settings))) > 1:
+            raise TrainingError("the ranks do not have the same data, or their adapters give them different defaults")
+        if self.arguments.checkpoint_activations:
+            model.gradient_checkpointing_enable()
+        trainer = Trainer(model, data, settings, self.ranks)
+        if saved := self._checkpoint:
+            faults = {
+                "had other data": saved.settings.data != settings.data,
+                f"had {saved.settings.ranks} ranks": saved.settings.ranks != settings.ranks,
+                "began from another model": saved.origin.frozen != _frozen_part(model),
+                f"is already at step {saved.progress['step']}": saved.progress["step"] > steps,
+            }
+            if any(faults.values()):
+                raise InputFileError(f"cannot resume: the run in {self.out} {max(faults, key=faults.__getitem__)}")
+            trainer.restore(saved.tensors, saved.progress, saved.path)
+        return trainer
+
+    def train(self, trainer: Trainer, export: Callable[[Path], None]) -> int:
+        """Take the steps that are left, and save. Returns 0, or the exit status for a signal that ended it early."""
+        settings, adapter = trainer.settings, current().adapter
+        each = f" on each of {settings.ranks} ranks" * (settings.ranks > 1)
+        self.console.print(
+            f"on {adapter.name} ({adapter.api}), {settings.batch_size * settings.accumulate} x {settings.seq_len} "
+            f"tokens a step{each}" + f", resuming after step {trainer.steps_taken}" * self.arguments.resume
+        )
+        with contextlib.ExitStack() as stack:
+            caught = stack.enter_context(_deferred_signals())
+            files = None
+            if self.ranks.leads:
+                files = folder.RunFolder(self.out, self.arguments.resume, trainer.steps_taken)
+                stack.callback(files.close)
+                self.history = files.history
+            stopped, profile = self._loop(trainer, files, caught)
+            if files:
+                export(self.out)
+                if self.history:
+                    write_bytes(self.out / "loss.svg", plot.loss_plot(self.history).encode())
+            self.ranks.gather(None)  # a rank that left early could make mpiexec end the one that is saving
+        if stopped:
+            self.console.print(f"Stopped after step {trainer.steps_taken}. Go on with --resume --out {self.out}")
+            return 128 + stopped
+        self._show_results(profile)
+        return 0
+
+    def _loop(self, trainer: Trainer, files: folder.RunFolder | None, caught: list[int]) -> tuple[int, Any]:
+        arguments, steps = self.arguments, trainer.settings.steps
+        origin = folder.Origin(arguments.command, trainer.model.config.given, _frozen_part(trainer.model))
+        stopped, profile, read_at, saved_at = 0, None, 0.0, time.monotonic()
+        with display.progress(self.console, trainer.steps_taken, steps) as show:
+            while trainer.steps_taken < steps and not stopped:
+                number = trainer.steps_taken + 1
+                with ow.profile() if arguments.profile and number == steps else contextlib.nullcontext() as profile:
+                    trainer.step()
+                stopped = max(self.ranks.gather(caught[0] if caught else 0))
+                evaluates = not stopped and (number == steps or not number % (arguments.eval_every or steps))
+                due = (
+                    not number % arguments.save_every
+                    if arguments.save_every
+                    else time.monotonic() > saved_at + _SAVE_EVERY
+                )
+                saves = due or number == steps or stopped
+                if not (
+                    saves or evaluates or trainer.unread == _MOST_UNREAD or time.monotonic() > read_at + _READ_EVERY
+                ):
+                    continue
+                read_at = time.monotonic()
+                for metrics in trainer.read():
+                    row = dataclasses.asdict(metrics)
+                    show(metrics)
+                    if evaluates and metrics.step == number and (loss := trainer.held_out_loss()) is not None:
+                        row["held_out_loss"] = loss
+                    if files:
+                        files.log(row)
+                if saves and files:
+                    files.save(origin, trainer.settings, *trainer.state())
+                    saved_at = time.monotonic()
+        return stopped, profile
+
+    def _show_results(self, profile: Any) -> None:
+        console, losses = self.console, [row["loss"] for row in self.history]
+        if not losses:
+            return
+        console.print("\nLoss, in nats a token", style="bold")
+        width = min(64, max(console.width - 10, 10))
+        console.print(display.loss_curve(losses, width, ascii_only=console.options.ascii_only))
+        held_out = self.history[-1].get("held_out_loss")
+        found = "not measured, since the data is too short" if held_out is None else f"{held_out:.3f}"
+        console.print(f"\nHeld-out loss: {found} (training went from {losses[0]:.3f} to {losses[-1]:.3f})")
+        if profile is not None:
+            profile.export_chrome_trace(self.out / "trace.json")
+            console.print("\nDevice time of the last step", style="bold")
+            console.print(f"{profile}\n\nOpen {self.out / 'trace.json'} in Perfetto to see it on a timeline.")
+
+    def finish(self, what: str) -> int:
+        seconds = time.perf_counter() - self._started
+        self.console.print(f"\nDone in {seconds:.0f} s. The {what}, metrics.jsonl and loss.svg are in {self.out}")
+        return 0

@@ -1,0 +1,30 @@
+"""Everything that decides a run's losses, and so must stay the same when it is resumed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field but the last three is the command-line option of that name."""
+
+    steps: int
+    batch_size: int
+    seq_len: int
+    lr: float
+    warmup_steps: int
+    weight_decay: float
+    accumulate: int
+    seed: int
+    lora: int | None
+    lora_alpha: float | None
+    beta2: float
+    ranks: int
+    data: str
+    """The data's fingerprint."""
+
+    @property
+    def rows(self) -> int:
+        """In one optimizer step, over all ranks."""
+        return self.batch_size * self.accumulate * self.ranks

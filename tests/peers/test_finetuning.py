@@ -1,0 +1,173 @@
+"""`opwright finetune`, `sample` and `merge` with real tokenizers, beside transformers with PEFT; and under MPI."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from checkpoints import CHAT_TEMPLATE, peer_model, write_tokenizer
+from support import assert_close, metrics, run, wait_for_steps
+
+import opwright as ow
+from opwright import models
+from opwright.models.tokenizer import load_tokenizer
+from opwright.training import documents, ranks
+from opwright.training.examples import Examples
+
+pytestmark = pytest.mark.peer
+MPIEXEC = Path(sys.executable).with_name("mpiexec")
+
+
+def chat(number):
+    turns = [("user", f"fox {number}?"), ("assistant", "the quick é" + " fox" * (number % 3))]
+    return {"messages": [{"role": role, "content": content} for role, content in turns]}
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    """A working folder with a base model in bfloat16, and data."""
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    peer_model("llama", rope_scaling=None).to(torch.bfloat16).save_pretrained("base")
+    write_tokenizer(tmp_path / "base")
+    Path("data.jsonl").write_text("".join(json.dumps(chat(n)) + "\n" for n in range(20)))
+    return tmp_path
+
+
+def examples(path="data.jsonl", length=64):
+    tokenizer = load_tokenizer(models.from_pretrained("base"))
+    return Examples(documents.read([Path(path)]), tokenizer, length, 300), tokenizer
+
+
+@pytest.mark.parametrize("lora", [True, False], ids=["lora", "full"])
+def test_the_losses_follow_transformers(work, command, lora):
+    import peft
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    options = ["--lora", 4, "--checkpoint-activations"] * lora + ["--batch-size", 2, "--accumulate", 2, "--lr", 3e-3]
+    status, output = command("finetune", "base", "--data", "data.jsonl", "--steps", 12, "--out", "out", *options)
+    assert status == 0, output
+
+    def load(folder):
+        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+    peer = load("base")
+    if lora:
+        start = models.from_pretrained("base")
+        ow.manual_seed(0)
+        start.add_adapter(4, 8)
+        start.save_adapter("start")
+        peer = peft.PeftModel.from_pretrained(peer, "start", is_trainable=True)
+    optimizer, data = (
+        torch.optim.AdamW([p for p in peer.parameters() if p.requires_grad], weight_decay=0),
+        examples()[0],
+    )
+    for row in metrics("out"):
+        ids, targets = (torch.tensor(part).long() for part in data.batch(4, 0, row["step"]))
+        optimizer.param_groups[0]["lr"] = row["lr"]
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(peer(ids).logits.flatten(0, 1), targets.flatten())
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
+        optimizer.step()
+        assert abs(loss.item() - row["loss"]) < 1e-3
+    assert row["step"] == 12
+    assert row["held_out_loss"] < metrics("out")[0]["loss"] - 0.5
+    result = peft.PeftModel.from_pretrained(load("base"), "out") if lora else load("out")
+    assert_close(result(ids).logits.detach(), peer(ids).logits.detach(), 2e-3)
+    if lora:
+        assert command("merge", "out", "--out", "merged")[0] == 0
+        assert_close(load("merged")(ids).logits.detach(), peer(ids).logits.detach(), 2e-3)
+
+
+def test_a_model_learns_an_answer_and_gives_it_in_a_chat(work, command, monkeypatch):
+    Path("one.json").write_text(json.dumps([chat(1)], indent=2))
+    assert command("finetune", "base", "--data", "one.json", "--steps", 40, "--lr", 1e-2, "--out", "out")[0] == 0
+    assert command("sample", "out", "--chat", "--prompt", "fox 1?") == (0, "the quick é fox\n")
+    assert command("sample", "out", "--chat", "--prompt", "fox 1?", "--stop", "ck é") == (0, "the qui\n")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("fox 1?\n\nand?"))
+    status, output = command("sample", "out", "--chat", "--max-new-tokens", 9)
+    assert (status, output.splitlines()[0]) == (0, "the quick é fox")
+
+
+FORGETFUL = (  # as Qwen3's does, it writes the last answer differently from the earlier ones
+    "{% for m in messages %}<|{{ m.role }}|>\n{% if loop.last and m.role == 'assistant' %}[thought]{% endif %}"
+    "{{ m.content }}<end>\n{% endfor %}{% if add_generation_prompt %}<|assistant|>\n{% endif %}"
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [(CHAT_TEMPLATE, "a fox<end>\nuser<end>\n"), (FORGETFUL, "a fox<end>\n[thought]user<end>\n")],
+    ids=["plain", "forgetful"],
+)
+def test_only_the_answers_are_learnt_and_the_tokens_are_transformers(work, template, expected):
+    from transformers import AutoTokenizer
+
+    turns = [("system", "the"), ("user", "a fox"), ("assistant", "a fox"), ("user", "é"), ("assistant", "user")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    Path("base/chat_template.jinja").write_text(template)
+    Path("chat.jsonl").write_text(json.dumps({"messages": messages}))
+    ids, targets = examples("chat.jsonl", 256)[0].batch(1, 0, 1)
+    peer = AutoTokenizer.from_pretrained("base")
+    tokens = peer.apply_chat_template(messages)["input_ids"]
+    assert ids[0, : len(tokens) - 1].tolist() == tokens[:-1]
+    assert peer.decode(targets[targets >= 0]) == expected
+
+
+def test_texts_and_completions_get_the_special_tokens(work):
+    Path("mixed.jsonl").write_text('{"text": "the fox"}\n{"text": "a fox"}\n{"prompt": "the", "completion": " fox"}')
+    data, tokenizer = examples("mixed.jsonl")
+    ids, targets = data.batch(2, 0, 1)
+    the, fox, a = (tokens for tokens in tokenizer.encode(["the", " fox", "a"]))
+    assert sorted(row[row >= 0].tolist() for row in targets) == sorted([[*the, *fox, 1, *a, *fox, 1], [*fox, 1]])
+    assert ids[:, 0].tolist() == [0, 0]
+
+
+def test_a_long_file_has_the_tokens_of_its_whole_text(work):
+    text = "".join(f"the quick  é{n} fox,\n\n  asks" for n in range(9000))
+    Path("long.txt").write_text(text, "utf-8")
+    data, tokenizer = examples("long.txt")
+    assert list(data._texts) == [~0, *tokenizer.encode([text])[0], 1]
+
+
+def test_a_template_cannot_leave_the_sandbox(work, command):
+    Path("base/chat_template.jinja").write_text("{{ messages.__class__.__mro__[1].__subclasses__() }}")
+    status, output = command("finetune", "base", "--data", "data.jsonl", "--out", "out")
+    assert (status, "data.jsonl:1: the chat template fails" in output, Path("out").exists()) == (2, True, False)
+
+
+JOB = ["finetune", "base", "--data", "data.jsonl", "--lr", "3e-3"]
+
+
+def test_two_ranks_match_one_process_with_twice_the_batch(work, command):
+    assert command(*JOB, "--steps", 5, "--batch-size", 4, "--out", "one")[0] == 0
+    # Small buckets, so that the gradients take several.
+    program = f"import sys, {ranks.__name__} as r, opwright.cli as c; r.BUCKET_ELEMENTS = 5000; sys.exit(c.main())"
+    done = run(MPIEXEC, "-n", 2, sys.executable, "-c", program, *JOB, "--steps", 5, "--batch-size", 2, "--out", "two")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Held-out loss") == 1
+    for alone, together in zip(metrics("one"), metrics("two"), strict=True):
+        assert together == pytest.approx(alone, abs=1e-4)
+
+
+def test_a_rank_that_fails_or_dies_ends_the_job(work):
+    ours = [sys.executable, "-m", "opwright", *JOB, "--steps", "100000"]
+    done = run(MPIEXEC, "-n", 1, *ours, ":", "-n", 1, *ours, "--data", "missing.txt")
+    assert (done.returncode, "rank 1: cannot read missing.txt" in done.stderr) == (2, True), done.stderr
+
+    program = (
+        "import os, sys, opwright.cli as c; open('pid' + os.environ['PMI_RANK'], 'w').write(str(os.getpid())); c.main()"
+    )
+    with subprocess.Popen([MPIEXEC, "-n", "2", sys.executable, "-c", program, *ours[3:], "--out", "out"]) as job:
+        wait_for_steps(job, "out", 2)
+        os.kill(int(Path("pid1").read_text()), signal.SIGKILL)
+        assert job.wait(120) != 0
+    assert np.isfinite([row["loss"] for row in metrics("out")]).all()

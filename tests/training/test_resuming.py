@@ -1,0 +1,125 @@
+"""Nothing is lost: signals, kills, full disks and divergence."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import TINY_LLAMA, metrics, wait_for_steps
+
+import opwright as ow
+from opwright import models
+from opwright.models import tensor_files
+from opwright.training import folder
+from opwright.training.trainer import Trainer
+
+SIZES = ("--data", "text.txt", "--batch-size", 2, "--seq-len", 16)
+TRAIN = ("train", *SIZES)
+TUNE = ("finetune", "base", "--lora", 2, "--accumulate", 2, *SIZES)
+
+
+@pytest.fixture(autouse=True)
+def _work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("text.txt").write_text(" ".join(str(n * n) for n in range(99)))
+    ow.manual_seed(0)
+    models.from_config(TINY_LLAMA | {"vocab_size": 256, "attention_dropout": 0.2}).save_pretrained("base")
+
+
+def after_step(monkeypatch, number, action):
+    step = Trainer.step
+
+    def watched(trainer):
+        step(trainer)
+        if trainer.steps_taken == number:
+            monkeypatch.setattr(Trainer, "step", step)
+            action(trainer)
+
+    monkeypatch.setattr(Trainer, "step", watched)
+
+
+@pytest.mark.parametrize(("job", "number"), [(TRAIN, signal.SIGINT), (TUNE, signal.SIGTERM)], ids=["train", "finetune"])
+def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(command, monkeypatch, job, number):
+    assert command(*job, "--steps", 9, "--out", "whole")[0] == 0
+    after_step(monkeypatch, 4, lambda _: signal.raise_signal(number))
+    status, output = command(*job, "--steps", 9, "--out", "broken")
+    assert (status, "Stopped after step 4" in output, len(metrics("broken"))) == (128 + number, True, 4)
+    assert command(*job, "--resume", "--out", "broken")[0] == 0
+    for name in os.listdir("whole"):
+        assert Path("broken", name).read_bytes() == Path("whole", name).read_bytes(), name
+
+
+def test_a_run_that_is_killed_while_it_saves_resumes(command):
+    job = [*map(str, TRAIN), "--steps", "40", "--save-every", "1"]
+    with subprocess.Popen([sys.executable, "-m", "opwright", *job, "--out", "killed"]) as process:
+        wait_for_steps(process, "killed", 3)
+        process.send_signal(signal.SIGSTOP)
+        status, output = command(*job, "--out", "killed", "--resume")
+        process.kill()
+    assert (status, "another run is writing" in output) == (2, True)
+    Path("killed/.checkpoint.safetensors.partial").write_bytes(b"half")
+    with Path("killed/metrics.jsonl").open("a") as log:
+        log.write('{"step": 4')
+    assert command(*TRAIN, "--out", "killed", "--resume")[0] == command(*job[:-2], "--out", "whole")[0] == 0
+    assert metrics("killed") == metrics("whole")
+    assert sorted(os.listdir("killed")) == sorted(os.listdir("whole"))
+
+
+def fill_the_disk(monkeypatch, _):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+
+
+def spoil_a_weight(_, trainer):
+    next(trainer.model.parameters()).detach().fill_(float("nan"))
+
+
+@pytest.mark.parametrize(
+    ("step", "fault", "message"),
+    [(3, fill_the_disk, "No space left"), (3, spoil_a_weight, "loss is nan"), (4, spoil_a_weight, "not finite")],
+)
+def test_a_failure_leaves_the_last_good_checkpoint(command, monkeypatch, step, fault, message):
+    with monkeypatch.context() as patch:
+        after_step(patch, step, lambda trainer: fault(patch, trainer))
+        status, output = command(*TRAIN, "--steps", 6, "--save-every", 2, "--out", "out")
+    assert (status, message in output) == (2, True), output
+    assert sorted(os.listdir("out")) == [folder.CHECKPOINT, folder.METRICS]
+    status, output = command(*TRAIN, "--resume", "--out", "out")
+    assert (status, "resuming after step 2" in output, len(metrics("out"))) == (0, True, 6)
+
+
+def test_a_run_resumes_only_as_itself(command):
+    def refusal(*job):
+        status, output = command(*job, "--resume", "--out", "out")
+        assert (status, len(metrics("out"))) == (2, 2)
+        return output
+
+    assert command(*TUNE, "--steps", 2, "--out", "out")[0] == 0
+    assert "has --seed 0, so it cannot be resumed with 1" in refusal(*TUNE, "--seed", 1)
+    assert "other data" in refusal(*TUNE, "--data", "text.txt")
+    assert "already at step 2" in refusal(*TUNE, "--steps", 1)
+    assert "a run of `opwright finetune`" in refusal(*TRAIN)
+    models.from_config(TINY_LLAMA | {"vocab_size": 256}).save_pretrained("base")
+    assert "another model" in refusal(*TUNE)
+    path = Path("out", folder.CHECKPOINT)
+    saved = json.loads(tensor_files.read(path)[1]["opwright"])
+    tensor_files.write(path, {}, {"opwright": json.dumps(saved | {"format": 2})})
+    assert "its format is 2" in refusal(*TUNE)
+    path.write_bytes(path.read_bytes()[:-9])
+    assert f"{path}: truncated" in refusal(*TUNE)
+    assert "already holds" in command(*TUNE, "--out", "base")[1]
+    assert "has no checkpoint" in command(*TUNE, "--out", "base", "--resume")[1]
+
+
+def test_a_finished_run_can_be_extended_and_sampled(command):
+    assert command(*TRAIN, "--steps", 2)[0] == command(*TRAIN, "--steps", 4, "--resume")[0] == 0
+    assert [row["step"] for row in metrics("runs/train-1")] == [1, 2, 3, 4]
+    outputs = [command("sample", "runs/train-1", "--prompt", "é1", "--top-k", 5, "--seed", n) for n in (1, 1, 2)]
+    assert outputs[0] == outputs[1] != outputs[2]
+    assert outputs[0][1].startswith("é1")
