@@ -58,5 +58,7 @@ def _finetune(run: job.Job) -> int:
     if status := run.train(trainer, export):
         return status
     run.finish("adapter" if rank else "model")
-    run.console.print(f"Try it: opwright sample {shlex.quote(str(run.out))} --prompt TEXT")
+    run.console.print(
+        f"Try it: opwright sample {shlex.quote(str(run.out))} {'--chat' if data.has_chats else '--prompt TEXT'}"
+    )
     return 0

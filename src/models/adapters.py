@@ -113,8 +113,7 @@ def load(model: CausalLM, source: Source) -> None:
     rank = fields.count("r", 8)
     alpha = fields.amount("lora_alpha", 8) * (rank**0.5 if fields.flag("use_rslora") else 1)
     dropout = fields.share("lora_dropout")
-    if not (file := source.find(WEIGHTS)):
-        raise InputFileError(f"{source} has no {WEIGHTS}; pickled weights are never loaded")
+    file = source.file(WEIGHTS, "pickled weights are never loaded")
     stored = tensor_files.read(file)[0]
     known = {name for _, _, parts in _projections(model) for name in parts}
     for name in () if attached(model) else stored:

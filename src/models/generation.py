@@ -11,6 +11,7 @@ from opwright.generated.tensor import Tensor
 from opwright.nn import Attention, Module
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.capture import capture
+from opwright.runtime.dtypes import int32
 
 if TYPE_CHECKING:
     from opwright.models.causal_lm import CausalLM
@@ -38,19 +39,23 @@ class _Decoding:
     def __init__(self, model: CausalLM, batch: int, capacity: int, settings: Mapping[str, Any], seen: Tensor | None):
         self._model, self._settings, self._seen = model, settings, seen
         self._caches = [layer.new_cache(batch, capacity) for layer in model.modules() if isinstance(layer, Attention)]
-        self.step = capture(self._draw)
+        # The token stays in one place, so that a replay has no argument or result to bind anew.
+        self.token = ops.zeros(batch, 1, dtype=int32)
 
-    def _draw(self, ids: Tensor) -> Tensor:
+    def advance(self) -> None:
+        self._draw(self.token)
+
+    def _draw(self, ids: Tensor) -> None:
         logits = self._model.lm_head(self._model.model(ids, self._caches)[:, -1])
-        return ops.sample(logits, previous=self._seen, **self._settings).unsqueeze(1)
+        ops.sample(logits, previous=self._seen, out=self.token.squeeze(1), **self._settings)
 
-    def start(self, prompt: Tensor) -> Tensor:
+    def start(self, prompt: Tensor) -> None:
         for cache in self._caches:
             cache.reset()
         *early, last = prompt.split(_PROMPT_CHUNK, 1)
         for chunk in early:
             self._model.model(chunk, self._caches)
-        return self._draw(last)
+        self._draw(last)
 
 
 def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]) -> Iterator[Tensor]:
@@ -61,13 +66,15 @@ def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]
     tokens = ops.cat([ids, ids[:, :1].expand(batch, count)], 1)
     decoding = _Decoding(model, batch, capacity, settings, None if settings["repetition_penalty"] == 1 else tokens)
     dropout = model.training and model.has_dropout
-    token, held = ids, 0
+    held = 0
+    step = capture(decoding.advance)
     for end in range(given, given + count):
         with evaluating(model) if dropout else no_grad():
             if 0 < held < capacity:
-                token, held = decoding.step(token), held + 1
+                step()
+                held += 1
             else:  # at the start; or the context is full, and starts again from its later half
                 held = min(given, capacity) if end == given else (capacity + 1) // 2
-                token = decoding.start(tokens[:, end - held : end])
-            tokens[:, end : end + 1] = token
-        yield token
+                decoding.start(tokens[:, end - held : end])
+            tokens[:, end : end + 1] = decoding.token
+        yield tokens[:, end : end + 1].clone()

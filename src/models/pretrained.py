@@ -27,7 +27,7 @@ def _all_tensors(source: Source) -> dict[str, Stored]:
     if path := source.find(_SINGLE):
         return tensor_files.read(path)[0]
     if not (index := source.find(_INDEX)):
-        raise InputFileError(f"{source} has no {_SINGLE}; pickled weights such as pytorch_model.bin are never loaded")
+        raise source.lacks(_SINGLE, "pickled weights such as pytorch_model.bin are never loaded")
     places = read_json(index).get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(x, str) and Path(x).name == x for x in places.values()):
         raise InputFileError(f"{index}: weight_map must give each tensor's file, in the same folder")

@@ -19,6 +19,7 @@ class Source:
             raise ArgumentTypeError(f"a model is named by a folder or a hub id (got {type(name).__name__})")
         self.name, self._revision, path = os.fspath(name), revision, Path(name).expanduser()
         self.folder = path if path.is_dir() else None
+        self._unreachable = False
         if self.folder is None and path.exists():
             raise InputFileError(f"{self.name} is a file; name the folder that holds it")
         if self.folder is None and not (isinstance(name, str) and _HUB_ID.fullmatch(name)):
@@ -42,6 +43,7 @@ class Source:
         except Exception as error:  # the client raises its HTTP library's errors as well as its own
             unreachable = isinstance(error, hub.errors.LocalEntryNotFoundError)
             known = unreachable and any(self._cached(hub, name) for name in ("config.json", "adapter_config.json"))
+            self._unreachable |= unreachable
             if known or (isinstance(error, hub.errors.EntryNotFoundError) and not unreachable):
                 return None
             cause = " ".join(str(error).split())[:300]
@@ -50,10 +52,15 @@ class Source:
     def _cached(self, hub: Any, file: str) -> bool:
         return isinstance(hub.try_to_load_from_cache(self.name, file, revision=self._revision), str)
 
-    def file(self, file: str) -> Path:
+    def lacks(self, file: str, advice: str = "") -> InputFileError:
+        if self._unreachable:
+            return InputFileError(f"{self.name}: {file} is not in the cache, and the hub did not give it")
+        return InputFileError(f"{self.name} has no {file}{advice and '; '}{advice}")
+
+    def file(self, file: str, advice: str = "") -> Path:
         path = self.find(file)
         if path is None:
-            raise InputFileError(f"{self.name} has no {file}")
+            raise self.lacks(file, advice)
         return path
 
     def settings(self, file: str) -> dict[str, Any]:

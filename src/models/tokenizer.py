@@ -108,5 +108,5 @@ def load_tokenizer(model: CausalLM, *first: str) -> Tokenizer:
         if path := source.find("tokenizer.json"):
             return _Pretrained(source, path, model)
     if model.config.vocab_size != 256:
-        raise InputFileError(f"{model.name_or_path} has no tokenizer.json; transformers' save_pretrained writes one")
+        raise source.lacks("tokenizer.json", "a tokenizer's save_pretrained in transformers writes one")
     return Tokenizer()

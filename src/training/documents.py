@@ -14,6 +14,7 @@ from opwright.errors import InputFileError
 
 _BLOCK = 1 << 16
 _KEYS = ("text", "prompt", "completion", "messages")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 _RECORD_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _OTHER_SUFFIXES = (".csv", ".tsv", ".parquet", ".arrow", ".gz", ".zip", ".zst", ".xz", ".bz2", ".pdf", ".docx", ".xlsx")
 _OPENS_A_RECORD = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -187,7 +188,7 @@ def _document(where: str, record: Any) -> Document:
         return _chat(where, context + _messages(where, given["completion"]), len(context), record)
     if "text" in given:
         return Text(where, _string(where, "text", given["text"]))
-    keys = ", ".join(list(record)[:8]) or "none"
+    keys = ", ".join(key + " (null)" * (record[key] is None) for key in list(record)[:8]) or "none"
     raise InputFileError(f"{where}: a record needs text, or prompt and completion, or messages (its keys: {keys})")
 
 
@@ -207,8 +208,12 @@ def _messages(where: str, value: Any) -> list[dict[str, Any]]:
         content = "" if message.get("content") is None and message.get("tool_calls") else message.get("content")
         if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
             content = "".join(_string(where, f"the text of message {number}", part["text"]) for part in content)
-        _string(where, f"the role of message {number}", message.get("role"))
-        messages.append({**message, "content": _string(where, f"the content of message {number}", content)})
+        role = _string(where, f"the role of message {number}", message.get("role")).strip().lower()
+        if role not in _ROLES:  # a template would write a misspelt one as it is, and its answers would not be learnt
+            raise InputFileError(f"{where}: the role of message {number} is {role!r}, not one of {', '.join(_ROLES)}")
+        messages.append(
+            {**message, "role": role, "content": _string(where, f"the content of message {number}", content)}
+        )
     return messages
 
 

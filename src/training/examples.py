@@ -64,6 +64,10 @@ class Examples:
         return len(self._texts) + len(self._answers)
 
     @property
+    def has_chats(self) -> bool:
+        return self._template.cache_info().currsize > 0
+
+    @property
     def warnings(self) -> list[str]:
         return [
             f"{count:,} record{'s' * (count > 1)} {what} --seq-len {self._length}; the first is at {where}"

@@ -28,7 +28,7 @@ class Metrics:
     loss: float
     lr: float
     tokens: int
-    """Those that the step was trained to predict."""
+    """All that the step read, with padding."""
 
 
 class Trainer:
@@ -81,7 +81,7 @@ class Trainer:
             ranks.add_up([loss, *(p.grad for p in self._parameters.values() if p.grad is not None)])
             self._apply()
         self.steps_taken = number
-        self._unread.append((number, loss, rate, int(counts.sum())))
+        self._unread.append((number, loss, rate, ids.size))
 
     @property
     def unread(self) -> int:

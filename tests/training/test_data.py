@@ -53,6 +53,7 @@ def test_the_way_a_file_was_saved_changes_nothing(tmp_path, encoding, name, text
         ('{"prompt": "a", "answer": "b"}', r":1: a record needs .* \(its keys: prompt, answer\)"),
         ('{"text": "\\ud800"}', ":1: text holds half of a surrogate pair"),
         ('{"messages": [{"role": "user", "content": "a"}]}', ":1: no message has the role assistant"),
+        ('{"messages": [{"role": "gpt", "content": "a"}]}', ":1: the role of message 1 is 'gpt'"),
         ('{"messages": [{"role": "assistant"}]}', ":1: the content of message 1 must be a string"),
         ('{"messages": [{"role": "assistant", "content": "a"}]}', ":1: the model has no chat template"),
         ("[" * 100_000, ":1: the record is nested too deeply"),
