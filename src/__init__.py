@@ -13,7 +13,7 @@ from opwright._version import VERSION as __version__
 from opwright.errors import OpwrightError
 
 if TYPE_CHECKING:
-    from opwright import models, nn, ops, optim
+    from opwright import debug, models, nn, ops, optim
     from opwright._public import (
         Dynamic,
         Tensor,
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         no_grad,
         profile,
         reset_peak_memory,
+        set_memory_limit,
         set_rng_state,
         synchronize,
         tensor,
@@ -45,6 +46,7 @@ __all__ = [
     "bfloat16",
     "bool",
     "capture",
+    "debug",
     "empty_cache",
     "enable_grad",
     "float16",
@@ -61,6 +63,7 @@ __all__ = [
     "optim",
     "profile",
     "reset_peak_memory",
+    "set_memory_limit",
     "set_rng_state",
     "synchronize",
     "tensor",
@@ -74,7 +77,7 @@ if not os.path.isdir(os.path.join(__path__[0], "kernels")):
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("models", "nn", "ops", "optim"):
+        if name in ("debug", "models", "nn", "ops", "optim"):
             return importlib.import_module(f"opwright.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")

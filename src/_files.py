@@ -51,13 +51,17 @@ def read_text(path: Path) -> str:
         raise InputFileError(f"{path}: not {error.encoding.upper()} text") from None
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json_value(path: Path) -> Any:
     try:
-        value = json.loads(read_text(path))
+        return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise InputFileError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
     except RecursionError:
         raise InputFileError(f"{path}: the JSON is nested too deeply") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    value = read_json_value(path)
     if not isinstance(value, dict):
         raise InputFileError(f"{path}: it must hold a JSON object")
     return value

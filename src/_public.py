@@ -13,6 +13,7 @@ from opwright.runtime.capture import capture as capture
 from opwright.runtime.device import empty_cache as empty_cache
 from opwright.runtime.device import memory_stats as memory_stats
 from opwright.runtime.device import reset_peak_memory as reset_peak_memory
+from opwright.runtime.device import set_memory_limit as set_memory_limit
 from opwright.runtime.dtypes import DType, bool_
 from opwright.runtime.dtypes import bfloat16 as bfloat16
 from opwright.runtime.dtypes import float16 as float16

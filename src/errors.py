@@ -39,6 +39,10 @@ class AutogradError(OpwrightError, RuntimeError):
     """A gradient cannot be computed, or a call would make one wrong."""
 
 
+class AnomalyError(OpwrightError, FloatingPointError):
+    """Under `debug.detect_anomaly`, an op gave a value that is not finite."""
+
+
 class CaptureError(OpwrightError, RuntimeError):
     """A captured function did something that a replay could not repeat."""
 

@@ -57,6 +57,9 @@ fn check_index(index: i32, bound: u32) -> bool {
     if (!valid) { report_fault({{ index_fault }}u, index, i32(bound)); }
     return valid;
 }
+
+// The next read raises ValueError.
+fn report_invalid() { report_fault({{ index_fault }}u, 0, -1); }
 {% endif %}
 {% if subgroups %}
 var<private> subgroup_size: u32;

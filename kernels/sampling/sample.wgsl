@@ -28,10 +28,7 @@ fn run(group: u32, lane: u32) {
 {% include "common/random.wgsl" %}
 {{ frame() }}
 
-fn score(row: Row, column: u32) -> f32 {
-    let value = load_scores(row.index * params.width + column);
-    return select(value, infinity(), is_nan(value));
-}
+fn score(row: Row, column: u32) -> f32 { return load_scores(row.index * params.width + column); }
 
 // Two words that compare as the tokens rank.
 fn rank(value: f32, column: u32) -> vec2<u32> {
@@ -67,9 +64,12 @@ fn run(group: u32, lane: u32) {
     let random = params.temperature > 0.0;
     var own_peak = -infinity();
 {% call(item) each() %}
-        own_peak = max(own_peak, score(row, column));
+        let value = score(row, column);
+        if (is_nan(value)) { report_invalid(); }
+        own_peak = max(own_peak, value);
 {% endcall %}
     let peak = row_max(own_peak, lane);
+    if (row.leads && peak < LOWEST) { report_invalid(); }
     var bar = vec2(0u);
     if (random && params.top_k > 0u && params.top_k < params.width) {
         bar = bar_for(row, lane, f32(params.top_k), peak, false);

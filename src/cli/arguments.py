@@ -54,6 +54,8 @@ def _training_options(command: argparse.ArgumentParser, data: str, needs_data: b
     add("--resume", action="store_true", help="go on from the checkpoint in --out, with its settings")
     add("--save-every", type=_positive, metavar="N", help="steps between checkpoints (default: every five minutes)")
     add("--eval-every", type=_positive, metavar="N", help="steps between held-out losses (default: only at the end)")
+    add("--probe", type=Path, metavar="FILE", help="a JSON file of probes; their readings go to probes.jsonl")
+    add("--detect-anomaly", action="store_true", help="stop at the first op that gives a NaN or an Inf; it is slow")
     add("--profile", action="store_true", help="also show a step's device time by op, and write trace.json")
 
 
@@ -74,6 +76,7 @@ def _sampling_options(command: argparse.ArgumentParser) -> None:
     add("--top-p", type=_share, metavar="X", help="draw from the likeliest tokens that add up to so much")
     add("--repetition-penalty", type=_rate, metavar="X", help="above 1, tokens that were seen become less likely")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this text, as at the model's end token")
+    add("--probe", type=Path, metavar="FILE", help="a JSON file of probes; their readings go to standard error")
     add("--seed", type=_natural, metavar="N", help="makes the draws repeat")
 
 

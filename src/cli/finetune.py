@@ -55,7 +55,7 @@ def _finetune(run: job.Job) -> int:
         (model.save_adapter if rank else model.save_pretrained)(folder)
         tokenizer.save(folder)
 
-    if status := run.train(trainer, export):
+    if status := run.train(trainer, tokenizer, export):
         return status
     run.finish("adapter" if rank else "model")
     run.console.print(

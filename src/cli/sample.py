@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import opwright as ow
-from opwright import models
+from opwright import debug, models
 from opwright.errors import ArgumentError
 from opwright.models.tokenizer import Tokenizer, load_tokenizer
 
@@ -23,16 +23,17 @@ def run(arguments: argparse.Namespace) -> int:
     tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
     if arguments.seed is not None:
         ow.manual_seed(arguments.seed)
+    probe = debug.probes_from_file(model, arguments.probe) if arguments.probe else None
     if not arguments.chat:
         tokens = [*tokenizer.opening, *tokenizer.encode([_valid(arguments.prompt)])[0]] or list(tokenizer.closing)
-        _write(model, tokenizer, tokens, arguments, arguments.prompt)
+        _write(model, tokenizer, tokens, arguments, probe, arguments.prompt)
         return 0
     template = tokenizer.chat()
     messages = [{"role": "system", "content": _valid(arguments.system)}] if arguments.system else []
     for question in _questions() if arguments.prompt is None else [arguments.prompt]:
         messages.append({"role": "user", "content": _valid(question)})
         tokens = tokenizer.encode([template.render(messages, prompt=True)])[0]
-        messages.append({"role": "assistant", "content": _write(model, tokenizer, tokens, arguments)})
+        messages.append({"role": "assistant", "content": _write(model, tokenizer, tokens, arguments, probe)})
     return 0
 
 
@@ -66,10 +67,16 @@ def _settings(model: models.CausalLM, arguments: argparse.Namespace) -> dict[str
 
 
 def _write(
-    model: models.CausalLM, tokenizer: Tokenizer, prompt: list[int], arguments: argparse.Namespace, opening: str = ""
+    model: models.CausalLM,
+    tokenizer: Tokenizer,
+    prompt: list[int],
+    arguments: argparse.Namespace,
+    probe: debug.Probe | None,
+    opening: str = "",
 ) -> str:
     """Print `opening`, and the continuation as it comes. Returns the continuation."""
     stream = model.stream(ow.tensor([prompt]), arguments.max_new_tokens, **_settings(model, arguments))
+    stream = stream if probe is None else _probed(stream, probe, tokenizer)
     tokens = itertools.takewhile(lambda token: token not in tokenizer.stops, (int(token.item()) for token in stream))
     text, shown, stops = "", 0, [stop for stop in arguments.stop if stop]
     for piece in tokenizer.pieces(prompt, tokens):
@@ -82,6 +89,21 @@ def _write(
         opening, shown = "", sure
     _show(f"{opening}{text[shown:]}\n")
     return text
+
+
+def _probed(stream: Iterator[ow.Tensor], probe: debug.Probe, tokenizer: Tokenizer) -> Iterator[ow.Tensor]:
+    """Step 1 reads the prompt, and each later one a single token."""
+    for step in itertools.count(1):
+        with probe:
+            token = next(stream, None)
+        try:
+            ow.synchronize()
+        finally:  # the readings matter most when the logits were NaN
+            for reading in probe.take():
+                print(reading.to_json(tokenizer.decode, step=step), file=sys.stderr)
+        if token is None:
+            return
+        yield token
 
 
 def _show(text: str) -> None:

@@ -7,6 +7,7 @@ import dataclasses
 
 import opwright as ow
 from opwright import models
+from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
 from opwright.training import corpus, job
 from opwright.training.plan import default_plan
@@ -29,7 +30,7 @@ def _train(run: job.Job) -> int:
     trainer = run.trainer(model, data, **defaults, weight_decay=0.1, beta2=0.95)
     size = sum(parameter.numel() for parameter in model.parameters())
     run.console.print(f"Training a byte-level Llama of {size:,} parameters on {len(text):,} bytes of text")
-    if status := run.train(trainer, model.save_pretrained):
+    if status := run.train(trainer, Tokenizer(), model.save_pretrained):
         return status
     if run.ranks.leads:
         tokens = model.generate(ow.tensor(data.held_out[None, :_PROMPT_BYTES]), plan.sample_bytes, 0.7, top_k=20)

@@ -11,6 +11,8 @@ from opwright.models.config import Config, Layer
 from opwright.runtime import check
 from opwright.runtime.dtypes import float32
 from opwright.runtime.rerun import checkpoint
+from opwright.runtime.state import local
+from opwright.runtime.watching import show
 
 
 def _norm(config: Config) -> nn.Module:
@@ -97,6 +99,8 @@ class Decoder(nn.Module):
                 raise check.failure("model", message, tokens=tokens, n_positions=config.max_position_embeddings)
             x = x + self.embed_positions(caches[0].positions(tokens) if caches else ops.arange(tokens), dtype=float32)
             x = ops.dropout(x, config.embedding_dropout, self.training)
+        if local.watchers:
+            show(self, "embedding", x)
         for index, layer in enumerate(self.layers):
             x = layer(x, caches[index]) if caches else checkpoint(layer, x) if self.checkpointing else layer(x)
         result: Tensor = self.norm(x)

@@ -13,6 +13,8 @@ from opwright.nn.module import Module
 from opwright.nn.norms import RMSNorm
 from opwright.runtime import check
 from opwright.runtime.dtypes import DType, float32
+from opwright.runtime.state import local
+from opwright.runtime.watching import show
 
 
 class Attention(Module):
@@ -98,7 +100,10 @@ class Attention(Module):
                 kept_heads=counts[2],
                 scaling=self.rope_scaling,
             )
-        return [part.transpose(1, 2) for part in packed.view(by_head).split(counts, 2)]
+        parts = packed.view(by_head).split(counts, 2)
+        for name, part in zip("qkv", parts, strict=True) if local.watchers else ():
+            show(self, name, part.flatten(2))
+        return [part.transpose(1, 2) for part in parts]
 
     def _attend_with_dropout(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         batch, _, tokens, depth = q.shape

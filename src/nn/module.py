@@ -13,7 +13,9 @@ from opwright.runtime.autograd import clear_grads, no_grad
 from opwright.runtime.closures import same
 from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import Edits, Settings
+from opwright.runtime.state import local
 from opwright.runtime.tensor import from_host, make
+from opwright.runtime.watching import show
 
 
 class Parameter(Tensor):
@@ -48,7 +50,19 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} defines no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        return self._watched(args, kwargs) if local.watchers else self.forward(*args, **kwargs)
+
+    def _watched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        ours = type(self).forward.__module__.startswith("opwright.")
+        apart = ours and any(watcher.wants(self) for watcher in local.watchers)
+        residual, outer = kwargs.pop("residual", None) if apart else None, local.modules
+        try:
+            local.modules = (*outer, self)
+            result = self.forward(*args, **kwargs)
+            show(self, "", result)
+            return result if residual is None else result + residual
+        finally:
+            local.modules = outer
 
     def __setattr__(self, name: str, value: Any) -> None:
         before = value if name == "training" else vars(self).get(name, getattr(type(self), name, value))

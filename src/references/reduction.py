@@ -103,3 +103,9 @@ def fold(
     operands = input, input if other is None else other, np.indices(input.shape)[1]
     results = zip(*map(one, *(_chunks(operand, chunk) for operand in operands)), strict=True)
     return tuple(None if parts[0] is None else np.stack(parts, 1) for parts in results)
+
+
+def summary(input: Array) -> Array:
+    finite = input[np.isfinite(input)].astype(float)
+    values = [finite.min(), finite.max(), finite.mean()] if finite.size else [np.nan] * 3
+    return np.array(values), np.array([np.isnan(input).sum(), np.isinf(input).sum()])

@@ -140,6 +140,8 @@ class Record:
     recomputes = False
     """Whether later records should call `recompute` in place of keeping this op's output."""
     _running: _Pass
+    _origin: Any = None
+    """Where the forward call was made, if a watcher noted that."""
 
     def __init__(self, *inputs: TensorBase | None) -> None:
         self._edges = [edge_of(x) if x is not None and x._requires_grad else None for x in inputs]
@@ -211,15 +213,15 @@ class _Pass:
         ]
         if local.recorder is not None:
             local.recorder.check_record(record._born)
-        record._running, outer = self, local.calls
-        local.calls = (*outer, f"{record.op} backward")
+        record._running, outer = self, (local.calls, local.record)
         try:
+            local.calls, local.record = (*outer[0], f"{record.op} backward"), record
             for edge, grad in zip(record._edges, record.backward(*grads), strict=True):
                 if edge is not None and grad is not None:
                     self.deliver(edge, grad)
         finally:
             del record._running
-            local.calls = outer
+            local.calls, local.record = outer
 
     def deliver(self, edge: Edge, grad: TensorBase) -> None:
         target, slot, shape, dtype = edge

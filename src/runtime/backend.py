@@ -8,10 +8,13 @@ Buffers are released and never destroyed: a submit that uses a destroyed buffer 
 
 from __future__ import annotations
 
+import ctypes
+import logging
 import os
 import tempfile
+import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
@@ -68,7 +71,34 @@ Command: TypeAlias = tuple[Bound, bytes, int, int]
 """A dispatch: what it runs on, its push constants, and its workgroups along x and y."""
 
 
+class _Drivers:
+    """A fork copies the drivers' state but not their threads, so the child can neither use nor close anything."""
+
+    loaded = False
+    forked = False
+
+    @classmethod
+    def abandon(cls) -> None:
+        if cls.loaded:
+            cls.forked = True
+            for owner in (wgpu.GPUObjectBase, wgpu.GPUAdapter, wgpu.GPUBuffer):
+                owner.__del__ = lambda _: None
+            # Mesa's exit handler joins its threads. This one runs first, once Python has finished, and ends it there.
+            if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+                libc.on_exit(libc._exit, None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Drivers.abandon)
+
+
 def list_adapters() -> list[Adapter]:
+    if _Drivers.forked:
+        raise DeviceError(
+            "a forked process cannot use the GPU once its parent has; "
+            "start it with multiprocessing.get_context('spawn'), or fork before the first op"
+        )
+    _Drivers.loaded = True
     quiet = "XDG_RUNTIME_DIR" not in os.environ  # Mesa prints errors without it
     if quiet:
         os.environ["XDG_RUNTIME_DIR"] = tempfile.gettempdir()
@@ -91,6 +121,35 @@ def list_adapters() -> list[Adapter]:
     ]
 
 
+class _LossWatch(logging.Filter):
+    """wgpu reports a lost device only to its log, during the call that meets it. Submitting after that would abort."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.caller: int | None = None
+        self.cause = ""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        text = str(record.msg)
+        if self.caller != threading.get_ident() or not text.startswith(("DEVICE LOST", "The WGPU device was lost")):
+            return True
+        self.cause = text
+        return False
+
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            self.caller = threading.get_ident()
+            result = None if self.cause else function(*args, **kwargs)
+        finally:
+            self.caller = None
+        if self.cause:
+            raise DeviceError(
+                "the device was lost, and its tensors with it; restart the program. A driver reset, or a launch "
+                "that ran past the system's time limit, can cause this"
+            )
+        return result
+
+
 class Backend:
     """An open device and its queue. Callers serialise `submit`, `read` and `write`."""
 
@@ -105,6 +164,11 @@ class Backend:
         self._handle = self._device._internal
         self._queue = self._device.queue._internal
         self._submitted: deque[int] = deque()
+        self.last_submit: deque[int] = deque([0], maxlen=1)
+        """It changes with the submit itself, so it tells whether an interrupted one happened."""
+        watch = _LossWatch()
+        logging.getLogger("wgpu").addFilter(watch)
+        self._unless_lost = watch.call
         self._staging: Buffer = None
         self._uniforms: Buffer = None
         self._uniform_group: Any = None
@@ -112,18 +176,21 @@ class Backend:
         self._uniform_layout = self._device.create_bind_group_layout(
             entries=[{"binding": 0, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": uniform}]
         )
-        self._map_status: list[int] = []
+        self._reads = 0
+        self._map_status: dict[int, int] = {}
+        """By the read's number, since an interrupted read may report during a later one."""
         self._interrupts: list[BaseException] = []
         # cffi swallows what a callback raises, so a Ctrl-C that lands there is kept and raised after the wait.
         self._on_mapped = ffi.callback(
             "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
-            lambda status, *_: self._map_status.append(status),
+            lambda status, _, read, __: self._map_status.update({int(ffi.cast("size_t", read)): status}),
             onerror=lambda _kind, error, _traceback: self._interrupts.append(error),
         )
 
     def create_buffer(self, size: int) -> Buffer:
         try:
-            return self._device.create_buffer(size=size, usage=_USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
+            usage = _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST
+            return self._unless_lost(self._device.create_buffer, size=size, usage=usage)
         except wgpu.GPUError as error:
             raise OutOfMemoryError(str(error)) from error
 
@@ -138,7 +205,7 @@ class Backend:
             for index, write in enumerate(writable)
         ]
         try:
-            module = device.create_shader_module(label=label, code=source)
+            module = self._unless_lost(device.create_shader_module, label=label, code=source)
             group = device.create_bind_group_layout(entries=entries)
             if self.immediates:
                 layout = device.create_pipeline_layout(bind_group_layouts=[group], immediate_size=PUSH_BYTES)
@@ -160,7 +227,8 @@ class Backend:
         descriptor = ffi.new("WGPUBindGroupDescriptor *")
         descriptor.layout, descriptor.entryCount, descriptor.entries = pipeline.layout._internal, len(ranges), entries
         try:
-            return ffi.gc(checked.wgpuDeviceCreateBindGroup(self._handle, descriptor), lib.wgpuBindGroupRelease)
+            group = self._unless_lost(checked.wgpuDeviceCreateBindGroup, self._handle, descriptor)
+            return ffi.gc(group, lib.wgpuBindGroupRelease)
         except wgpu.GPUError as error:
             raise DeviceError(f"the device refused a bind group: {error}") from error
 
@@ -193,7 +261,9 @@ class Backend:
         """Fill the start of a buffer, after everything submitted so far. The length is a multiple of 4."""
         for start in range(0, len(data), _STAGING_BYTES):
             piece = data[start : start + _STAGING_BYTES]
-            checked.wgpuQueueWriteBuffer(self._queue, buffer._internal, start, ffi.from_buffer(piece), len(piece))
+            self._unless_lost(
+                checked.wgpuQueueWriteBuffer, self._queue, buffer._internal, start, ffi.from_buffer(piece), len(piece)
+            )
             if len(data) > _STAGING_BYTES:  # the queue holds a copy of each piece until it has run
                 self.wait()
 
@@ -219,7 +289,8 @@ class Backend:
         self._submitted.clear()
 
     def _encoder(self) -> Any:
-        return ffi.gc(lib.wgpuDeviceCreateCommandEncoder(self._handle, ffi.NULL), lib.wgpuCommandEncoderRelease)
+        encoder = self._unless_lost(lib.wgpuDeviceCreateCommandEncoder, self._handle, ffi.NULL)
+        return ffi.gc(encoder, lib.wgpuCommandEncoderRelease)
 
     def _stage_uniforms(self, commands: Sequence[Command]) -> None:
         """Without push constants, each dispatch reads its block from a slot of one uniform buffer."""
@@ -255,10 +326,13 @@ class Backend:
 
     def _finish(self, encoder: Any) -> None:
         try:  # validation errors surface here; submitting an invalid buffer would abort
-            buffer = ffi.gc(checked.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
+            finished = self._unless_lost(checked.wgpuCommandEncoderFinish, encoder, ffi.NULL)
         except wgpu.GPUError as error:
             raise DeviceError(f"the device refused a batch of launches: {error}") from error
-        self._submitted.append(lib.wgpuQueueSubmitForIndex(self._queue, 1, [buffer]))
+        buffer = ffi.gc(finished, lib.wgpuCommandBufferRelease)
+        # No Python runs between the submit and its note, so no Ctrl-C can land there.
+        self.last_submit.extend(map(lib.wgpuQueueSubmitForIndex, [self._queue], [1], [[buffer]]))
+        self._submitted += self.last_submit
         if len(self._submitted) > _IN_FLIGHT:
             lib.wgpuDevicePoll(self._handle, True, [self._submitted.popleft()])
 
@@ -266,21 +340,25 @@ class Backend:
         # Taken out while it is mapped, so that an interrupted read cannot leave a mapped buffer for the next.
         staging, self._staging = self._staging, None
         if staging is None:
-            staging = self._device.create_buffer(size=_STAGING_BYTES, usage=_USAGE.MAP_READ | _USAGE.COPY_DST)
+            staging = self._unless_lost(
+                self._device.create_buffer, size=_STAGING_BYTES, usage=_USAGE.MAP_READ | _USAGE.COPY_DST
+            )
         encoder, size = self._encoder(), 0
         for buffer, offset, length in pieces:
             lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer._internal, offset, staging._internal, size, length)
             size += length
         self._finish(encoder)
         self._map_status.clear()
-        request = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._on_mapped}
+        self._reads += 1
+        mode, read = lib.WGPUCallbackMode_AllowProcessEvents, self._reads
+        request = {"mode": mode, "callback": self._on_mapped, "userdata1": ffi.cast("void *", read)}
         lib.wgpuBufferMapAsync(staging._internal, wgpu.MapMode.READ, 0, size, request)
-        while not self._map_status and not self._interrupts:
+        while read not in self._map_status and not self._interrupts:
             lib.wgpuDevicePoll(self._handle, True, ffi.NULL)
         self._submitted.clear()
         if self._interrupts:
             raise self._interrupts.pop()
-        if self._map_status[0] != lib.WGPUMapAsyncStatus_Success:
+        if self._map_status[read] != lib.WGPUMapAsyncStatus_Success:
             raise DeviceError("the device was lost: its memory can no longer be read")
         ffi.memmove(into, lib.wgpuBufferGetConstMappedRange(staging._internal, 0, size), size)
         lib.wgpuBufferUnmap(staging._internal)

@@ -68,6 +68,16 @@ def _unflatten(outline: Any, leaves: Iterator[Any]) -> Any:
     return cls(*items) if hasattr(cls, "_fields") else cls(items)
 
 
+def _unwatched(role: Callable[..., R], *tensors: TensorBase) -> R:
+    """Capture's own copies are not the user's ops."""
+    watchers = local.watchers
+    try:
+        local.watchers = ()
+        return role(*tensors)
+    finally:
+        local.watchers = watchers
+
+
 def _is_input(value: object) -> bool:
     """Tensors are copied in. One that requires a gradient is used as it is, like one that `fn` closes over."""
     return isinstance(value, TensorBase) and not value._requires_grad
@@ -93,6 +103,12 @@ class _Entry:
     recording: Recording
     outline: Any
     watched: list[tuple[closures.Reader, object]]
+    watchers: tuple[weakref.ref[Any], ...]
+    emitted: list[tuple[weakref.ref[Any], Any]]
+
+    @property
+    def dead(self) -> bool:
+        return self.recording.dead or any(watcher() is None for watcher in self.watchers)
 
     def holds(self) -> bool:
         return all(closures.same(read(), value) for read, value in self.watched) and self.recording.holds()
@@ -110,28 +126,36 @@ class _Cache:
     def call(self, call: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
         leaves: list[Any] = []
         outline = _flatten(call, leaves)
-        key = (outline, local.grad_enabled, *map(_selector, leaves))
+        key = (outline, local.grad_enabled, tuple(map(weakref.ref, local.watchers)), *map(_selector, leaves))
         arguments = [leaf for leaf in leaves if _is_input(leaf)]
-        entry = next((e for e in self._entries if e.key == key and e.holds() and not e.recording.dead), None)
+        entry = next((e for e in self._entries if e.key == key and e.holds() and not e.dead), None)
         if self._entries and entry is not self._entries[0]:
             self._entries[0].recording.let_go()
-            others = [other for other in self._entries if other is not entry and not other.recording.dead]
+            others = [other for other in self._entries if other is not entry and not other.dead]
             self._entries = ([entry] if entry else []) + others[: MAX_RECORDINGS - 1]
-        inputs = [roles.clone(argument) for argument in arguments]
+        inputs = [_unwatched(roles.clone, argument) for argument in arguments]
         if entry is None:
             entry, results = self._record(key, outline, leaves, inputs)
             entry.recording.check_aliases(arguments)
             self._entries.insert(0, entry)
         else:
             entry.recording.check_aliases(arguments)
-            results = entry.recording.replay(inputs)
+            try:
+                results = entry.recording.replay(inputs)
+            except (KeyboardInterrupt, MemoryError):  # it may be half bound to new blocks
+                self._entries.remove(entry)
+                raise
         for index in entry.recording.mutated_inputs:
             with no_grad():
-                roles.copy(arguments[index], inputs[index])
+                _unwatched(roles.copy, arguments[index], inputs[index])
         # An argument that is returned as it is comes back as itself, not as its copy.
         places = {(x._storage, x.shape, x.strides): argument for x, argument in zip(inputs, arguments, strict=True)}
         own = (places.get((x._storage, x.shape, x.strides), x) if _is_input(x) else x for x in results)
-        return _unflatten(entry.outline, own)
+        result, tensors = _unflatten(entry.outline, own)
+        for watcher in local.watchers:
+            pairs = zip(entry.emitted, tensors, strict=True)
+            watcher.receive([(facts, found) for (owner, facts), found in pairs if owner() is watcher])
+        return result
 
     def _record(
         self, key: object, outline: Any, leaves: list[Any], inputs: list[TensorBase]
@@ -146,7 +170,9 @@ class _Cache:
         try:
             with tapping(recorder.tap):
                 local.recorder = recorder
-                returned = _flatten(self._fn(*args, **kwargs), results)
+                returned = _flatten((self._fn(*args, **kwargs), [found for *_, found in recorder.emitted]), results)
+            emitted = [(watcher, facts) for watcher, facts, _ in recorder.emitted]
+            recorder.emitted.clear()
             local.recorder = None
             if any(getattr(tensor(), "requires_grad", False) for tensor in lent):
                 raise CaptureError("capture: call requires_grad_ on an argument before the call, not inside it")
@@ -164,7 +190,7 @@ class _Cache:
         for name in sorted(changed):
             self._report_side_effect(name, before[name][0]())
         watched = [pair for name, pair in before.items() if name not in changed]
-        return _Entry(key, recording, returned, watched), results
+        return _Entry(key, recording, returned, watched, tuple(map(weakref.ref, local.watchers)), emitted), results
 
     def _report_side_effect(self, name: str, value: object) -> None:
         if isinstance(value, TensorBase):

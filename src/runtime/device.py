@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import math
 import os
+import re
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opwright.errors import DeviceError
+from opwright.errors import ArgumentError, DeviceError
 from opwright.runtime import adapters
 from opwright.runtime.backend import PUSH_BYTES, Adapter, Backend, list_adapters
 from opwright.runtime.memory import MemoryStats, Pool
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
     from opwright.runtime.program import Bound, Program
 
 FEATURES = ("immediates", "subgroup", "timestamp-query")
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Device:
@@ -41,6 +46,7 @@ class Device:
         self.backend = Backend(adapter, self.features)
         self.stream = Stream(self.backend)
         self.pool = Pool(self.backend, limits["max-buffer-size"], self._forget_blocks)
+        self.pool.limit = _memory_limit(self.software)
         self.programs: dict[tuple[object, ...], Program] = {}
         self.bound: dict[tuple[object, ...], Bound] = {}
 
@@ -54,6 +60,22 @@ def _setting(name: str, default: int, least: int = 1) -> int:
     if not text.isdecimal() or int(text) < least:
         raise DeviceError(f"{name} must be {'a positive integer' if least else 'an integer, 0 or more'} (got {text!r})")
     return int(text)
+
+
+def _memory_limit(software: bool) -> float:
+    """A software adapter that runs out of memory crashes or gives zeros, so it gets three quarters of the host's."""
+    if text := os.environ.get("OPWRIGHT_MEMORY_LIMIT"):
+        match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KMGT])I?)?B?", text.strip().upper())
+        if not match:
+            raise DeviceError(f"OPWRIGHT_MEMORY_LIMIT must be a size in bytes, or such as 512M or 6G (got {text!r})")
+        return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+    if not software:
+        return math.inf
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 8 << 30]
+    for file in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(Path(file).read_text("ascii")))
+    return min(sizes) * 3 // 4
 
 
 _lock = threading.Lock()
@@ -75,6 +97,28 @@ def _open() -> Device:
                     "opwright: no GPU found; running on the software adapter %s, which is slow", _device.adapter.name
                 )
         return _device
+
+
+def _leave_to_the_parent() -> None:
+    """In a forked child. The next use tries to open a device, which is refused."""
+    global _device, _lock
+    _inherited.append(_device)
+    _device, _lock = None, threading.Lock()
+
+
+_inherited: list[Device | None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)
+
+
+def set_memory_limit(nbytes: int | None) -> None:
+    """Raise `MemoryError` rather than take more than this from the device. None goes back to the default."""
+    if nbytes is not None and (type(nbytes) is not int or nbytes < 0):
+        raise ArgumentError(f"set_memory_limit: the limit is a number of bytes, or None (got {nbytes!r})")
+    device = current()
+    device.pool.limit = _memory_limit(device.software) if nbytes is None else nbytes
+    if device.pool.reserved > device.pool.limit:
+        device.pool.trim()
 
 
 def memory_stats() -> MemoryStats:

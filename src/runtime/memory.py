@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import itertools
+import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -95,6 +99,9 @@ class Pool:
         # Without this, the garbage collector would close a buffer in a cycle while its block came back for reuse.
         self._all: set[Block] = set()
         self.allocated = self.peak = self.reserved = 0
+        self.limit: float = math.inf
+        """The most that `reserved` may be."""
+        self._lock = threading.RLock()
 
     def size_for(self, nbytes: int) -> int:
         if nbytes > self._max_buffer:
@@ -118,26 +125,39 @@ class Pool:
 
     def trim(self) -> None:
         """Give every free block back to the device."""
-        for size, blocks in list(self._free.items()):
-            while blocks:
-                self._all.remove(blocks.pop()[1])
-                self.reserved -= size
-        self._on_trim()
+        with self._lock:
+            for size, blocks in list(self._free.items()):
+                with contextlib.suppress(IndexError):  # other threads take blocks too
+                    while True:
+                        self._all.remove(blocks.pop()[1])
+                        self.reserved -= size
+            self._on_trim()
 
     def _create(self, size: int) -> Block:
-        if self.reserved > 2 * self.peak + _SLACK:  # changing shapes have left sizes that nothing asks for
-            self.trim()
-        try:
-            buffer = self._backend.create_buffer(size)
-        except OutOfMemoryError:
-            self.trim()
-            try:
-                buffer = self._backend.create_buffer(size)
-            except OutOfMemoryError as error:
+        with self._lock:
+            if self.reserved > 2 * self.peak + _SLACK:  # changing shapes have left sizes that nothing asks for
+                self.trim()
+            buffer = self._buffer(size)
+            if buffer is None:
+                self.trim()
+                buffer = self._buffer(size)
+            if buffer is None:
+                gc.collect()
+                self.trim()
+                buffer = self._buffer(size)
+            if buffer is None:
+                figures = f"requested={size}, live={self.allocated}, reserved={self.reserved} bytes"
+                capped = f"; the limit is {self.limit}, from OPWRIGHT_MEMORY_LIMIT or set_memory_limit"
                 raise OutOfMemoryError(
-                    f"out of device memory (requested={size}, live={self.allocated}, reserved={self.reserved} bytes)"
-                ) from error
-        block = Block(buffer, size, self)
-        self._all.add(block)
-        self.reserved += size
-        return block
+                    f"out of device memory ({figures}){capped * (self.reserved + size > self.limit)}"
+                )
+            block = Block(buffer, size, self)
+            self._all.add(block)
+            self.reserved += size
+            return block
+
+    def _buffer(self, size: int) -> Buffer | None:
+        try:
+            return self._backend.create_buffer(size) if self.reserved + size <= self.limit else None
+        except OutOfMemoryError:
+            return None

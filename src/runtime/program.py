@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opwright.errors import DeviceError, KernelError, LimitError, OpwrightError, OutOfRangeError
+from opwright.errors import ArgumentError, DeviceError, KernelError, LimitError, OpwrightError, OutOfRangeError
 from opwright.runtime import shader
 from opwright.runtime.backend import Pipeline
 from opwright.runtime.device import Device
@@ -112,10 +112,12 @@ def _compile(
         "window_bytes": _window_bytes(device),
         "subgroups": "subgroup_" in code,
         "status_binding": len(writable) if reports else None,
-        "index_fault": device.stream.register_fault(lambda *seen: _index_fault(kernel, *seen))
+        "index_fault": device.stream.register_fault((kernel, "index"), lambda *seen: _index_fault(kernel, *seen))
         if kernel.status
         else None,
-        "loop_fault": device.stream.register_fault(lambda *_: _loop_fault(kernel)) if guard_loops else None,
+        "loop_fault": device.stream.register_fault((kernel, "loop"), lambda *_: _loop_fault(kernel))
+        if guard_loops
+        else None,
     }
     source = text + shader.render(kernel, "prelude/module.wgsl", frame)
     try:
@@ -127,6 +129,8 @@ def _compile(
 
 
 def _index_fault(kernel: Kernel, value: int, bound: int) -> OpwrightError:
+    if bound == -1:  # from report_invalid
+        return ArgumentError(kernel.status)
     return OutOfRangeError(f"{kernel.status} (got {value}, valid from 0 to {bound - 1})")
 
 

@@ -41,6 +41,8 @@ class Recorder:
         self.host_steps: list[tuple[int, Refresh | Callable[[], object]]] = []
         """What the host does in a replay, each before the command of that number."""
         self.guards: list[tuple[Callable[[], object], object]] = []
+        self.emitted: list[tuple[weakref.ref[Any], Any, list[TensorBase]]] = []
+        """What watchers asked for. The tensors leave the run as its results do."""
         self.repeating = False
         """True while host code runs that each replay will run again."""
         self._host_writes: dict[object, bool] = {}

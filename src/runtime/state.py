@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from opwright.errors import CaptureError
 
 if TYPE_CHECKING:
+    from opwright.runtime.autograd import Record
     from opwright.runtime.dynamic import Dynamic
     from opwright.runtime.recorder import Recorder
+    from opwright.runtime.watching import Watcher
 
 
 class ThreadState(threading.local):
@@ -21,6 +23,11 @@ class ThreadState(threading.local):
     flops = 0
     """What the innermost observed op declared, until a launch claims it."""
     reentering = False
+    record: Record | None = None
+    """The one whose backward is running."""
+    watchers: tuple[Watcher, ...] = ()
+    modules: tuple[object, ...] = ()
+    """While there are watchers: the modules that are running, outermost first."""
     next_key: Callable[[], int | Dynamic[int]] | None = None
     """Stands in for the random generator."""
 

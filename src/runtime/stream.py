@@ -24,16 +24,19 @@ class Stream:
         self._backend = backend
         self._lock = threading.RLock()
         self._faults: list[Fault] = []
+        self._codes: dict[object, int] = {}
         self.pending: list[Command] = []
         self.batch = _FIRST_BATCH
         self.status = backend.create_buffer(STATUS_BYTES)
         self.submit: Callable[[Sequence[Command]], None] = backend.submit
 
-    def register_fault(self, fault: Fault) -> int:
+    def register_fault(self, key: object, fault: Fault) -> int:
         """Return the code under which a kernel reports this fault in the status buffer."""
         with self._lock:
-            self._faults.append(fault)
-            return len(self._faults) - 1
+            if key not in self._codes:
+                self._faults.append(fault)
+                self._codes[key] = len(self._faults) - 1
+            return self._codes[key]
 
     def extend(self, commands: Sequence[Command]) -> None:
         """Queue a long list of commands, submitting as the batches fill."""
@@ -48,12 +51,15 @@ class Stream:
         with self._lock:
             commands = self.pending[:]
             if commands:
+                count, before, refused = len(commands), self._backend.last_submit[0], False
                 try:
                     self.submit(commands)
                 except DeviceError:  # it would refuse the same batch at every later flush
-                    del self.pending[: len(commands)]
+                    refused = True
                     raise
-                del self.pending[: len(commands)]  # other threads may have appended since
+                finally:  # after a Ctrl-C, each launch must still run exactly once
+                    if refused or self._backend.last_submit[0] != before:
+                        del self.pending[:count]  # other threads may have appended since
                 self.batch = min(2 * self.batch, _LARGEST_BATCH)
 
     def write(self, buffer: Buffer, data: memoryview) -> None:

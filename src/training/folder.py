@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -103,6 +103,10 @@ class RunFolder:
             self._log.write(json.dumps(row).encode() + b"\n")
         except OSError as error:
             raise InputFileError(f"cannot write {self.path / METRICS}: {error.strerror}") from None
+
+    def log_probes(self, lines: Iterable[str]) -> None:
+        with (self.path / "probes.jsonl").open("a", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
 
     def save(
         self, origin: Origin, settings: Settings, tensors: Mapping[str, Tensor], progress: Mapping[str, int]

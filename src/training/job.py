@@ -18,9 +18,11 @@ from typing import Any
 from rich.console import Console
 
 import opwright as ow
+from opwright import debug
 from opwright._files import write_bytes
 from opwright.errors import InputFileError, OpwrightError, TrainingError
 from opwright.models import CausalLM
+from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
 from opwright.training import display, folder, plot
 from opwright.training.data import Data
@@ -89,6 +91,8 @@ class Job:
         if len(set(ranks.gather(self._checkpoint and self._checkpoint.progress["step"]))) > 1:
             raise InputFileError(f"every rank must see the same {self.out / folder.CHECKPOINT}")
         self.history: list[dict[str, Any]] = []
+        self._probe: debug.Probe | None = None
+        self._anomalies: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
 
     @property
     def saved_config(self) -> Mapping[str, Any] | None:
@@ -118,6 +122,10 @@ class Job:
             raise TrainingError("the ranks do not have the same data, or their adapters give them different defaults")
         if self.arguments.checkpoint_activations:
             model.gradient_checkpointing_enable()
+        if self.arguments.probe and self.ranks.leads:
+            self._probe = debug.probes_from_file(model, self.arguments.probe)
+        if self.arguments.detect_anomaly:
+            self._anomalies = debug.detect_anomaly(model)
         trainer = Trainer(model, data, settings, self.ranks)
         if saved := self._checkpoint:
             faults = {
@@ -131,7 +139,7 @@ class Job:
             trainer.restore(saved.tensors, saved.progress, saved.path)
         return trainer
 
-    def train(self, trainer: Trainer, export: Callable[[Path], None]) -> int:
+    def train(self, trainer: Trainer, tokenizer: Tokenizer, export: Callable[[Path], None]) -> int:
         """Take the steps that are left, and save. Returns 0, or the exit status for a signal that ended it early."""
         settings, adapter = trainer.settings, current().adapter
         each = f" on each of {settings.ranks} ranks" * (settings.ranks > 1)
@@ -146,7 +154,7 @@ class Job:
                 files = folder.RunFolder(self.out, self.arguments.resume, trainer.steps_taken)
                 stack.callback(files.close)
                 self.history = files.history
-            stopped, profile = self._loop(trainer, files, caught)
+            stopped, profile = self._loop(trainer, tokenizer, files, caught)
             if files:
                 export(self.out)
                 if self.history:
@@ -158,7 +166,15 @@ class Job:
         self._show_results(profile)
         return 0
 
-    def _loop(self, trainer: Trainer, files: folder.RunFolder | None, caught: list[int]) -> tuple[int, Any]:
+    def _step(self, trainer: Trainer, tokenizer: Tokenizer, files: folder.RunFolder | None) -> None:
+        with self._anomalies, self._probe or contextlib.nullcontext():
+            trainer.step()
+        if files and self._probe:
+            files.log_probes(x.to_json(tokenizer.decode, step=trainer.steps_taken) for x in self._probe.take())
+
+    def _loop(
+        self, trainer: Trainer, tokenizer: Tokenizer, files: folder.RunFolder | None, caught: list[int]
+    ) -> tuple[int, Any]:
         arguments, steps = self.arguments, trainer.settings.steps
         origin = folder.Origin(arguments.command, trainer.model.config.given, _frozen_part(trainer.model))
         stopped, profile, read_at, saved_at = 0, None, 0.0, time.monotonic()
@@ -166,7 +182,7 @@ class Job:
             while trainer.steps_taken < steps and not stopped:
                 number = trainer.steps_taken + 1
                 with ow.profile() if arguments.profile and number == steps else contextlib.nullcontext() as profile:
-                    trainer.step()
+                    self._step(trainer, tokenizer, files)
                 stopped = max(self.ranks.gather(caught[0] if caught else 0))
                 evaluates = not stopped and (number == steps or not number % (arguments.eval_every or steps))
                 due = (

@@ -111,7 +111,8 @@ def _disagreements(kernel: Kernel, file: str, sections: dict[str, list[tuple[int
             kind, known = declared[prefix]
             if name not in known and f"fn {prefix}{name}(" not in code:
                 yield f"{file}:{number} uses {prefix}{name}, but the entry has no such {kind}{suggest(name, known)}"
-        if "check_index(" in line and not kernel.status:
-            yield f"{file}:{number} calls check_index, so the entry needs a 'status' message"
+        for report in ("check_index", "report_invalid"):
+            if f"{report}(" in line and not kernel.status:
+                yield f"{file}:{number} calls {report}, so the entry needs a 'status' message"
         if re.search(r"@binding\(|var<(immediate|storage|uniform)", line):
             yield f"{file}:{number} declares a binding or a push block; both are generated from the entry"
