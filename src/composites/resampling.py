@@ -114,6 +114,9 @@ def scalings(
     def axis(d: int) -> Axis:
         if corners:
             return Axis("corners", source[d], target[d], ((source[d] - 1) / max(target[d] - 1, 1),))
-        return Axis(mode, source[d], target[d], (1 / factors[d] if factors else source[d] / max(target[d], 1),))
+        kept = mode.endswith("linear") and source[d] == target[d]  # PyTorch then ignores the factor
+        return Axis(
+            mode, source[d], target[d], (1 / factors[d] if factors and not kept else source[d] / max(target[d], 1),)
+        )
 
     return [axis(d) for d in range(len(source))]

@@ -27,6 +27,12 @@ def _split(tensor: Array, groups: int, axis: int = 1) -> Array:
     return tensor.reshape(*tensor.shape[:axis], groups, tensor.shape[axis] // groups, *tensor.shape[axis + 1 :])
 
 
+def _mix(weights: Array, x: Array) -> Array:
+    """[groups, outputs, channels] applied to [batch, groups, channels, height, width]."""
+    mixed = weights @ x.reshape(*x.shape[:3], x.shape[3] * x.shape[4])
+    return mixed.reshape(*mixed.shape[:3], *x.shape[3:])
+
+
 def convolution(
     input: Array,
     weight: Array,
@@ -43,9 +49,9 @@ def convolution(
     sides = (size, input.shape[2:]) if transposed else (input.shape[2:], size)
     for tap, grid, image in _links(*sides, weight.shape[2:], stride, padding, dilation):
         if transposed:
-            y[image] += np.einsum("ngcyx,gco->ngoyx", x[grid], w[tap])
+            y[image] += _mix(w[tap].swapaxes(1, 2), x[grid])
         else:
-            y[grid] += np.einsum("ngcyx,goc->ngoyx", x[image], w[tap])
+            y[grid] += _mix(w[tap], x[image])
     return y.reshape(len(y), groups * y.shape[2], *size) + (0 if bias is None else bias[:, None, None])
 
 
@@ -152,7 +158,7 @@ def avg_pool2d(
 def _line(x: Array, size: int, mode: str, corners: bool | None = None, factor: float | None = None) -> Array:
     """Resample the last axis."""
     length = x.shape[-1]
-    step = 1 / factor if factor else length / size
+    step = 1 / factor if factor and not (mode.endswith("linear") and size == length) else length / size
 
     def one(i: int) -> Array:
         if mode == "area":

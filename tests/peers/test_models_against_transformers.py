@@ -105,10 +105,11 @@ def test_greedy_text_of_real_checkpoints(name, command):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    tokenizer, peer = (
-        AutoTokenizer.from_pretrained(name),
-        AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32),
-    )
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        peer = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    except OSError as error:
+        pytest.skip(f"transformers cannot download it: {error}")
     tokens = peer.generate(**tokenizer("Paris is the", return_tensors="pt"), max_new_tokens=6, do_sample=False)
     status, output = command("sample", name, "--prompt", "Paris is the", "--max-new-tokens", 6)
     assert (status, output.startswith(tokenizer.decode(tokens[0]) + "\n")) == (0, True), output
