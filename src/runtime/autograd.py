@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import heapq
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -25,14 +26,33 @@ F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound="TensorBase | None")
 
 
+class _Restore:
+    """An `__exit__` of builtins alone. Ctrl-C can land as a Python one starts, and leave gradients off for good."""
+
+    def __get__(self, mode: _GradMode | None, _: object = None) -> Callable[..., Any]:
+        if mode is None:
+            return lambda mode, *error: self.__get__(mode)(*error)
+        restore = map(setattr, [local], ["grad_enabled"], iter(mode._before.pop, None)).__next__
+        # format ignores the exception's three arguments, runs `restore` by its lookup, and returns a false "".
+        return functools.partial("{0[0]!s:.0}".format, defaultdict(restore))
+
+
 class _GradMode:
     enabled: bool
 
-    def __enter__(self) -> None:
-        self._before, local.grad_enabled = local.grad_enabled, self.enabled
+    def __init__(self) -> None:
+        self._before: list[bool] = []
 
-    def __exit__(self, *_: object) -> None:
-        local.grad_enabled = self._before
+    def __enter__(self) -> None:
+        self._before.append(local.grad_enabled)
+        local.grad_enabled = self.enabled
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, *_: object) -> None: ...
+
+    else:
+        __exit__ = _Restore()
 
     def __call__(self, fn: F) -> F:
         mode = type(self)

@@ -126,22 +126,24 @@ class _LossWatch(logging.Filter):
 
     def __init__(self) -> None:
         super().__init__()
-        self.caller: int | None = None
+        self._thread = threading.local()
         self.cause = ""
 
     def filter(self, record: logging.LogRecord) -> bool:
         text = str(record.msg)
-        if self.caller != threading.get_ident() or not text.startswith(("DEVICE LOST", "The WGPU device was lost")):
+        if not getattr(self._thread, "calling", False) or not text.startswith(
+            ("DEVICE LOST", "The WGPU device was lost")
+        ):
             return True
         self.cause = text
         return False
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
-            self.caller = threading.get_ident()
+            self._thread.calling = True
             result = None if self.cause else function(*args, **kwargs)
         finally:
-            self.caller = None
+            self._thread.calling = False
         if self.cause:
             raise DeviceError(
                 "the device was lost, and its tensors with it; restart the program. A driver reset, or a launch "

@@ -77,7 +77,8 @@ class Recorder:
 
     def reclaim(self, block: Block) -> Storage:
         """A new use of one of the run's free blocks, with what it holds."""
-        self._free.remove(block)
+        if block in self._free:  # it is not if a Ctrl-C cut its release short
+            self._free.remove(block)
         return Storage(block)
 
     def given_grads(self) -> list[Storage]:

@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import pytest
@@ -45,6 +46,16 @@ def test_no_grad_records_nothing_and_is_kept_per_thread():
         False,
         True,
     ]
+
+
+def test_a_mode_can_be_reused_nested_and_stacked_and_lets_errors_through():
+    mode = ow.no_grad()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mode)
+        with pytest.raises(KeyError), ow.enable_grad(), mode:
+            raise KeyError
+        assert not ow.is_grad_enabled()
+    assert ow.is_grad_enabled()
 
 
 def test_no_grad_on_a_generator_holds_only_while_it_runs():
