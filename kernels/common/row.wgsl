@@ -111,3 +111,14 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
     let summed = row_sum(own_mass * exp(own_peak - peak), lane);
     let mass = select(not_a_number(), summed, summed > 0.0);  // a row of -inf has no distribution
 {% endmacro %}
+
+{# Holds the row that `load` reads as `name`, and defines `squares`, the sum of its squares. #}
+{% macro sum_of_squares(name, load) %}
+{{ hold(name, load) }}
+    var own_squares = Vec();
+  {% call(item) each() %}
+        let x = {{ held(name, load, item) }};
+        own_squares += x * x;
+  {% endcall %}
+    let squares = row_sum(total(own_squares), lane);
+{% endmacro %}

@@ -1,5 +1,5 @@
 // RMS normalisation fused with what comes before or after it. LANES invocations own a row.
-{% from "common/row.wgsl" import frame, each, hold, held with context %}
+{% from "common/row.wgsl" import frame, each, hold, held, sum_of_squares with context %}
 {% from "common/lanewise.wgsl" import lanewise %}
 {% include "common/math.wgsl" %}
 {{ frame() }}
@@ -8,13 +8,8 @@
 
 {# Defines `scale`, 1 / rms of the row that `load` reads, and holds that row as `values`. #}
 {% macro measure(load, eps) %}
-{{ hold("values", load) }}
-    var own = Vec();
-{% call(item) each() %}
-        let x = {{ held("values", load, item) }};
-        own += x * x;
-{% endcall %}
-    let scale = inverseSqrt(row_sum(total(own), lane) / f32(params.width) + {{ eps }});
+{{ sum_of_squares("values", load) }}
+    let scale = inverseSqrt(squares / f32(params.width) + {{ eps }});
 {% endmacro %}
 
 // @kernel gated_rms_norm

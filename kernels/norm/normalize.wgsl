@@ -3,20 +3,15 @@
 
 // @kernel normalize_lines
 // LANES invocations own a line, whose elements stand `inner` apart. The norm is Euclidean.
-{% from "common/row.wgsl" import frame, each, hold, held with context %}
+{% from "common/row.wgsl" import frame, each, held, sum_of_squares with context %}
 {% set load = "load_input(start + column * params.inner)" %}
 {{ frame() }}
 
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
     let start = row.index / params.inner * params.width * params.inner + row.index % params.inner;
-{{ hold("values", load) }}
-    var own = Vec();
-{% call(item) each() %}
-        let x = {{ held("values", load, item) }};
-        own += x * x;
-{% endcall %}
-    let norm = sqrt(row_sum(total(own), lane));
+{{ sum_of_squares("values", load) }}
+    let norm = sqrt(squares);
     if (row.leads) { store_norms(row.index, norm); }
     let scale = 1.0 / or_nan(norm, max(norm, params.eps));
 {% call(item) each() %}

@@ -3,19 +3,14 @@
 
 // @kernel rms_norm
 // LANES invocations own a row.
-{% from "common/row.wgsl" import frame, each, hold, held with context %}
+{% from "common/row.wgsl" import frame, each, held, sum_of_squares with context %}
 {{ frame() }}
 
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
     let start = row.index * params.width;
-{{ hold("values", load_x) }}
-    var own = Vec();
-{% call(item) each() %}
-        let x = {{ held("values", load_x, item) }};
-        own += x * x;
-{% endcall %}
-    let scale = inverseSqrt(row_sum(total(own), lane) / f32(params.width) + params.eps);
+{{ sum_of_squares("values", load_x) }}
+    let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
 {% call(item) each() %}
         var y = {{ held("values", load_x, item) }} * scale;

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opwright.composites import reductions
-from opwright.composites.sorting import around
+from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import DType, float32

@@ -8,16 +8,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opwright.composites.sorting import around
+from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.runtime.geometry import Shape
 from opwright.runtime.v1 import DType, float32
 
 _LONGEST_CHUNK = 8192
 _BUSY = 1 << 17  # outputs that are enough to fill a large GPU
 _BUSY_SCANNING = 1 << 16
-
-Shape = tuple[int, ...]
 
 
 class _Stage(NamedTuple):

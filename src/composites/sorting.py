@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
+from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import device
+from opwright.runtime.v1 import device, functions
 
 _INDICES_AT_ONCE = 1 << 17  # keeps the longest run of one index under Mesa's cap on iterations
-
-
-def around(shape: Sequence[int], dim: int) -> tuple[int, int, int]:
-    """A shape as [outer, length, inner]."""
-    return math.prod(shape[:dim]), math.prod(shape[dim : dim + 1]), math.prod(shape[dim + 1 :])
 
 
 def _as_rows(tensor: Tensor, dim: int) -> Tensor:
@@ -24,7 +19,7 @@ def _as_rows(tensor: Tensor, dim: int) -> Tensor:
 
 
 def _from_rows(rows: Tensor, shape: Sequence[int], dim: int) -> Tensor:
-    swapped = [shape[-1 if d == dim else dim if d == len(shape) - 1 else d] for d in range(len(shape))]
+    swapped = functions.swap(tuple(shape), dim, max(len(shape) - 1, 0))
     return ops.contiguous(ops.transpose(ops.view(rows, swapped), dim, -1))
 
 
@@ -73,8 +68,12 @@ def add_elements(
     values: Tensor, index: Tensor, shape: Sequence[int], dim: int, addend: Tensor | None = None, checked: bool = False
 ) -> Tensor:
     """Add each element of `values` to the element of `addend`, or of zeros, that `gather` would read for it."""
-    if not index.numel():
+
+    def untouched() -> Tensor:
         return ops.zeros(shape, dtype=values.dtype) if addend is None else ops.clone(addend)
+
+    if not index.numel():
+        return untouched()
     box = [n if d == dim else index.shape[d] for d, n in enumerate(shape)]
     start = None if addend is None else _as_rows(corner(addend, box), dim)[..., None]
     terms = _as_rows(corner(values, index.shape), dim)[..., None]
@@ -82,6 +81,6 @@ def add_elements(
     part = ops.to(_from_rows(sums, box, dim), values.dtype)
     if box == list(shape):
         return part
-    whole = ops.zeros(shape, dtype=values.dtype) if addend is None else ops.clone(addend)
+    whole = untouched()
     ops.copy_(corner(whole, box), part)
     return whole

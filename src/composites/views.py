@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,11 @@ from typing import Any
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import check
+
+
+def around(shape: Sequence[int], dim: int) -> tuple[int, int, int]:
+    """A shape as [outer, length, inner]."""
+    return math.prod(shape[:dim]), math.prod(shape[dim : dim + 1]), math.prod(shape[dim + 1 :])
 
 
 def embed(part: Tensor, shape: tuple[int, ...], starts: Sequence[int], steps: Sequence[int]) -> Tensor:

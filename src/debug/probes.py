@@ -96,8 +96,8 @@ class _Request:
                 raise check.failure("probe", message, "index", shape=value.shape)
         return value[(..., list(indices), *[slice(None)] * (-1 - axis))]
 
-    def take(self, site: Site, value: Any) -> list[Tensor]:
-        """The values, their summary, and then a logit check's tensors."""
+    def take(self, site: Site, value: Any) -> tuple[Tensor, LogitCheck | None, Sequence[Tensor]]:
+        """The fields of a `Reading` that are on the device."""
         value = value[0] if isinstance(value, tuple | list) and value else value
         check.tensor("probe", f"the output of {site.path}", value, check.ANY)
         rows = self._pick(
@@ -105,8 +105,7 @@ class _Request:
         )
         rows = rows if site.head is None else site.head.forward(rows)
         values = self._pick(site, rows, "dimension", self.dims, -1)
-        found = check_logits(rows, self.top) if self.top else None
-        return [values.to(self.dtype).clone(), *ops.summary(values), *((*found[:2], *found.summary) if found else ())]
+        return values.to(self.dtype).clone(), check_logits(rows, self.top) if self.top else None, ops.summary(values)
 
 
 class Probe(Watcher):
@@ -128,9 +127,7 @@ class Probe(Watcher):
                 self.emit((request.stage, site.path, site.layer), request.take(site, value))
 
     def receive(self, findings: Sequence[Finding]) -> None:
-        for (stage, path, layer), (values, *rest) in findings:
-            logits = LogitCheck(rest[2], rest[3], (rest[4], rest[5])) if rest[2:] else None
-            self.readings.append(Reading(stage, path, layer, values, logits, rest[:2]))
+        self.readings += [Reading(*place, *found) for place, found in findings]
 
     def take(self) -> list[Reading]:
         """The readings so far, which the probe then lets go of."""

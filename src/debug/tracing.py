@@ -17,12 +17,11 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn import Module
 from opwright.runtime.dynamic import Dynamic
+from opwright.runtime.geometry import Shape
 from opwright.runtime.observe import observing
 from opwright.runtime.state import local
 from opwright.runtime.taps import Launched, tapping
 from opwright.runtime.watching import Finding, Watcher
-
-Shape = tuple[int, ...]
 
 
 class _Origin(NamedTuple):

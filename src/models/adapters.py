@@ -62,7 +62,9 @@ def add(model: CausalLM, rank: int, alpha: float | None, targets: Collection[str
     for owner, attribute, parts in projections:
         if own := [part for name, part in parts.items() if name in chosen]:
             base = getattr(owner, attribute)
-            layer = nn.LoRALinear(base, rank, alpha, dropout=dropout, parts=own if hasattr(base, "parts") else None)
+            layer = nn.LoRALinear(
+                base, rank, alpha, dropout=dropout, parts=own if isinstance(base, nn.MergedLinear) else None
+            )
             setattr(owner, attribute, layer.train(owner.training))
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(".lora_" in name)

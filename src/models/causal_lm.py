@@ -73,7 +73,7 @@ class CausalLM(nn.Module):
             yield f"{path}.{self._checkpoint_name(name)}".lstrip("."), tensor.mT if turned else tensor
 
     @property
-    def has_dropout(self) -> bool:
+    def _has_dropout(self) -> bool:
         rates = self.config.attention_dropout, self.config.embedding_dropout, self.config.residual_dropout
         return any(rates) or any(isinstance(module, nn.Dropout) and module.p for module in self.modules())
 

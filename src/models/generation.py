@@ -65,7 +65,7 @@ def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]
     # Places that are not filled yet repeat the first token, which the repetition penalty counts anyway.
     tokens = ops.cat([ids, ids[:, :1].expand(batch, count)], 1)
     decoding = _Decoding(model, batch, capacity, settings, None if settings["repetition_penalty"] == 1 else tokens)
-    dropout = model.training and model.has_dropout
+    dropout = model.training and model._has_dropout
     held = 0
     step = capture(decoding.advance)
     for end in range(given, given + count):
@@ -77,4 +77,4 @@ def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]
                 held = min(given, capacity) if end == given else (capacity + 1) // 2
                 decoding.start(tokens[:, end - held : end])
             tokens[:, end : end + 1] = decoding.token
-        yield tokens[:, end : end + 1].clone()
+        yield decoding.token.clone()

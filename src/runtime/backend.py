@@ -127,7 +127,7 @@ class _LossWatch(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
         self._thread = threading.local()
-        self.cause = ""
+        self.lost = False
 
     def filter(self, record: logging.LogRecord) -> bool:
         text = str(record.msg)
@@ -135,16 +135,16 @@ class _LossWatch(logging.Filter):
             ("DEVICE LOST", "The WGPU device was lost")
         ):
             return True
-        self.cause = text
+        self.lost = True
         return False
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             self._thread.calling = True
-            result = None if self.cause else function(*args, **kwargs)
+            result = None if self.lost else function(*args, **kwargs)
         finally:
             self._thread.calling = False
-        if self.cause:
+        if self.lost:
             raise DeviceError(
                 "the device was lost, and its tensors with it; restart the program. A driver reset, or a launch "
                 "that ran past the system's time limit, can cause this"

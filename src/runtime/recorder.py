@@ -41,7 +41,7 @@ class Recorder:
         self.host_steps: list[tuple[int, Refresh | Callable[[], object]]] = []
         """What the host does in a replay, each before the command of that number."""
         self.guards: list[tuple[Callable[[], object], object]] = []
-        self.emitted: list[tuple[weakref.ref[Any], Any, list[TensorBase]]] = []
+        self.emitted: list[tuple[weakref.ref[Any], Any, Sequence[Any]]] = []
         """What watchers asked for. The tensors leave the run as its results do."""
         self.repeating = False
         """True while host code runs that each replay will run again."""

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from opwright.errors import ArgumentError
 from opwright.runtime.state import local, refuse_in_capture
-
-if TYPE_CHECKING:
-    from opwright.runtime.tensor import TensorBase
 
 Finding = tuple[Any, Sequence[Any]]
 """What the host knew when the code ran, and the tensors that go with it."""
@@ -40,11 +37,12 @@ class Watcher:
         """Takes what `emit` was given: at once, or after the captured call, and again after each replay."""
         raise NotImplementedError
 
-    def emit(self, facts: Any, tensors: Sequence[TensorBase]) -> None:
+    def emit(self, facts: Any, tensors: Sequence[Any]) -> None:
+        """The tensors may be nested as a captured function's results may."""
         if local.recorder is None:
             self.receive([(facts, tensors)])
         else:
-            local.recorder.emitted.append((weakref.ref(self), facts, list(tensors)))
+            local.recorder.emitted.append((weakref.ref(self), facts, tensors))
 
 
 def show(module: object, point: str, value: Any) -> None:

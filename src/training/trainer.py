@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 import opwright as ow
-from opwright import ops, optim
+from opwright import optim
 from opwright.errors import TrainingError
+from opwright.generated import ops
 from opwright.models import CausalLM, tensor_files
 from opwright.models.generation import evaluating
 from opwright.training.data import IGNORED, Data
@@ -122,8 +123,7 @@ class Trainer:
     def state(self) -> tuple[dict[str, ow.Tensor], dict[str, Any]]:
         """What `restore` needs, after a step. It refuses a state that is not finite."""
         tensors = self._tensors()
-        extremes = ops.stack([ops.isfinite(tensor).amin() for tensor in tensors.values()]).tolist()
-        if not all(extremes):
+        if any(ops.cat([ops.summary(tensor)[1] for tensor in tensors.values()]).tolist()):
             raise TrainingError(f"the weights are not finite after step {self.steps_taken}; try a lower --lr")
         return tensors, {"step": self.steps_taken, "draws": ow.get_rng_state()[1]}
 
