@@ -1,5 +1,5 @@
-// Attention over a paged cache, for decoding. The keys that a query sees are cut into splits, so that even one
-// query fills a GPU, and a second launch merges them.
+// Attention over a paged cache, for decoding. In a long one, the keys that a query sees are cut into splits, so
+// that even one query fills a GPU, and a second launch merges them.
 {% include "common/math.wgsl" %}
 
 // A row is a query of [batch, heads, tokens]. These are the first position that it sees, and the one after its own.
@@ -7,6 +7,61 @@ fn seen_by(row: u32) -> vec2<u32> {
     let length = min(u32(max(load_lengths(row / (params.heads * params.tokens)), 0)), params.capacity);
     let end = length - min(length, params.tokens - 1u - row % params.tokens);
     return vec2(end - min(end, params.window), end);
+}
+
+// @kernel paged_split, paged_whole
+// Where the key and the value that a row reads at a position start, and whether their page exists.
+struct Place { start: u32, valid: bool }
+
+fn place_of(row: u32, position: u32) -> Place {
+    let head = row / params.tokens;
+    let page = load_page_table((head / params.heads * params.capacity + position) / params.page_size);
+    let valid = check_index(page, params.pages);
+    let slot = select(0u, u32(page), valid) * params.page_size + position % params.page_size;
+    return Place((slot * params.kv_heads + head % params.heads / (params.heads / params.kv_heads)) * {{ D }}u, valid);
+}
+
+// @kernel paged_whole
+// A workgroup owns a query that sees at most 1,024 keys. First an invocation scores whole keys; then PARTS invocations
+// take turns along them, for each V neighbouring outputs.
+{% from "common/row.wgsl" import reducer with context %}
+{% from "common/column.wgsl" import frame, each with context %}
+{{ frame() }}
+{{ reducer("row_sum", "Add") }}
+{{ reducer("row_max", "Max") }}
+var<workgroup> weights: array<f32, 1024>;
+var<workgroup> starts: array<u32, 1024>;
+
+fn run(query: u32, lane: u32) {
+    check_index(load_lengths(query / (params.heads * params.tokens)), params.capacity + 1u);
+    let seen = seen_by(query);
+    let length = seen.y - seen.x;
+    var own_peak = LOWEST;
+    for (var key = lane; key < length; key += WORKGROUP) {
+        let start = place_of(query, seen.x + key).start;
+        var products = Vec();
+        for (var column = 0u; column < {{ D }}u; column += V) {
+            products += load_q(query * {{ D }}u + column) * load_key_pages(start + column);
+        }
+        starts[key] = start;
+        weights[key] = total(products) * params.scale;
+        own_peak = max(own_peak, weights[key]);
+    }
+    let peak = row_max(own_peak, lane);
+    var own_mass = 0.0;
+    for (var key = lane; key < length; key += WORKGROUP) {
+        weights[key] = exp(weights[key] - peak);
+        own_mass += weights[key];
+    }
+    let mass = row_sum(own_mass, lane);
+    let column = item_of(0u, lane);
+    var mixed = Vec();
+    let end = select(0u, length, column < {{ D }}u);
+{% call each("0u", "end") %}
+        mixed += weights[row] * load_value_pages(starts[row] + column);
+{% endcall %}
+    let sum = column_sum(mixed, lane);
+    if (leads(lane) && column < {{ D }}u) { store_result(query * {{ D }}u + column, select(sum / mass, Vec(), length == 0u)); }
 }
 
 // @kernel paged_split
@@ -37,14 +92,11 @@ fn run(group: u32, lane: u32) {
         var values: {{ vector(D) }};
         var live = turn < length;
         if (live) {
-            let position = begin + turn;
-            let page = load_page_table((sequence * params.capacity + position) / params.page_size);
-            live = check_index(page, params.pages);
-            let slot = select(0u, u32(page), live) * params.page_size + position % params.page_size;
-            let start = (slot * params.kv_heads + head / (params.heads / params.kv_heads)) * {{ D }}u;
+            let place = place_of(row, begin + turn);
+            live = place.valid;
 {% call(i) each(D) %}
-            keys[{{ i }}] = load_key_pages(start + column);
-            values[{{ i }}] = load_value_pages(start + column);
+            keys[{{ i }}] = load_key_pages(place.start + column);
+            values[{{ i }}] = load_value_pages(place.start + column);
 {% endcall %}
         }
         var products = Vec();

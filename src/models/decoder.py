@@ -14,11 +14,22 @@ from opwright.runtime.rerun import checkpoint
 from opwright.runtime.state import local
 from opwright.runtime.watching import show
 
+_FUSED_ROWS = 4
+
 
 def _norm(config: Config) -> nn.Module:
     if config.classic:
         return nn.LayerNorm(config.hidden_size, config.norm_eps)
     return nn.RMSNorm(config.hidden_size, config.norm_eps, weight_offset=config.norm_offset)
+
+
+def _fused(x: Tensor, norm: nn.Module, linear: nn.Module, activation: str = "none") -> Tensor | None:
+    """Decoding's norm, projection and gate in one launch. None if they are adapted or watched, or x has many rows."""
+    if type(norm) is not nn.RMSNorm or type(linear) is not nn.MergedLinear or local.watchers:
+        return None
+    if norm.weight is None or norm.eps is None or x.shape[0] * x.shape[1] > _FUSED_ROWS:
+        return None
+    return ops.normed_linear(x, norm.weight, linear.weight, norm.eps, norm.weight_offset, activation, linear.bias)
 
 
 class ClassicMLP(nn.Module):
@@ -64,15 +75,31 @@ class DecoderLayer(nn.Module):
 
     def forward(self, x: Tensor, cache: nn.PagedCache | None = None) -> Tensor:
         if self.output_norms:
-            x = self.post_attention_layernorm(self.self_attn(self.input_layernorm(x), cache=cache), residual=x)
-            x = self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)), residual=x)
+            x = self.post_attention_layernorm(self._attend(x, cache), residual=x)
+            x = self.post_feedforward_layernorm(self._feed(self.pre_feedforward_layernorm, x, cache), residual=x)
         elif self.residual_dropout and self.training:
-            x = x + ops.dropout(self.self_attn(self.input_layernorm(x), cache=cache), self.residual_dropout)
-            x = x + ops.dropout(self.mlp(self.post_attention_layernorm(x)), self.residual_dropout)
+            x = x + ops.dropout(self._attend(x, cache), self.residual_dropout)
+            x = x + ops.dropout(self._feed(self.post_attention_layernorm, x, cache), self.residual_dropout)
         else:
-            x = self.self_attn(self.input_layernorm(x), cache=cache, residual=x)
-            x = self.mlp(self.post_attention_layernorm(x), residual=x)
+            x = self._attend(x, cache, residual=x)
+            x = self._feed(self.post_attention_layernorm, x, cache, residual=x)
         return x
+
+    def _attend(self, x: Tensor, cache: nn.PagedCache | None, residual: Tensor | None = None) -> Tensor:
+        norm, block = self.input_layernorm, self.self_attn
+        if cache and type(block) is nn.Attention and (packed := _fused(x, norm, block.qkv_proj)) is not None:
+            return block._from_projection(packed, cache, residual)
+        result: Tensor = block(norm(x), cache=cache, residual=residual)
+        return result
+
+    def _feed(self, norm: nn.Module, x: Tensor, cache: nn.PagedCache | None, residual: Tensor | None = None) -> Tensor:
+        block, hidden = self.mlp, None
+        if cache and type(block) is nn.GatedMLP:
+            hidden = _fused(x, norm, block.gate_up_proj, block.activation)
+        result: Tensor = (
+            block(norm(x), residual=residual) if hidden is None else block.down_proj(hidden, residual=residual)
+        )
+        return result
 
 
 class Decoder(nn.Module):

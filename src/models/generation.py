@@ -39,6 +39,8 @@ class _Decoding:
     def __init__(self, model: CausalLM, batch: int, capacity: int, settings: Mapping[str, Any], seen: Tensor | None):
         self._model, self._settings, self._seen = model, settings, seen
         self._caches = [layer.new_cache(batch, capacity) for layer in model.modules() if isinstance(layer, Attention)]
+        for cache in self._caches[1:]:
+            cache._follow(self._caches[0])
         # The token stays in one place, so that a replay has no argument or result to bind anew.
         self.token = ops.zeros(batch, 1, dtype=int32)
 
@@ -77,4 +79,4 @@ def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]
                 held = min(given, capacity) if end == given else (capacity + 1) // 2
                 decoding.start(tokens[:, end - held : end])
             tokens[:, end : end + 1] = decoding.token
-        yield decoding.token.clone()
+        yield tokens[:, end : end + 1]

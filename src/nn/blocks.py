@@ -68,39 +68,49 @@ class Attention(Module):
 
     def forward(self, x: Tensor, *, cache: PagedCache | None = None, residual: Tensor | None = None) -> Tensor:
         check.tensor("Attention", "x", x, check.FLOAT, rank=3)
-        q, k, v = self._project(x, cache)
-        if cache is not None:
-            mixed = cache.attend(q, k, v, self.scale, self.window)
-        elif self.dropout and self.training:
-            mixed = self._attend_with_dropout(q, k, v)
-        else:
-            mixed = ops.scaled_dot_product_attention(
-                q, k, v, is_causal=True, scale=self.scale, enable_gqa=True, window=self.window
-            )
-        result: Tensor = self.o_proj(mixed.transpose(1, 2).flatten(2), residual=residual)
-        return result
+        return self._from_projection(self.qkv_proj(x), cache, residual)
 
-    def _project(self, x: Tensor, cache: PagedCache | None) -> list[Tensor]:
-        """The queries, keys and values, each `[batch, heads, tokens, head_dim]`."""
-        counts, packed = [self.num_heads, self.num_kv_heads, self.num_kv_heads], self.qkv_proj(x)
-        by_head = (*x.shape[:2], sum(counts), self.head_dim)
+    def _from_projection(self, packed: Tensor, cache: PagedCache | None, residual: Tensor | None) -> Tensor:
         if cache is not None:
             check_cache("Attention", cache, PagedCache, packed)
+        packed = packed.view(*packed.shape[:2], sum(self._counts), self.head_dim)
         if self.q_norm is not None and self.k_norm is not None:
-            q, k, v = packed.view(by_head).split(counts, 2)
-            packed = ops.cat([self.q_norm(q), self.k_norm(k), v], 2).flatten(2)
+            q, k, v = packed.split(self._counts, 2)
+            packed = ops.cat([self.q_norm(q), self.k_norm(k), v], 2)
+        result: Tensor = self.o_proj(self._mix(packed, cache).transpose(1, 2).flatten(2), residual=residual)
+        return result
+
+    @property
+    def _counts(self) -> list[int]:
+        return [self.num_heads, self.num_kv_heads, self.num_kv_heads]
+
+    def _mix(self, packed: Tensor, cache: PagedCache | None) -> Tensor:
+        # A probe wants the rotated keys, which the fused launch writes only into their pages.
+        if cache is not None and self.theta_base is not None and not local.watchers:
+            queries = cache._append_rotated(packed, self.theta_base, self.rope_scaling)
+            return cache._attend(queries, self.scale, self.window)
+        q, k, v = self._rotate(packed, cache)
+        if cache is not None:
+            return cache.attend(q, k, v, self.scale, self.window)
+        if self.dropout and self.training:
+            return self._attend_with_dropout(q, k, v)
+        return ops.scaled_dot_product_attention(
+            q, k, v, is_causal=True, scale=self.scale, enable_gqa=True, window=self.window
+        )
+
+    def _rotate(self, packed: Tensor, cache: PagedCache | None) -> list[Tensor]:
+        """The queries, keys and values, each `[batch, heads, tokens, head_dim]`."""
         if self.theta_base is not None:
-            positions = None if cache is None else cache.positions(x.shape[1])
             packed = ops.rope_packed(
-                packed,
-                sum(counts),
+                packed.flatten(2),
+                packed.shape[2],
                 self.head_dim,
                 self.theta_base,
-                positions=positions,
-                kept_heads=counts[2],
+                positions=None if cache is None else cache.positions(packed.shape[1]),
+                kept_heads=self.num_kv_heads,
                 scaling=self.rope_scaling,
-            )
-        parts = packed.view(by_head).split(counts, 2)
+            ).view(packed.shape)
+        parts = packed.split(self._counts, 2)
         for name, part in zip("qkv", parts, strict=True) if local.watchers else ():
             show(self, name, part.flatten(2))
         return [part.transpose(1, 2) for part in parts]

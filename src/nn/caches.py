@@ -39,16 +39,34 @@ class PagedCache:
         self.value_pages = ops.zeros_like(self.key_pages)
         self.page_table = ops.arange(batch * pages).view(batch, pages)
         self.lengths = ops.zeros(batch, dtype=int32)
+        self._leads = True
+
+    def _follow(self, leader: PagedCache) -> None:
+        """Share the lengths of an earlier layer's cache, which has counted each new token before this one sees it."""
+        self.lengths, self._leads = leader.lengths, False
 
     def positions(self, tokens: int) -> Tensor:
         """`[batch, tokens]`: where so many new tokens will stand."""
-        lengths = self.lengths.view(self.batch, 1)
+        lengths = (self.lengths if self._leads else self.lengths - tokens).view(self.batch, 1)
         return lengths if tokens == 1 else lengths + ops.arange(tokens)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float | None = None, window: int | None = None) -> Tensor:
         """Append new tokens, each of `[batch, heads, tokens, head_dim]`, and attend from them."""
-        self.lengths.add_(q.shape[2])
+        self._count(q.shape[2])
         ops.paged_append(self.key_pages, self.value_pages, k, v, self.page_table, self.lengths)
+        return self._attend(q, scale, window)
+
+    def _append_rotated(self, packed: Tensor, theta_base: float, scaling: Sequence[float]) -> Tensor:
+        """Takes `[batch, tokens, heads of q, k and v, head_dim]` before its rotation, and returns the queries."""
+        self._count(packed.shape[1])
+        pages = self.key_pages, self.value_pages
+        return ops.rope_append(*pages, packed, self.page_table, self.lengths, theta_base, scaling)
+
+    def _count(self, tokens: int) -> None:
+        if self._leads:
+            self.lengths.add_(tokens)
+
+    def _attend(self, q: Tensor, scale: float | None, window: int | None) -> Tensor:
         return ops.paged_attention(
             q, self.key_pages, self.value_pages, self.page_table, self.lengths, scale=scale, window=window
         )

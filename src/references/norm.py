@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opwright.references import Array
+from opwright.references.activation import swiglu
 from opwright.references.pointwise import silu, silu_backward
 
 
@@ -40,6 +41,13 @@ def linear_rms_norm(
     x: Array, weight: Array, norm_weight: Array, eps: float, weight_offset: float, residual: Array
 ) -> Array:
     return rms_norm(x @ weight.T, len(weight), norm_weight, eps, weight_offset, residual)
+
+
+def normed_linear(
+    x: Array, norm_weight: Array, weight: Array, bias: Array, eps: float, weight_offset: float, activation: str
+) -> Array:
+    y = rms_norm(x, x.shape[-1], norm_weight, eps, weight_offset, None) @ weight.T + (0 if bias is None else bias)
+    return y if activation == "none" else swiglu(y, None, activation)
 
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:

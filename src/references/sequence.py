@@ -8,6 +8,7 @@ import numpy as np
 
 from opwright.references import Array
 from opwright.references.pointwise import silu, silu_backward
+from opwright.references.rotary import rope_packed
 
 
 def _timeline(x: Array, taps: int, state: Array) -> Array:
@@ -109,3 +110,21 @@ def paged_append(
         for pages, new in ((key_pages, key), (value_pages, value)):
             pages[places] = new[b, :, key.shape[2] - count :].swapaxes(0, 1)
     return key_pages, value_pages
+
+
+def rope_append(
+    key_pages: Array,
+    value_pages: Array,
+    packed: Array,
+    page_table: Array,
+    lengths: Array,
+    theta_base: float,
+    scaling: Array,
+) -> Array:
+    batch, tokens, heads, depth = packed.shape
+    kept = key_pages.shape[2]
+    positions = np.maximum(lengths[:, None] - tokens + np.arange(tokens), 0)
+    flat = packed.reshape(batch, tokens, heads * depth)
+    turned = rope_packed(flat, heads, depth, theta_base, 0, positions, kept, scaling=scaling).reshape(packed.shape)
+    query, key, value = np.split(turned.swapaxes(1, 2), [heads - 2 * kept, heads - kept], 1)
+    return *paged_append(key_pages, value_pages, key, value, page_table, lengths), query

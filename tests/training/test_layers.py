@@ -48,7 +48,7 @@ def test_a_cache_is_checked_before_it_changes(name):
 
 def test_a_full_cache_raises():
     layer = nn.Attention(WIDTH, 2)
-    with ow.no_grad(), pytest.raises(IndexError, match=r"paged_append.*got 5"):
+    with ow.no_grad(), pytest.raises(IndexError, match=r"a length or a page number is out of range .got 5"):
         layer(ow.tensor(normal(1, 5, WIDTH)), cache=layer.new_cache(1, 4, page_size=2)).numpy()
 
 
