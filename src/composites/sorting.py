@@ -10,6 +10,8 @@ from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import device, functions
 
 _INDICES_AT_ONCE = 1 << 17  # keeps the longest run of one index under Mesa's cap on iterations
+_SHORT_LINE = 8192  # of a scatter, which each 2,048 results read whole
+_FEW = 16  # keys, which fit in registers
 
 
 def _as_rows(tensor: Tensor, dim: int) -> Tensor:
@@ -26,6 +28,10 @@ def _from_rows(rows: Tensor, shape: Sequence[int], dim: int) -> Tensor:
 def _sort(keys: Tensor, keep: int, descending: bool = False) -> tuple[Tensor, Tensor]:
     """The first `keep` keys of each row in order, and where they were."""
     span, runs, places = 1, keys.shape[1], None
+    if 0 < keep <= _FEW and runs > 4 * _FEW:
+        block = 256 if keys.numel() >= 1 << 24 else 4 * _FEW
+        keys, places = ops.best_of_blocks(keys, block, keep, descending)
+        span, runs = keep, -(-runs // block)
     while places is None or runs > 1:
         keys, places = ops.merge_runs(keys, span, keep, descending, places)
         span, runs = min(16 * span, max(keep, 1)), -(-runs // 16)
@@ -50,18 +56,39 @@ def _scatter(values: Tensor, keys: Tensor, rows: int, skip: int, addend: Tensor 
 
 
 def add_slices(
-    values: Tensor, index: Tensor, shape: Sequence[int], dim: int, skip: int = -1, addend: Tensor | None = None
+    values: Tensor,
+    index: Tensor,
+    shape: Sequence[int],
+    dim: int,
+    skip: int = -1,
+    addend: Tensor | None = None,
+    checked: bool = False,
 ) -> Tensor:
     """Add each slice of `values` along `dim` to the slice of `addend`, or of zeros, that its index names."""
     outer, rows, width = around(shape, dim)
     values, keys = ops.reshape(values, (outer, index.numel(), width)), ops.reshape(index, (1, index.numel()))
     addend = None if addend is None else ops.reshape(addend, (outer, rows, width))
-    return ops.view(_scatter(values, keys, rows, skip, addend, False), shape)
+    return ops.view(_scatter(values, keys, rows, skip, addend, checked), shape)
 
 
 def corner(tensor: Tensor, sizes: Sequence[int]) -> Tensor:
     """The box of these sizes that starts at the first element."""
     return tensor if tensor.shape == tuple(sizes) else ops.region(tensor, [0] * len(sizes), sizes, [1] * len(sizes))
+
+
+def _add_in_box(
+    values: Tensor, index: Tensor, shape: Sequence[int], dim: int, addend: Tensor | None, checked: bool
+) -> Tensor:
+    line = [n if d == dim else 1 for d, n in enumerate(index.shape)]
+    across = {step for n, kept, step in zip(index.shape, line, index.strides, strict=True) if n != kept}
+    if across == {0}:  # one line of indices, expanded
+        return add_slices(values, corner(index, line), shape, dim, -1, addend, checked)
+    terms, keys, rows = _as_rows(values, dim), _as_rows(index, dim), around(shape, dim)[1]
+    start = None if addend is None else _as_rows(addend, dim)
+    if 64 <= keys.shape[1] <= _SHORT_LINE and 0 < rows <= _SHORT_LINE:
+        return _from_rows(ops.scatter_rows(terms, keys, rows, checked, start), shape, dim)
+    sums = _scatter(terms[..., None], keys, rows, -1, None if start is None else start[..., None], checked)
+    return _from_rows(sums, shape, dim)
 
 
 def add_elements(
@@ -75,10 +102,8 @@ def add_elements(
     if not index.numel():
         return untouched()
     box = [n if d == dim else index.shape[d] for d, n in enumerate(shape)]
-    start = None if addend is None else _as_rows(corner(addend, box), dim)[..., None]
-    terms = _as_rows(corner(values, index.shape), dim)[..., None]
-    sums = _scatter(terms, _as_rows(index, dim), around(shape, dim)[1], -1, start, checked)
-    part = ops.to(_from_rows(sums, box, dim), values.dtype)
+    start = None if addend is None else corner(addend, box)
+    part = ops.to(_add_in_box(corner(values, index.shape), index, box, dim, start, checked), values.dtype)
     if box == list(shape):
         return part
     whole = untouched()

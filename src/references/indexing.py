@@ -52,10 +52,15 @@ def topk(input: Array, k: int, dim: int, largest: bool) -> Array:
     return np.take_along_axis(input, places, dim), places
 
 
+def best_of_blocks(keys: Array, span: int, keep: int, descending: bool) -> Array:
+    starts = range(0, keys.shape[1], span)
+    order = np.hstack([at + _order(keys[:, at : at + span], descending)[:, :keep] for at in starts])
+    return np.take_along_axis(keys, order, 1), order
+
+
 def merge_runs(keys: Array, span: int, keep: int, descending: bool, places: Array) -> Array:
-    starts = range(0, keys.shape[1], 16 * span)
-    order = np.hstack([at + _order(keys[:, at : at + 16 * span], descending)[:, :keep] for at in starts])
-    return np.take_along_axis(keys, order, 1), order if places is None else np.take_along_axis(places, order, 1)
+    keys, order = best_of_blocks(keys, 16 * span, keep, descending)
+    return keys, order if places is None else np.take_along_axis(places, order, 1)
 
 
 def sum_by_key(values: Array, keys: Array, places: Array, rows: int, skip: int, addend: Array) -> Array:
@@ -63,3 +68,7 @@ def sum_by_key(values: Array, keys: Array, places: Array, rows: int, skip: int, 
         raise ValueError("the keys must be sorted")
     chosen = (keys[:, None] == np.arange(rows)[:, None]) & (keys[:, None] != skip)
     return chosen @ np.take_along_axis(values, places[..., None], 1) + (0 if addend is None else addend)
+
+
+def scatter_rows(values: Array, keys: Array, rows: int, addend: Array) -> Array:
+    return scatter_add(np.zeros((len(keys), rows), values.dtype) if addend is None else addend, 1, keys, values)

@@ -34,10 +34,11 @@ def test_running_sums_and_their_gradient_carry_across_chunks(shape):
     assert np.array_equal(x.grad, np.flip(np.flip(upstream, dim).cumsum(dim), dim))
 
 
-def test_topk_keeps_ties_in_order_and_names_its_results():
+@pytest.mark.parametrize("k", [13, 50])
+def test_topk_keeps_ties_in_order_and_names_its_results(k):
     values = np.random.default_rng(0).integers(0, 5000, size=(2, LONG)).astype(np.float32)
-    found = ow.tensor(values).topk(50)
-    expected = np.argsort(-values, kind="stable")[:, :50]
+    found = ow.tensor(values).topk(k)
+    expected = np.argsort(-values, kind="stable")[:, :k]
     assert np.array_equal(found.indices, expected)
     assert np.array_equal(found.values, np.take_along_axis(values, expected, 1))
 
@@ -46,6 +47,24 @@ def test_scatter_add_of_many_colliding_indices():
     index = np.random.default_rng(0).integers(0, 2, size=2 * LONG)
     counts = ops.zeros(3).scatter_add(0, ow.tensor(index), ops.ones(2 * LONG))
     assert counts.tolist() == np.bincount(index, minlength=3).tolist()
+
+
+def test_scatter_add_keeps_each_sum_precise_beside_far_larger_ones():
+    rng = np.random.default_rng(0)
+    index = rng.integers(0, 60, size=8000)
+    terms = (rng.normal(size=8000) * 10.0 ** (index - 25 - rng.integers(0, 9, size=8000))).astype(np.float32)
+    sums = ops.zeros(60).scatter_add(0, ow.tensor(index), ow.tensor(terms))
+    assert_close(sums.numpy() / np.bincount(index, terms), np.ones(60), 1e-6)
+
+
+def test_scatter_add_with_one_line_of_indices_expanded():
+    index, terms = np.random.default_rng(0).integers(0, 5, size=90), normal(2, 90, 3)
+    expected = np.ones((2, 5, 3))
+    np.add.at(expected, (slice(None), index), terms)
+    spread = ow.tensor(index).view(90, 1).expand(2, 90, 3)
+    assert_close(ops.ones(2, 5, 3).scatter_add(1, spread, ow.tensor(terms)), expected)
+    with pytest.raises(IndexError, match="got 4"):
+        ops.ones(2, 4, 3).scatter_add(1, spread, ow.tensor(terms)).numpy()
 
 
 def test_softmax_of_one_long_row_and_its_gradient():
