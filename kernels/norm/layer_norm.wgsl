@@ -1,10 +1,12 @@
 // Layer normalisation of rows, and its input's gradient. LANES invocations own a row. The forward pass keeps each
 // row's mean and 1 / deviation.
-{% from "common/row.wgsl" import frame, each, hold, held with context %}
+{% from "common/row.wgsl" import frame, each, hold, held, reducer with context %}
 {{ frame() }}
 
 // @kernel layer_norm
 {% set load_x = "load_input(start + column)" %}
+{{ reducer("row_sums", "Add", "vec2<f32>") }}
+
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
     let start = row.index * params.width;
@@ -13,13 +15,18 @@ fn run(group: u32, lane: u32) {
 {% call(item) each() %}
         own += {{ held("values", load_x, item) }};
 {% endcall %}
-    let centre = row_sum(total(own), lane) / f32(params.width);
+    // A sum of large numbers rounds, so the second pass also measures how far the first mean is off.
+    let rough = row_sum(total(own), lane) / f32(params.width);
     own = Vec();
+    var squares = Vec();
 {% call(item) each() %}
-        let x = {{ held("values", load_x, item) }} - centre;
-        own += x * x;
+        let x = {{ held("values", load_x, item) }} - rough;
+        own += x;
+        squares += x * x;
 {% endcall %}
-    let scale = inverseSqrt(row_sum(total(own), lane) / f32(params.width) + params.eps);
+    let moments = row_sums(vec2(total(own), total(squares)), lane) / f32(params.width);
+    let centre = rough + moments.x;
+    let scale = inverseSqrt(abs(moments.y - moments.x * moments.x) + params.eps);
     if (row.leads) {
         store_centres(row.index, centre);
         store_scales(row.index, scale);

@@ -5,25 +5,24 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from opwright.runtime.v1 import functions as fn
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def both_axes(values: Any) -> Any:
     """One number for two axes, or a number for each."""
     return (values[0], values[-1])
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def per_axis(values: Any, axes: Any, least: Any) -> Any:
     """Whether there is one number, or one for each axis, and none is below the least."""
     return len(values) in (1, axes) and min(values) >= least
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def window_count(extent: Any, size: Any, stride: Any, padding: Any, dilation: Any, ceil: Any) -> Any:
     """How many windows fit along an axis with so much padding in all. With ceil, a last one may overhang if it
     starts before the far padding.
@@ -37,7 +36,7 @@ def window_count(extent: Any, size: Any, stride: Any, padding: Any, dilation: An
     )
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def conv_padding(padding: Any, size: Any, dilation: Any) -> Any:
     """The padding of both sides of each axis together."""
     return (
@@ -47,13 +46,13 @@ def conv_padding(padding: Any, size: Any, dilation: Any) -> Any:
     )
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def conv_padding_fits(padding: Any, stride: Any, axes: Any) -> Any:
     """Whether a convolution can take this padding."""
     return padding == "valid" or (max(stride) == 1 if padding == "same" else per_axis(padding, axes, 0))
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def rope_scaling_valid(scaling: Any) -> Any:
     """Whether these numbers are one of rope_packed's forms of scaling."""
     return (
@@ -63,7 +62,7 @@ def rope_scaling_valid(scaling: Any) -> Any:
     )
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def gemm_chunk(k: Any, splits: Any, teams: Any) -> Any:
     """The part of k that each of so many splits takes: whole pairs of slabs for each team, and few enough for Mesa's
     cap on loops.
@@ -71,7 +70,7 @@ def gemm_chunk(k: Any, splits: Any, teams: Any) -> Any:
     return 16 * teams * fn.clip(fn.ceil_div(k, 16 * teams * splits), 4, 16384)
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def gemm_cost(
     m: Any, n: Any, k: Any, batches: Any, cores: Any, chunk: Any, BM: Any, BN: Any, TM: Any, teams: Any, efficiency: Any
 ) -> Any:
@@ -91,7 +90,7 @@ def gemm_cost(
     )
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def gemm_best_split(m: Any, n: Any, k: Any, batches: Any, cores: Any, shape: Any) -> Any:
     """The cheapest split of k for one tile shape, as (cost, chunk, *shape)."""
     chunks = tuple(
@@ -100,7 +99,7 @@ def gemm_best_split(m: Any, n: Any, k: Any, batches: Any, cores: Any, shape: Any
     return min((gemm_cost(m, n, k, batches, cores, chunk, *shape), chunk, *shape) for chunk in chunks)
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def gemm_shapes() -> Any:
     """The tile shapes, each as (BM, BN, TM, teams, its rate relative to the first's)."""
     return (
@@ -115,7 +114,7 @@ def gemm_shapes() -> Any:
     )
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def gemm_plan(m: Any, n: Any, k: Any, batches: Any, cores: Any, max_threads: Any) -> Any:
     """The cheapest tile shape and split, as (cost, chunk, *shape)."""
     return min(
@@ -124,7 +123,7 @@ def gemm_plan(m: Any, n: Any, k: Any, batches: Any, cores: Any, max_threads: Any
     )
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@fn.cached
 def fold_lanes(width: Any, inner: Any, lines: Any, V: Any) -> Any:
     """How many invocations share a line: along memory, more if there are few lines; across it, few enough to leave
     room for its neighbours.

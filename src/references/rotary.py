@@ -38,9 +38,8 @@ def partial_rope(x: Array, cos: Array, sin: Array, interleaved: bool, position_o
     rows = position_offset + (np.arange(x.shape[-2]) if positions is None else positions[..., None, :])
     pairs = np.arange(cos.shape[1])
     first, second = (2 * pairs, 2 * pairs + 1) if interleaved else (pairs, pairs + len(pairs))
-    turned = (x[..., first] + 1j * x[..., second]) * (cos + 1j * sin)[rows]
-    y = x.copy()
-    y[..., first], y[..., second] = turned.real, turned.imag
+    y, a, b = x.copy(), x[..., first], x[..., second]
+    y[..., first], y[..., second] = a * cos[rows] - b * sin[rows], a * sin[rows] + b * cos[rows]
     return y
 
 

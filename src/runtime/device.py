@@ -45,7 +45,7 @@ class Device:
         self.max_binding_bytes = limits["max-storage-buffer-binding-size"]
         self.backend = Backend(adapter, self.features)
         self.stream = Stream(self.backend)
-        self.pool = Pool(self.backend, limits["max-buffer-size"], self._forget_blocks)
+        self.pool = Pool(self.backend, limits["max-buffer-size"], self.max_binding_bytes, self._forget_blocks)
         self.pool.limit = _memory_limit(self.software)
         self.programs: dict[tuple[object, ...], Program] = {}
         self.bound: dict[tuple[object, ...], Bound] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable
 from math import isfinite, isqrt, prod
@@ -30,6 +31,7 @@ __all__ = [
     "as_float",
     "broadcast",
     "broadcastable",
+    "cached",
     "can_hold",
     "can_restride",
     "ceil_div",
@@ -132,9 +134,20 @@ def dtype_of(value: float) -> DType:
     return bool_ if isinstance(value, bool) else int32 if isinstance(value, int) else float32
 
 
+def cached(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Remember a formula's results. `(2,)` equals `(2.0,)`, so the arguments' text is part of the key."""
+    remembered = functools.lru_cache(maxsize=4096)(lambda _, *arguments, **named: formula(*arguments, **named))
+
+    @functools.wraps(formula)
+    def call(*arguments: Any, **named: Any) -> Any:
+        return remembered(repr((arguments, named)), *arguments, **named)
+
+    return call
+
+
 def table(cls: type[T], build: Callable[..., NDArray[Any]], *arguments: Any) -> T:
     """A constant that the host builds once for these arguments."""
-    key = (build, *arguments)
+    key = (build, repr(arguments), *arguments)
     result: T | None = _tables.pop(key, None)
     if result is None:
         with only_once():

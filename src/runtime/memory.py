@@ -32,13 +32,16 @@ class Home(Protocol):
 class Block:
     """One device buffer."""
 
-    __slots__ = ("buffer", "home", "serial", "size")
+    __slots__ = ("_take", "home", "serial", "size", "taken")
 
-    def __init__(self, buffer: Buffer, size: int, home: Home) -> None:
-        self.buffer = buffer
-        self.size = size
-        self.home = home
+    def __init__(self, size: int, home: Home, take: Callable[[Block], Buffer]) -> None:
+        self.size, self.home, self._take = size, home, take
         self.serial = next(_serials)
+        self.taken: Buffer | None = None
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.taken or self._take(self)
 
 
 class Storage:
@@ -60,7 +63,7 @@ class _Nowhere:
         pass
 
 
-IMMEDIATE = Block(None, 0, _Nowhere())
+IMMEDIATE = Block(0, _Nowhere(), lambda _: None)
 """The block of a Python scalar that stands in for a tensor. Its value travels in the push constants."""
 
 
@@ -88,12 +91,14 @@ class Pool:
     """Keeps released blocks for reuse.
 
     The oldest free block of a size goes out first, so a loop gets the same blocks on every turn
-    and its cached bind groups stay valid.
+    and its cached bind groups stay valid. One that is larger than a binding takes its memory only at
+    its first use, so a launch that is refused for its number of windows has taken none.
     """
 
-    def __init__(self, backend: Backend, max_buffer: int, on_trim: Callable[[], None]) -> None:
+    def __init__(self, backend: Backend, max_buffer: int, max_binding: int, on_trim: Callable[[], None]) -> None:
         self._backend = backend
         self._max_buffer = max_buffer // 16 * 16
+        self._max_binding = max_binding
         self._on_trim = on_trim
         self._free: defaultdict[int, list[tuple[int, Block]]] = defaultdict(list)
         # Without this, the garbage collector would close a buffer in a cycle while its block came back for reuse.
@@ -113,7 +118,9 @@ class Pool:
         try:
             block = heappop(self._free[size])[1]
         except IndexError:
-            block = self._create(size)
+            block = Block(size, self, self._take)
+            if size <= self._max_binding:
+                self._take(block)
         self.allocated += size
         if self.allocated > self.peak:
             self.peak = self.allocated
@@ -129,11 +136,14 @@ class Pool:
             for size, blocks in list(self._free.items()):
                 with contextlib.suppress(IndexError):  # other threads take blocks too
                     while True:
-                        self._all.remove(blocks.pop()[1])
-                        self.reserved -= size
+                        block = blocks.pop()[1]
+                        if block.taken:
+                            self._all.remove(block)
+                            self.reserved -= size
             self._on_trim()
 
-    def _create(self, size: int) -> Block:
+    def _take(self, block: Block) -> Buffer:
+        size = block.size
         with self._lock:
             if self.reserved > 2 * self.peak + _SLACK:  # changing shapes have left sizes that nothing asks for
                 self.trim()
@@ -146,15 +156,16 @@ class Pool:
                 self.trim()
                 buffer = self._buffer(size)
             if buffer is None:
-                figures = f"requested={size}, live={self.allocated}, reserved={self.reserved} bytes"
+                live = self.allocated - size * (size > self._max_binding)
+                figures = f"requested={size}, live={live}, reserved={self.reserved} bytes"
                 capped = f"; the limit is {self.limit}, from OPWRIGHT_MEMORY_LIMIT or set_memory_limit"
                 raise OutOfMemoryError(
                     f"out of device memory ({figures}){capped * (self.reserved + size > self.limit)}"
                 )
-            block = Block(buffer, size, self)
+            block.taken = buffer
             self._all.add(block)
             self.reserved += size
-            return block
+            return buffer
 
     def _buffer(self, size: int) -> Buffer | None:
         try:

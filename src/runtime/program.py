@@ -53,7 +53,7 @@ def bind(device: Device, key: tuple[Any, ...]) -> Bound:
         if len(device.programs) >= _MAX_PROGRAMS:
             device.programs.clear()
         program = device.programs[signature] = _compile(device, kernel, constants, dtypes, list(map(len, windows)))
-    ranges = [window for group in windows for window in group]
+    ranges = [(block.buffer, *window) for block, group in zip(blocks, windows, strict=True) for window in group]
     if program.reports:
         ranges.append((device.stream.status, 0, STATUS_BYTES))
     if len(device.bound) >= _MAX_BIND_GROUPS:
@@ -67,11 +67,11 @@ def _window_bytes(device: Device) -> int:
     return 1 << (device.max_binding_bytes.bit_length() - 1)
 
 
-def _windows(device: Device, block: Block | None) -> list[tuple[Any, int, int]]:
+def _windows(device: Device, block: Block | None) -> list[tuple[int, int]]:
     if block is None or not block.size:
         return []
     step = block.size if block.size <= device.max_binding_bytes else _window_bytes(device)
-    return [(block.buffer, start, min(step, block.size - start)) for start in range(0, block.size, step)]
+    return [(start, min(step, block.size - start)) for start in range(0, block.size, step)]
 
 
 def _compile(

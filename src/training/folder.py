@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import json
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,7 +16,7 @@ from opwright.models import tensor_files
 from opwright.training.settings import Settings
 
 FORMAT = 1
-CHECKPOINT, METRICS = "checkpoint.safetensors", "metrics.jsonl"
+CHECKPOINT, METRICS, PROBES = "checkpoint.safetensors", "metrics.jsonl", "probes.jsonl"
 _RESULTS = (
     "config.json",
     "model.safetensors",
@@ -75,27 +76,19 @@ def find_checkpoint(folder: Path, resume: bool) -> Checkpoint | None:
 
 
 class RunFolder:
-    """Open for writing, by one process at a time. Metrics of steps after `kept` are dropped, to be taken again."""
+    """Open for writing, by one process at a time. Steps after `kept` leave the logs, to be taken again."""
 
     def __init__(self, path: Path, resume: bool, kept: int) -> None:
         self.path = path
-        self.history: list[dict[str, Any]] = []
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._log = (path / METRICS).open("a+b" if resume else "x+b", buffering=0)
             _lock(self._log, path)
-            self._log.seek(0)
-            end = 0
-            for line in self._log.readall().splitlines(keepends=True):
-                if not line.endswith(b"\n") or (row := json.loads(line))["step"] > kept:
-                    break
-                self.history.append(row)
-                end += len(line)
-            self._log.truncate(end)
+            self.history = list(_rewind(path / METRICS, kept))
+            if resume and (path / PROBES).exists():
+                collections.deque(_rewind(path / PROBES, kept), maxlen=0)
         except OSError as error:
             raise InputFileError(f"cannot write to {path}: {error.strerror}") from None
-        except (json.JSONDecodeError, KeyError, TypeError):
-            raise InputFileError(f"{path / METRICS}:{len(self.history) + 1}: not a line of metrics") from None
 
     def log(self, row: dict[str, Any]) -> None:
         self.history.append(row)
@@ -105,7 +98,7 @@ class RunFolder:
             raise InputFileError(f"cannot write {self.path / METRICS}: {error.strerror}") from None
 
     def log_probes(self, lines: Iterable[str]) -> None:
-        with (self.path / "probes.jsonl").open("a", encoding="utf-8") as file:
+        with (self.path / PROBES).open("a", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
 
     def save(
@@ -116,6 +109,21 @@ class RunFolder:
 
     def close(self) -> None:
         self._log.close()
+
+
+def _rewind(log: Path, kept: int) -> Iterator[dict[str, Any]]:
+    """Yield a log's rows up to a step, and then cut off the rest, with any half-written line."""
+    with log.open("r+b") as file:
+        end = 0
+        for number, line in enumerate(file, 1):
+            try:
+                if not line.endswith(b"\n") or (row := json.loads(line))["step"] > kept:
+                    break
+            except (ValueError, KeyError, TypeError):
+                raise InputFileError(f"{log}:{number}: not a line of {log.stem}") from None
+            yield row
+            end += len(line)
+        file.truncate(end)
 
 
 def _lock(file: BinaryIO, folder: Path) -> None:

@@ -36,6 +36,17 @@ def test_a_negative_base_and_a_transposed_input():
     assert_close(x.grad, [[1, 0.41997], [1, 1]])
 
 
+def test_layer_norm_survives_a_large_mean():
+    assert_close(ops.layer_norm(ow.tensor(10_000.0 + np.arange(4)), 4), [-1.3416, -0.4472, 0.4472, 1.3416], 1e-4)
+    values = (normal(8000) + 10_000).astype(float)  # which float32 holds in steps of 1e-3
+    assert_close(ops.layer_norm(ow.tensor(values), 8000), (values - values.mean()) / values.std(), 5e-4)
+
+
+def test_a_formula_does_not_take_a_float_for_an_equal_integer():
+    image = ops.interpolate(ops.ones(1, 1, 1, 1), scale_factor=19.0)
+    assert [type(n) for n in ops.avg_pool2d(image, 19).shape] == [int] * 4
+
+
 def test_sine_of_huge_angles():
     angles = np.float32([3.5, -1e5, 12345678.0, 3e9, -1e30, 3e38])
     assert_close(ops.sin(ow.tensor(angles)), np.sin(angles.astype(float)), 1e-6)

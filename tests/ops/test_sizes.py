@@ -124,6 +124,7 @@ def binding_limit(monkeypatch):
     def limit(size):
         device.bound.clear()
         monkeypatch.setattr(device, "max_binding_bytes", size)
+        monkeypatch.setattr(device.pool, "_max_binding", size)
 
     yield limit
     device.bound.clear()
@@ -156,12 +157,27 @@ def test_elementwise_past_the_binding_limit(binding_limit, floats, layout):
     )
 
 
-def test_too_many_windows_are_refused_by_the_limits_name(binding_limit, monkeypatch):
+def test_too_many_windows_are_refused_by_the_limits_name_before_memory_is_taken(binding_limit, monkeypatch):
     x = ops.ones(4096)
+    ow.empty_cache()
     binding_limit(1024)
     monkeypatch.setattr(current(), "max_bindings", 16)
-    with pytest.raises(ValueError, match="max-storage-buffer-binding-size"):
+    monkeypatch.setattr(current().backend, "create_buffer", None)
+    with pytest.raises(ValueError, match=r"at most 1024 bytes .max-storage-buffer-binding-size"):
         x + x
+
+
+def test_out_of_memory_for_a_tensor_past_the_binding_limit(binding_limit):
+    binding_limit(1 << 20)
+    live = allocated()
+    ow.set_memory_limit(live + (1 << 20))
+    try:
+        with pytest.raises(MemoryError, match=f"requested={2 << 20}, live={live}, reserved={live} "):
+            ops.ones(1 << 19)
+    finally:
+        ow.set_memory_limit(None)
+    assert ops.ones(1 << 19).sum().item() == 1 << 19
+    assert allocated() == live
 
 
 @pytest.mark.parametrize("shape", [(2**31,), (2**16, 2**16), (1,) * 9])

@@ -53,6 +53,16 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(command, monkeyp
         assert Path("broken", name).read_bytes() == Path("whole", name).read_bytes(), name
 
 
+def test_a_resumed_run_logs_each_steps_probes_once(command, monkeypatch):
+    Path("probe.json").write_text(json.dumps({"format": 1, "probes": [{"stage": "logits", "tokens": -1, "dims": [0]}]}))
+    job = (*TRAIN, "--steps", 6, "--save-every", 2, "--probe", "probe.json", "--out", "run")
+    after_step(monkeypatch, 4, lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        command(*job)
+    assert command(*job, "--resume")[0] == 0
+    assert [json.loads(line)["step"] for line in Path("run/probes.jsonl").read_text().splitlines()] == [1, 2, 3, 4, 5, 6]
+
+
 def test_a_run_that_is_killed_while_it_saves_resumes(command):
     job = [*map(str, TRAIN), "--steps", "40", "--save-every", "1"]
     with subprocess.Popen([sys.executable, "-m", "opwright", *job, "--out", "killed"]) as process:

@@ -28,4 +28,4 @@ def plan_formula(world: World, formula: Formula, problems: Problems) -> Function
     scope.add(f"return {scope.code(formula.result)}")
     head = f"def {formula.name}({', '.join(f'{name}: Any' for name in formula.parameters)}) -> Any:"
     doc = signatures.quoted(signatures.wrap(formula.doc, 4))
-    return Function(["@functools.lru_cache(maxsize=4096, typed=True)", *fit([head], 0)], doc, fit(scope.lines, 4))
+    return Function(["@fn.cached", *fit([head], 0)], doc, fit(scope.lines, 4))

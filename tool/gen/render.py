@@ -145,7 +145,6 @@ def _imports(project: Project, body: str, template: str) -> list[list[str]]:
         ["from __future__ import annotations"],
         wanted(
             ("builtins", "import builtins"),
-            ("functools", "import functools"),
             ("Sequence", "from collections.abc import Sequence"),
         )
         + [f"from typing import {', '.join(typing)}"] * bool(typing),
