@@ -18,22 +18,25 @@ from .step import LR, MODELS, check_losses
 PROMPT, NEW_TOKENS, RANK = 32, 128, 16
 
 
-def _decoding(scale: Scale, model: models.CausalLM, peer: Any) -> Result:
+def _decoding(scale: Scale, model: models.CausalLM, peer: Any) -> Iterator[Result]:
     prompt, count = np.random.default_rng(0).integers(model.config.vocab_size, size=(1, PROMPT)), scale.size(NEW_TOKENS)
     ids, peer_ids = ow.tensor(prompt), torch.tensor(prompt, device=DEVICE)
-
-    def ours() -> list[int]:
-        return [int(token.item()) for token in model.stream(ids, count)]
+    ways = {
+        "generate": lambda: model.generate(ids, count)[0, PROMPT:].tolist(),
+        "stream": lambda: [token.item() for token in model.stream(ids, count)],
+    }
 
     def theirs() -> list[int]:
         return peer.generate(peer_ids, max_new_tokens=count, do_sample=False)[0, PROMPT:].tolist()
 
-    if ours() != theirs():
+    expected = theirs()
+    if any(ours() != expected for ours in ways.values()):
         raise SystemExit("decoding: opwright and transformers give different tokens, so nothing was timed")
-    rates = count / scale.long(ours), count / scale.long(theirs)
-    return Result(
-        f"decoding {count} tokens at batch 1, against transformers", *rates, "tokens/s", rates[0] / rates[1], 8
-    )
+    peer_rate = count / scale.long(theirs)
+    for name, ours in ways.items():
+        rate = count / scale.long(ours)
+        work = f"{name}, {count} tokens at batch 1, against transformers"
+        yield Result(work, rate, peer_rate, "tokens/s", rate / peer_rate, 8)
 
 
 def _lora(scale: Scale, model: models.CausalLM, base: Any, folder: str, shape: tuple[int, int]) -> Result:
@@ -79,5 +82,5 @@ def run(scale: Scale) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         peer = AutoModelForCausalLM.from_pretrained(folder).to(DEVICE)
-        yield _decoding(scale, model, peer)
+        yield from _decoding(scale, model, peer)
         yield _lora(scale, model, peer, folder, (shape[0], shape[1]))

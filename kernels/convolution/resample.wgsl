@@ -1,12 +1,12 @@
 // A weighted sum over a box of each plane of [planes, height, width]. For each output row and column, the spans give
-// its first source and how many there are. Planes go four at a time, so that they share the index arithmetic and the
-// weights, and their loads are in flight together. Past the last plane, they repeat it.
+// its first source and how many there are. An invocation serves several planes, which share its index arithmetic and
+// its weights. Past the last plane, it repeats that.
 
 fn load_four(at: vec4<u32>) -> vec4<f32> { return vec4(load_input(at.x), load_input(at.y), load_input(at.z), load_input(at.w)); }
 
 // @kernel resample
-// An invocation owns one output pixel of PLANES planes. TAPS_Y and TAPS_X, if not zero, bound the counts and keep the
-// weights in registers.
+// An invocation owns one output pixel of PLANES planes, and takes them four at a time so that their loads are in flight
+// together. TAPS_Y and TAPS_X, if not zero, bound the counts and keep the weights in registers.
 fn run(group: u32, lane: u32) {
     let item = group * WORKGROUP + lane;
     if (item >= params.count) { return; }
@@ -49,55 +49,57 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel resample_sliding
-// For boxes that overlap down the image. An invocation owns ROWS outputs of one column of PLANES planes, and keeps the
-// sums across the last TAPS_Y source rows, so that it reads each of those once.
-{% set FOURS = range(PLANES // 4) %}
+// For boxes that overlap down the image. An invocation owns ROWS outputs of V neighbouring columns, in PLANES planes. It
+// keeps the sums across the last TAPS_Y source rows, so that it reads each of those once.
+{% include "common/vector.wgsl" %}
+alias Places = {{ "vec4<u32>" if V == 4 else "u32" }};
+
 fn run(group: u32, lane: u32) {
     let item = group * WORKGROUP + lane;
     if (item >= params.count) { return; }
-    let bands = (params.out_height + {{ ROWS - 1 }}u) / {{ ROWS }}u;
-    let x = item % params.out_width;
-    let top = item / params.out_width % bands * {{ ROWS }}u;
-    let block = item / params.out_width / bands;
-    let left = u32(load_column_spans(x));
-    let columns = u32(load_column_spans(params.out_width + x));
+    let line = item * V / params.out_width;
+    let x = item * V - line * params.out_width;
+    let block = line / params.bands;
+    let top = (line - block * params.bands) * {{ ROWS }}u;
+    let left = Places(load_column_spans(x));
+    let columns = Places(load_column_spans(params.out_width + x));
 {% for j in range(TAPS_X) %}
+    let used{{ j }} = Places({{ j }}u) < columns;
+    let place{{ j }} = select(left, left + {{ j }}u, used{{ j }});
     let weight{{ j }} = load_column_weights({{ j }}u * params.out_width + x);
 {% endfor %}
-{% for f in FOURS %}
-    let planes{{ f }} = min(block * {{ PLANES }}u + {{ 4 * f }}u + vec4(0u, 1u, 2u, 3u), vec4(params.planes - 1u));
-    var held{{ f }}: array<vec4<f32>, {{ TAPS_Y }}>;
+{% for p in range(PLANES) %}
+    let plane{{ p }} = min(block * {{ PLANES }}u + {{ p }}u, params.planes - 1u);
+    var held{{ p }}: array<Vec, {{ TAPS_Y }}>;
 {% endfor %}
     var next = 0u;  // the row after those that are held
     for (var y = top; y < min(top + {{ ROWS }}u, params.out_height); y++) {
         let first = u32(load_row_spans(y));
         let rows = u32(load_row_spans(params.out_height + y));
+{% for i in range(TAPS_Y) %}
+        let share{{ i }} = load_row_weights({{ i }}u * params.out_height + y);
+{% endfor %}
         if (next < first || next > first + {{ TAPS_Y }}u) { next = first; }
         for (; next < first + {{ TAPS_Y }}u; next++) {
-            let corner = min(next, params.height - 1u) * params.width + left;
-{% for f in FOURS %}
-            var across{{ f }} = vec4<f32>();
-{% endfor %}
-{% for j in range(TAPS_X) %}
-  {% for f in FOURS %}
-            let found{{ f }}_{{ j }} = load_four(planes{{ f }} * (params.height * params.width) + corner + select(0u, {{ j }}u, {{ j }}u < columns));
-            across{{ f }} += select(vec4<f32>(), weight{{ j }} * found{{ f }}_{{ j }}, {{ j }}u < columns);
+{% for p in range(PLANES) %}
+            let start{{ p }} = (plane{{ p }} * params.height + min(next, params.height - 1u)) * params.width;
+  {% for i in range(1, TAPS_Y) %}
+            held{{ p }}[{{ i - 1 }}] = held{{ p }}[{{ i }}];
   {% endfor %}
-{% endfor %}
-{% for f in FOURS %}
-  {% for i in range(TAPS_Y) %}
-            held{{ f }}[{{ i }}] = {{ "across%d" % f if loop.last else "held%d[%d]" % (f, i + 1) }};
+            held{{ p }}[{{ TAPS_Y - 1 }}] =
+  {% for j in range(TAPS_X) %}
+                select(Vec(), weight{{ j }} * {{ "load_four" if V == 4 else "load_input" }}(start{{ p }} + place{{ j }}), used{{ j }}){{ ";" if loop.last else " +" }}
   {% endfor %}
 {% endfor %}
         }
-{% for f in FOURS %}
-        var sum{{ f }} = vec4<f32>();
-  {% for i in range(TAPS_Y) %}
-        sum{{ f }} += select(vec4<f32>(), load_row_weights({{ i }}u * params.out_height + y) * held{{ f }}[{{ i }}], {{ i }}u < rows);
-  {% endfor %}
-  {% for n in range(4) %}
-        store_result((planes{{ f }}[{{ n }}] * params.out_height + y) * params.out_width + x, sum{{ f }}[{{ n }}]);
-  {% endfor %}
+{% for p in range(PLANES) %}
+        var sum{{ p }} = Vec();
+{% endfor %}
+{% for i in range(TAPS_Y) %}
+        if ({{ i }}u < rows) { {% for p in range(PLANES) %}sum{{ p }} += share{{ i }} * held{{ p }}[{{ i }}]; {% endfor %}}
+{% endfor %}
+{% for p in range(PLANES) %}
+        store_result((plane{{ p }} * params.out_height + y) * params.out_width + x, sum{{ p }});
 {% endfor %}
     }
 }

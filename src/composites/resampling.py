@@ -59,8 +59,8 @@ def _entries(axis: Axis) -> tuple[NDArray[Any], ...]:
 def _band(axis: Axis, transposed: bool, spans: bool) -> NDArray[Any]:
     """Each output's first input and count, as two rows; or the weights, as [tap, output]."""
     outputs, inputs, weights = _entries(axis)
-    if transposed:
-        outputs, inputs = inputs, outputs
+    if transposed:  # the zeros at a clamped edge would widen every box
+        outputs, inputs, weights = (part[weights != 0] for part in (inputs, outputs, weights))
     size = axis.source if transposed else axis.target
     first, end = np.full(size, 2**31 - 1), np.zeros(size, int)
     np.minimum.at(first, outputs, inputs)
