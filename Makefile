@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-opengl test-install test-peers examples lint format adapter
+.PHONY: demo test test-sweeps test-opengl test-install test-peers examples lint format adapter
 
 demo: adapter
 	$(BIN)/opwright train
 
 test: .venv/dev adapter
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
+
+test-sweeps: .venv/dev adapter
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m sweep
 
 test-opengl: .venv/dev
 	OPWRIGHT_ADAPTER=OpenGL $(BIN)/pytest -q --numprocesses 2 -m smoke

@@ -85,6 +85,13 @@ def _norms() -> Iterator[Case]:
 def _images() -> Iterator[Case]:
     yield Case("max_pool2d, 2 x 2", 1.25, lambda f, t: f.max_pool2d(t.images, 2))
     yield Case("avg_pool2d, 2 x 2", 1.25, lambda f, t: f.avg_pool2d(t.images, 2))
+    for name in ("max_pool2d", "avg_pool2d"):
+        for stride, passes in ((2, 1.25), (1, 2)):
+            yield Case(
+                f"{name}, 3 x 3, stride {stride}",
+                passes,
+                lambda f, t, name=name, stride=stride: getattr(f, name)(t.images, 3, stride, 1),
+            )
     for mode in ("nearest", "bilinear"):
         yield Case(
             f"interpolate, {mode}, doubling",

@@ -1,5 +1,6 @@
 // Max pooling of [planes, height, width], and its gradient. An invocation owns one output pixel of four planes, which
 // share its index arithmetic and have their loads in flight together.
+{% from "convolution/box.wgsl" import each_in_box %}
 
 // An output pixel, and where its planes start in the source. Past the last plane, they repeat it.
 struct Pixel { y: u32, x: u32, first: u32, starts: vec4<u32> }
@@ -31,19 +32,17 @@ fn run(group: u32, lane: u32) {
     let pixel = pixel_of(item);
     var best = vec4(-infinity());
     var place = vec4(-1);
-    for (var i = 0u; i < {{ "%du" % SIZE if SIZE else "params.size_y" }}; i++) {
+{% call each_in_box("%du" % SIZE if SIZE else "params.size_y", "%du" % SIZE if SIZE else "params.size_x", FLAT) %}
         let y = pixel.y * params.stride_y + i * params.dilation_y - params.padding_y;
-        for (var j = 0u; j < {{ "%du" % SIZE if SIZE else "params.size_x" }}; j++) {
-            let x = pixel.x * params.stride_x + j * params.dilation_x - params.padding_x;
-            let inside = y < params.height && x < params.width;
-            let at = select(0u, y * params.width + x, inside);
-            let found = {{ four("input", "at") }};
-            let unordered = (bitcast<vec4<u32>>(found) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
-            let wins = vec4(inside) & ((found > best) | unordered | (place < vec4(0)));
-            best = select(best, found, wins);
-            place = select(place, vec4(i32(at)), wins);
-        }
-    }
+        let x = pixel.x * params.stride_x + j * params.dilation_x - params.padding_x;
+        let inside = y < params.height && x < params.width;
+        let at = select(0u, y * params.width + x, inside);
+        let found = {{ four("input", "at") }};
+        let unordered = (bitcast<vec4<u32>>(found) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+        let wins = vec4(inside) & ((found > best) | unordered | (place < vec4(0)));
+        best = select(best, found, wins);
+        place = select(place, vec4(i32(at)), wins);
+{% endcall %}
 {{ write("result", "best") }}
 {% if places %}
 {{ write("places", "place") }}
@@ -63,11 +62,10 @@ fn run(group: u32, lane: u32) {
     let high = min(padded / stride + 1u, vec2(params.height, params.width));
     let own = vec4(i32(pixel.y * params.out_width + pixel.x));
     var sum = vec4<f32>();
-    for (var y = low[0]; y < high[0]; y++) {
-        for (var x = low[1]; x < high[1]; x++) {
-            let at = y * params.width + x;
-            sum += select(vec4<f32>(), {{ four("grad", "at") }}, {{ four("places", "at") }} == own);
-        }
-    }
+    let counts = high - min(low, high);
+{% call each_in_box("counts[0]", "counts[1]", FLAT) %}
+        let at = (low[0] + i) * params.width + low[1] + j;
+        sum += select(vec4<f32>(), {{ four("grad", "at") }}, {{ four("places", "at") }} == own);
+{% endcall %}
 {{ write("result", "sum") }}
 }

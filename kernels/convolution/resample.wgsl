@@ -7,6 +7,8 @@ fn load_four(at: vec4<u32>) -> vec4<f32> { return vec4(load_input(at.x), load_in
 // @kernel resample
 // An invocation owns one output pixel of PLANES planes, and takes them four at a time so that their loads are in flight
 // together. TAPS_Y and TAPS_X, if not zero, bound the counts and keep the weights in registers.
+{% from "convolution/box.wgsl" import each_in_box %}
+
 fn run(group: u32, lane: u32) {
     let item = group * WORKGROUP + lane;
     if (item >= params.count) { return; }
@@ -35,12 +37,10 @@ fn run(group: u32, lane: u32) {
         }
   {% endfor %}
 {% else %}
-        for (var i = 0u; i < rows; i++) {
-            for (var j = 0u; j < columns; j++) {
-                let weight = load_row_weights(i * params.out_height + y) * load_column_weights(j * params.out_width + x);
-                sum += weight * load_four(starts + i * params.width + j);
-            }
-        }
+  {% call each_in_box("rows", "columns", FLAT) %}
+        let weight = load_row_weights(i * params.out_height + y) * load_column_weights(j * params.out_width + x);
+        sum += weight * load_four(starts + i * params.width + j);
+  {% endcall %}
 {% endfor %}
 {% for n in range(4) %}
         store_result(planes[{{ n }}] * area + pixel, sum[{{ n }}]);

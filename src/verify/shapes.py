@@ -35,7 +35,7 @@ def shapes_of(op: Op, spec: Spec) -> list[list[int]]:
     return shapes or [value for value in spec.values() if isinstance(value, list)]
 
 
-def _resized(op: Op, spec: Spec, extents: Mapping[int, int]) -> Spec:
+def resized(op: Op, spec: Spec, extents: Mapping[int, int]) -> Spec:
     def numbers(value: Any) -> Any:
         if isinstance(value, list):
             return [numbers(item) for item in value]
@@ -44,11 +44,11 @@ def _resized(op: Op, spec: Spec, extents: Mapping[int, int]) -> Spec:
     def tensor(value: Any) -> Any:
         if not isinstance(value, dict):
             return numbers(value) if isinstance(value, list) else value
-        resized = {**value, **({"shape": numbers(value["shape"])} if "shape" in value else {})}
+        moved = {**value, **({"shape": numbers(value["shape"])} if "shape" in value else {})}
         if value.get("dtype") == "int32" and "range" in value:  # probably indices, bounded by an extent
             low, high = value["range"]
-            resized["range"] = [low, max(numbers(high), low + 1)]
-        return resized
+            moved["range"] = [low, max(numbers(high), low + 1)]
+        return moved
 
     result = {}
     for name, value in spec.items():
@@ -69,7 +69,7 @@ def random_cases(subject: Subject, samples: list[Spec], count: int) -> Iterator[
         pool = _EXTENTS + (_LONG_EXTENTS if all(len(shape) <= 2 for shape in shapes) else ())
         factor = rng.choice((0, 0, 2, 3))  # scaling several extents together keeps products and multiples true
         present = sorted({n for shape in shapes for n in shape if n > 1})
-        spec = _resized(op, sample, {n: n * factor or rng.choice(pool) for n in present if rng.random() < 0.7})
+        spec = resized(op, sample, {n: n * factor or rng.choice(pool) for n in present if rng.random() < 0.7})
         if spec not in seen and max(map(math.prod, shapes_of(op, spec)), default=0) <= _MAX_ELEMENTS:
             seen.append(spec)
             if subject.accepts(spec, _MAX_RESULT):
@@ -89,7 +89,7 @@ def shrink(subject: Subject, spec: Spec, fails: Callable[[Spec], bool]) -> Spec:
             for smaller in sorted({1, 2, 3, 4, extent // 2, extent * 3 // 4, extent - 4, extent - 1}):
                 if 0 < smaller < extent and budget:
                     budget -= 1
-                    candidate = _resized(op, spec, {extent: smaller})
+                    candidate = resized(op, spec, {extent: smaller})
                     if subject.accepts(candidate) and fails(candidate):
                         spec, progress = candidate, True
                         break

@@ -88,6 +88,7 @@ def test_pooling_with_large_windows():
     values = normal(1, 600, 600)
     blocks = values.reshape(1, 2, 300, 2, 300)
     assert_close(ops.adaptive_avg_pool2d(ow.tensor(values), 2), blocks.mean((2, 4), dtype=float))
+    assert_close(ops.max_pool2d(ow.tensor(values), 300), blocks.max((2, 4)))
 
 
 def test_the_delta_rule_past_mesas_cap_on_loops():

@@ -1,4 +1,4 @@
-"""Every public op, with a NaN in each float input in turn: it must reach the outputs that the reference gives it to."""
+"""Every public op, with hostile values in each float input in turn, against its reference."""
 
 import numpy as np
 import pytest
@@ -7,27 +7,48 @@ from opwright.gen.pipeline import built_in_schema
 from opwright.verify import cases
 from opwright.verify.subject import Subject
 
-ELSEWHERE = {
-    ("sample", "logits"),  # it raises, as its rejects show
+PLANTED = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
+SCALED = {"large": 128, "huge": 2.0**50, "tiny": 2.0**-50, "zero": 0}
+LEFT_OUT = [
+    ("sample", ["logits"], ["nan"]),  # it raises, as its rejects show
     # Whether a NaN times a zero of the padding, or of the mask, counts is left open, as it is in PyTorch.
-    *((name, "weight") for name in ("conv1d", "conv2d", "conv_transpose2d")),
-    ("scaled_dot_product_attention", "value"),
-}
+    *((name, ["weight"], PLANTED) for name in ("conv1d", "conv2d", "conv_transpose2d")),
+    ("scaled_dot_product_attention", ["value"], PLANTED),
+    # The order of a sum decides whether these are infinite or NaN.
+    ("batch_norm", ["input", "running_mean", "running_var"], ["inf", "-inf"]),
+    ("linear_cross_entropy", ["linear_bias"], ["-inf"]),
+    # These results are past the range of their dtype.
+    ("gated_delta_rule", ["k", "beta"], ["huge"]),
+    ("to", ["input"], ["huge"]),
+]
 
 
-def planted(op):
+class InFloat32(Subject):
+    def expect(self, *arguments):
+        """What overflows float32 is infinite."""
+        with np.errstate(over="ignore"):
+            results = [None if x is None else np.asarray(x) for x in super().expect(*arguments)]
+            return [x.astype(np.float32).astype(float) if x is not None and x.dtype == float else x for x in results]
+
+
+def changed(values, kind):
+    if kind in SCALED:
+        return np.where(np.isfinite(values), values, 0) * SCALED[kind]
+    return np.where(np.arange(values.size).reshape(values.shape) == values.size // 3, PLANTED[kind], values)
+
+
+def hostile(op):
     spec = op.entry["samples"][0]
     for name, drawn in cases.draw(op, spec, 0).items():
-        if isinstance(drawn, cases.HostTensor) and drawn.dtype.is_floating_point and (op.name, name) not in ELSEWHERE:
-            values = drawn.values.copy()
-            values.flat[values.size // 3] = np.nan
-            yield pytest.param(
-                op, {**spec, name: {"values": values.tolist(), "dtype": drawn.dtype.name}}, id=f"{op.name}-{name}"
-            )
+        if isinstance(drawn, cases.HostTensor) and drawn.dtype.is_floating_point:
+            for kind in (*PLANTED, *SCALED):
+                if not any(op.name == other and name in names and kind in kinds for other, names, kinds in LEFT_OUT):
+                    tensor = {"values": changed(drawn.values, kind).tolist(), "dtype": drawn.dtype.name}
+                    yield pytest.param(op, {**spec, name: tensor}, id=f"{op.name}-{name}-{kind}")
 
 
 @pytest.mark.parametrize(
-    ("op", "spec"), [case for op in built_in_schema().ops if not op.internal for case in planted(op)]
+    ("op", "spec"), [case for op in built_in_schema().ops if not op.internal for case in hostile(op)]
 )
-def test_a_nan_is_neither_swallowed_nor_spread(op, spec):
-    Subject("opwright", op).check_values(spec)
+def test_a_hostile_value_is_neither_swallowed_nor_spread(op, spec):
+    InFloat32("opwright", op).check_values(spec)

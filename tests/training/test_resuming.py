@@ -60,7 +60,14 @@ def test_a_resumed_run_logs_each_steps_probes_once(command, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         command(*job)
     assert command(*job, "--resume")[0] == 0
-    assert [json.loads(line)["step"] for line in Path("run/probes.jsonl").read_text().splitlines()] == [1, 2, 3, 4, 5, 6]
+    assert [json.loads(line)["step"] for line in Path("run/probes.jsonl").read_text().splitlines()] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+    ]
 
 
 def test_a_run_that_is_killed_while_it_saves_resumes(command):
