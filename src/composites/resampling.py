@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opwright.generated import ops
+from opwright.generated import formulas, ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import float32, functions
 
@@ -78,11 +78,22 @@ def _tables(axis: Axis, transposed: bool) -> tuple[Tensor, Tensor]:
     return spans, weights
 
 
+def _overlap(axes: Sequence[Axis]) -> bool:
+    """Whether these are the small overlapping windows that have a kernel of their own."""
+    if any(axis.kind != "window" for axis in axes):
+        return False
+    window, stride, padding, *_ = zip(*(axis.settings for axis in axes), strict=True)
+    return bool(formulas.in_strips(window, stride, padding, axes[1].source, axes[1].target))
+
+
 def apply(input: Tensor, axes: Sequence[Axis], transposed: bool = False) -> Tensor:
     """Resample the last one or two dimensions."""
     leading, sizes = input.shape[: -len(axes)], input.shape[-len(axes) :]
     rows, columns = (_tables(axis, transposed) for axis in (Axis("area", 1, 1), *axes)[-2:])
     image = ops.reshape(input, (math.prod(leading), math.prod(sizes[:-1]), sizes[-1]))
+    if not transposed and _overlap(axes):
+        result = ops.sum_windows(image, rows[1], columns[1], *axes[0].settings[:3])
+        return ops.view(result, (*leading, *result.shape[1:]))
     if len(rows[1]) * len(columns[1]) > _LARGEST_BOX and len(rows[1]) > 1:
         image = ops.resample(image, *rows, *_tables(Axis("area", sizes[-1], sizes[-1]), False), float32)
         rows = _tables(Axis("area", image.shape[1], image.shape[1]), False)

@@ -192,3 +192,11 @@ def resample(input: Array, row_spans: Array, row_weights: Array, column_spans: A
         lines = [input[..., first + np.arange(n)] @ weights[:n, i] for i, (first, n) in enumerate(spans.T)]
         input = np.stack(lines, -2)
     return input
+
+
+def sum_windows(input: Array, row_weights: Array, column_weights: Array, size: int, stride: int, padding: int) -> Array:
+    def windows(weights: Array, extent: int) -> Array:
+        offsets = np.arange(extent) + padding - stride * np.arange(len(weights))[:, None]
+        return weights[:, None] * ((offsets >= 0) & (offsets < size))
+
+    return windows(row_weights[0], input.shape[1]) @ input @ windows(column_weights[0], input.shape[2]).T

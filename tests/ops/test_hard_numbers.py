@@ -47,6 +47,20 @@ def test_a_formula_does_not_take_a_float_for_an_equal_integer():
     assert [type(n) for n in ops.avg_pool2d(image, 19).shape] == [int] * 4
 
 
+@pytest.mark.parametrize("window", [(3, 2, 1), (3, 1, 1)])
+def test_max_pooling_in_strips_breaks_ties_as_it_does_by_taps(window):
+    values = np.random.default_rng(0).choice([-math.inf, 0, 1, math.nan], size=(6, 7, 8), p=[0.7, 0.15, 0.1, 0.05])
+    found = []
+    for variant in ("strips", "taps"):
+        x = leaf(values)
+        with forcing("max_pool2d", variant) as taken:
+            y = ops.max_pool2d(x, *window)
+            assert taken() or variant == "taps"
+        y.backward(ow.tensor(normal(*y.shape)))
+        found.append(ops.cat([y.flatten(), x.grad.flatten()]))
+    np.testing.assert_array_equal(*found)
+
+
 def test_sine_of_huge_angles():
     angles = np.float32([3.5, -1e5, 12345678.0, 3e9, -1e30, 3e38])
     assert_close(ops.sin(ow.tensor(angles)), np.sin(angles.astype(float)), 1e-6)
