@@ -65,6 +65,7 @@ def _reductions() -> Iterator[Case]:
     yield Case("mean over the outer and inner axes", 1, lambda f, t: t.images.mean((0, 2, 3)))
     for name in ("cumsum", "softmax"):
         yield Case(f"{name} of rows", 2, lambda f, t, name=name: getattr(t.x, name)(1))
+        yield Case(f"{name} along a middle axis", 2, lambda f, t, name=name: getattr(t.cube, name)(1))
         yield Case(f"{name} of columns{TWICE}", 3, lambda f, t, name=name: getattr(t.x, name)(0))
 
 
@@ -72,11 +73,17 @@ def _norms() -> Iterator[Case]:
     yield Case("rms_norm", 2, lambda f, t: f.rms_norm(t.x, (t.width,), t.weight, 1e-6), floor=0.80)
     yield Case("layer_norm", 2, lambda f, t: f.layer_norm(t.x, (t.width,), t.weight, t.weight))
     yield Case("normalize", 2, lambda f, t: f.normalize(t.x))
+    yield Case("normalize along a middle axis", 2, lambda f, t: f.normalize(t.cube))
     yield Case(
         "gated_rms_norm",
         3,
         lambda f, t: f.gated_rms_norm(t.x, t.y, t.weight),
         lambda f, t: F.rms_norm(t.x, (t.width,), t.weight, 1e-6) * F.silu(t.y),
+    )
+    yield Case(
+        "group_norm, small groups",
+        2,
+        lambda f, t: f.group_norm(t.x.view(-1, 64, t.width // 8), 8, t.channels, t.channels),
     )
     yield Case(f"group_norm{TWICE}", 3, lambda f, t: f.group_norm(t.images, 8, t.channels, t.channels))
     yield Case(f"batch_norm{TWICE}", 3, lambda f, t: f.batch_norm(t.images, None, None, t.channels, t.channels, True))

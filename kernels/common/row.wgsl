@@ -6,7 +6,10 @@
    THREADS    the workgroup's size, a multiple of LANES
    SUBGROUPS  whether to reduce with subgroup operations. Then THREADS equals LANES.
    ITEMS      loads that cover a lane's share of the row, which then stays in registers. 0 loops instead.
-   UNROLL     loads in a turn of that loop, which keeps a long row under Mesa's cap on iterations #}
+   UNROLL     loads in a turn of that loop, which keeps a long row under Mesa's cap on iterations
+   ACROSS     optional: neighbouring invocations take neighbouring rows, for rows that lie side by side in memory #}
+{% set ROWS = THREADS // LANES %}
+{% set TURNED = ACROSS is defined and ACROSS %}
 
 {% macro reducer(name, kind, type="f32") %}
 {% set join = "max(%s, %s)" if kind == "Max" else "(%s + %s)" %}
@@ -25,6 +28,17 @@ fn {{ name }}(value: {{ type }}, lane: u32) -> {{ type }} {
     var result = {{ name }}_parts[0];
     for (var i = 1u; i * subgroup_size < {{ LANES }}u; i++) { result = {{ join % ("result", name ~ "_parts[i]") }}; }
     return result;
+{% elif TURNED %}
+    workgroupBarrier();
+    {{ name }}_parts[lane] = value;
+    workgroupBarrier();
+    if (lane < {{ ROWS }}u) {
+        var result = value;
+        for (var i = 1u; i < {{ LANES }}u; i++) { result = {{ join % ("result", name ~ "_parts[lane + i * " ~ ROWS ~ "u]") }}; }
+        {{ name }}_parts[lane] = result;
+    }
+    workgroupBarrier();
+    return {{ name }}_parts[lane % {{ ROWS }}u];
 {% else %}
   {% set fan = [LANES, 16] | min %}
     let first = lane - lane % {{ LANES }}u;
@@ -57,8 +71,8 @@ fn {{ name }}(value: {{ type }}, lane: u32) -> {{ type }} {
 struct Row { index: u32, first: u32, end: u32, leads: bool }
 
 fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
-    let index = group * {{ THREADS // LANES }}u + lane / {{ LANES }}u;
-    let first = lane % {{ LANES }}u * V;
+    let index = group * {{ ROWS }}u + lane {{ "%% %d" % ROWS if TURNED else "/ %d" % LANES }}u;
+    let first = lane {{ "/ %d" % ROWS if TURNED else "%% %d" % LANES }}u * V;
     return Row(min(index, rows - 1u), first, select(0u, width, index < rows), first == 0u && index < rows);
 }
 {{ reducer("row_sum", "Add") }}
@@ -100,11 +114,20 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
 {% set also = caller if caller is defined else none %}
     var own_peak = LOWEST;
     var own_mass = 0.0;
+  {% if ITEMS %}
+    {% call(item) each() %}
+        own_peak = max(own_peak, largest({{ held(name, load, item) }}));
+    {% endcall %}
+  {% endif %}
   {% call(item) each() %}
         let x = {{ held(name, load, item) }};
+  {% if ITEMS %}
+        own_mass += total(exp(x - own_peak));
+  {% else %}
         let higher = max(own_peak, largest(x));
         own_mass = own_mass * exp(own_peak - higher) + total(exp(x - higher));
         own_peak = higher;
+  {% endif %}
 {{ also() if also else "" }}
   {% endcall %}
     let peak = row_max(own_peak, lane);

@@ -4,6 +4,13 @@
 {{ frame() }}
 
 // @kernel layer_norm
+fn channel_of(row: u32, column: u32) -> u32 { return column; }
+
+// @kernel group_norm_rows
+// A row is one group of one image.
+fn channel_of(row: u32, column: u32) -> u32 { return (row % params.num_groups * params.width + column) / params.plane; }
+
+// @kernel layer_norm, group_norm_rows
 {% set load_x = "load_input(start + column)" %}
 {{ reducer("row_sums", "Add", "vec2<f32>") }}
 
@@ -32,8 +39,9 @@ fn run(group: u32, lane: u32) {
         store_scales(row.index, scale);
     }
 {% call(item) each() %}
+        let channel = channel_of(row.index, column);
         let y = ({{ held("values", load_x, item) }} - centre) * scale;
-        store_result(start + column, y{{ " * load_weight(column)" if weight else "" }}{{ " + load_bias(column)" if bias else "" }});
+        store_result(start + column, y{{ " * load_weight(channel)" if weight else "" }}{{ " + load_bias(channel)" if bias else "" }});
 {% endcall %}
 }
 

@@ -16,7 +16,7 @@ fn span_of(piece: u32) -> vec2<u32> {
 }
 
 // @kernel scan_across
-// An invocation owns V neighbouring columns of a chunk, and has eight loads in flight.
+// An invocation owns V neighbouring columns of a chunk, and has DEPTH loads in flight.
 fn run(group: u32, lane: u32) {
     let item = (group * WORKGROUP + lane) * {{ V }}u;
     if (item >= params.count) { return; }
@@ -27,12 +27,12 @@ fn run(group: u32, lane: u32) {
 {% if carried %}
     if (has_carry(piece)) { sum = Terms(load_carried(carry_of(piece) * params.inner + item % params.inner)); }
 {% endif %}
-    for (var turn = span.x; turn < span.y; turn += 8u) {
-{% for i in range(8) %}
+    for (var turn = span.x; turn < span.y; turn += {{ DEPTH }}u) {
+{% for i in range(DEPTH) %}
         let at{{ i }} = start + place(min(turn + {{ i }}u, span.y - 1u), 1u) * params.inner;
         let x{{ i }} = Terms(load_input(at{{ i }}));
 {% endfor %}
-{% for i in range(8) %}
+{% for i in range(DEPTH) %}
         sum += x{{ i }};
         if (turn + {{ i }}u < span.y) { store_result(at{{ i }}, sum); }
 {% endfor %}

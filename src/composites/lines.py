@@ -17,7 +17,8 @@ from opwright.runtime.v1 import DType, float32
 def _in_one_launch(input: Tensor, dim: int) -> bool:
     outer, length, inner = around(input.shape, dim)
     if inner > 1:
-        return length <= 32 or outer * length * inner <= 1 << 14
+        held = length <= 1024 and inner >= 8 and outer * inner >= 1024
+        return held or length <= 32 or outer * length * inner <= 1 << 14
     return length <= 16384 or outer >= 128
 
 

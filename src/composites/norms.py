@@ -13,6 +13,8 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import float32
 
+_HELD = 32768  # elements of a group that one workgroup keeps in registers
+
 
 def _grouped(tensor: Tensor, groups: int) -> Tensor:
     batch, channels, *plane = tensor.shape
@@ -24,6 +26,9 @@ def group_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, and each group's mean and 1 / deviation."""
     x = ops.contiguous(_grouped(input, groups))
+    if 0 < math.prod(x.shape[2:]) <= _HELD:
+        result, centres, scales = ops.group_norm_rows(x, eps, weight, bias)
+        return ops.view(result, input.shape), centres, scales
     centres, spread = reductions.pair("moments", x, (2, 3))
     scales = ops.rsqrt(ops.add(eps, spread, alpha=1 / max(math.prod(x.shape[2:]), 1)))
     return ops.view(ops.standardize(x, centres, scales, weight, bias), input.shape), centres, scales

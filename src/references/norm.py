@@ -124,3 +124,9 @@ def normalize_lines(input: Array, dim: int, eps: float) -> Array:
 
 def normalize_backward(grad: Array, output: Array, norms: Array, along: Array, p: float, eps: float) -> Array:
     return (grad - (norms >= eps) * np.sign(output) * np.abs(output) ** (p - 1) * along) / np.maximum(norms, eps)
+
+
+def group_norm_rows(input: Array, eps: float, weight: Array, bias: Array) -> Array:
+    mean, variance = _moments(input, (2, 3))
+    scales = (variance + eps) ** -0.5
+    return _affine((input - mean) * scales, weight, bias, (*input.shape[1:3], 1)), mean, scales

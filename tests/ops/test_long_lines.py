@@ -5,8 +5,9 @@ import pytest
 from support import allocated, assert_close, leaf, normal
 
 import opwright as ow
-from opwright import ops
 from opwright.composites import sequences
+from opwright.generated import ops
+from opwright.runtime.observe import forcing
 
 LONG = 70_000
 
@@ -75,6 +76,14 @@ def test_softmax_of_one_long_row_and_its_gradient():
     expected = np.exp(values.astype(float) - 1000) / np.exp(values.astype(float) - 1000).sum()
     assert_close(y, expected * LONG)
     assert_close(x.grad, LONG * expected * (upstream - expected @ upstream))
+
+
+@pytest.mark.parametrize(("shape", "variant"), [((1, 1000, 9), "across"), ((2, 20_000), "subgroup")])
+def test_softmax_of_the_longest_lines_that_are_held_in_registers(shape, variant):
+    values = normal(*shape).astype(float)
+    with forcing("softmax_lines", variant):
+        found = ops.softmax_lines(ow.tensor(values), 1, True, ow.float32)
+    assert_close(found, values - np.log(np.exp(values).sum(1, keepdims=True)))
 
 
 def test_a_convolution_with_long_sums():
