@@ -13,3 +13,12 @@ fn apply() { result = i32(ordered() && T(input) < T(other)); }
 
 // @kernel le
 fn apply() { result = i32(ordered() && T(input) <= T(other)); }
+
+// @kernel logical_and, logical_or
+fn holds(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) != 0u; }
+
+// @kernel logical_and
+fn apply() { result = i32(holds(f32(input)) && holds(f32(other))); }
+
+// @kernel logical_or
+fn apply() { result = i32(holds(f32(input)) || holds(f32(other))); }

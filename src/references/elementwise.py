@@ -64,3 +64,19 @@ def fill_(input: Array, value: Array) -> Array:
 
 def zero_(input: Array) -> Array:
     return np.zeros_like(input)
+
+
+def logical_and(input: Array, other: Array) -> Array:
+    return np.logical_and(input, other)
+
+
+def logical_or(input: Array, other: Array) -> Array:
+    return np.logical_or(input, other)
+
+
+def logical_not(input: Array) -> Array:
+    return np.logical_not(input)
+
+
+def mask(operand: Array) -> Array:
+    return operand

@@ -113,6 +113,13 @@ def test_augmented_assignment_in_a_graph_is_never_lost():
         squared.sum().backward()
 
 
+def test_masks_combine_and_integers_are_not_taken_for_them():
+    x = ops.arange(5)
+    assert ((x > 0) & ~(x == 2) & (x < 4) | (x == 0)).tolist() == [True, True, False, True, False]
+    with pytest.raises(TypeError, match="must be bool"):
+        x & x
+
+
 def test_comparisons_are_by_value_and_hashing_by_identity():
     x = ow.tensor([1.0, 2.0])
     assert ((x == 2).tolist(), (x > 1).tolist(), 2.0 in x, x in (None, "a")) == (

@@ -3,13 +3,14 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import TINY_LLAMA, metrics, wait_for_steps
+from support import ROOT, TINY_LLAMA, assert_close, metrics, wait_for_steps
 
 import opwright as ow
 from opwright import models
@@ -51,6 +52,15 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(command, monkeyp
     assert command(*job, "--resume", "--out", "broken")[0] == 0
     for name in os.listdir("whole"):
         assert Path("broken", name).read_bytes() == Path("whole", name).read_bytes(), name
+
+
+def test_a_run_stored_in_format_1_resumes_and_its_adapter_loads(command, monkeypatch):
+    """frozen_run is never written again: it stands for the checkpoints and adapters that people have kept."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/training/frozen_run", "frozen"))
+    expected = json.loads(Path("expected.json").read_text())
+    assert_close(models.from_pretrained("run")(ow.tensor([[1, 2, 3]]))[0, -1, :4], expected["logits"], 1e-4)
+    assert command("finetune", "base", "--data", "text.txt", "--resume", "--out", "run")[0] == 0
+    assert_close([row["loss"] for row in metrics("run")], expected["losses"], 1e-4)
 
 
 def test_a_resumed_run_logs_each_steps_probes_once(command, monkeypatch):
