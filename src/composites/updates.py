@@ -38,6 +38,10 @@ def div(target: Tensor, other: Tensor | float) -> Tensor:
     return _update("/=", target, other, ops.div, ops.div_)
 
 
+def pow(target: Tensor, other: Tensor | float) -> Tensor:
+    return _update("**=", target, other, ops.pow, lambda base, exponent: ops.pow(base, exponent, out=base))
+
+
 def _update(sign: str, target: Tensor, other: Tensor | float, compute: _Op, write: _Op) -> Tensor:
     if (target.requires_grad and target.is_leaf) or not needs_grad(
         target, other if isinstance(other, Tensor) else None
@@ -45,7 +49,8 @@ def _update(sign: str, target: Tensor, other: Tensor | float, compute: _Op, writ
         return write(target, other)
     alone = make(Tensor, Storage(IMMEDIATE), 0, (), (), target.dtype, True)
     if sys.getrefcount(target._storage) > sys.getrefcount(alone._storage):
-        raise AutogradError(f"{sign}: in a graph, the tensor cannot share memory with another; write x = x {sign[0]} y")
+        remedy = f"write x = x {sign[:-1]} y"
+        raise AutogradError(f"{sign}: in a graph, the tensor cannot share memory with another; {remedy}")
     before = target.detach()
     _take(before, target)
     result = compute(before, before if other is target else other)

@@ -76,7 +76,3 @@ def logical_or(input: Array, other: Array) -> Array:
 
 def logical_not(input: Array) -> Array:
     return np.logical_not(input)
-
-
-def mask(operand: Array) -> Array:
-    return operand

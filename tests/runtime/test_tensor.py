@@ -116,8 +116,25 @@ def test_augmented_assignment_in_a_graph_is_never_lost():
 def test_masks_combine_and_integers_are_not_taken_for_them():
     x = ops.arange(5)
     assert ((x > 0) & ~(x == 2) & (x < 4) | (x == 0)).tolist() == [True, True, False, True, False]
-    with pytest.raises(TypeError, match="must be bool"):
-        x & x
+    assert ((True & (x > 3)) | False).tolist() == [False] * 4 + [True]
+    for operands in ((x, x), (x > 0, 1)):
+        with pytest.raises(TypeError, match="&: operand must be bool"):
+            operands[0] & operands[1]
+
+
+def test_every_augmented_operator_reaches_the_tensors_other_views():
+    x, mask = ow.tensor([1.0, 2.0, 3.0]), ow.tensor([True, True, False])
+    numbers, flags = x[1:], mask[1:]
+    numbers **= 2
+    flags &= ow.tensor([False, True])
+    assert (x.tolist(), mask.tolist()) == ([1, 4, 9], [True, False, False])
+    flags |= ow.tensor([False, True])
+    assert mask.tolist() == [True, False, True]
+    weight = leaf([3])
+    y = weight * 1
+    y **= 2
+    y.backward()
+    assert_close(weight.grad, [6])
 
 
 def test_comparisons_are_by_value_and_hashing_by_identity():
