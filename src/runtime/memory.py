@@ -91,8 +91,8 @@ class Pool:
     """Keeps released blocks for reuse.
 
     The oldest free block of a size goes out first, so a loop gets the same blocks on every turn
-    and its cached bind groups stay valid. One that is larger than a binding takes its memory only at
-    its first use, so a launch that is refused for its number of windows has taken none.
+    and its cached bind groups stay valid. One that is larger than a binding takes its memory, and counts,
+    only at its first use, so a launch that is refused for its number of windows has taken none.
     """
 
     def __init__(self, backend: Backend, max_buffer: int, max_binding: int, on_trim: Callable[[], None]) -> None:
@@ -121,13 +121,19 @@ class Pool:
             block = Block(size, self, self._take)
             if size <= self._max_binding:
                 self._take(block)
+            return block
+        if block.taken:
+            self._count(size)
+        return block
+
+    def _count(self, size: int) -> None:
         self.allocated += size
         if self.allocated > self.peak:
             self.peak = self.allocated
-        return block
 
     def release(self, block: Block) -> None:
-        self.allocated -= block.size
+        if block.taken:
+            self.allocated -= block.size
         heappush(self._free[block.size], (block.serial, block))
 
     def trim(self) -> None:
@@ -156,8 +162,7 @@ class Pool:
                 self.trim()
                 buffer = self._buffer(size)
             if buffer is None:
-                live = self.allocated - size * (size > self._max_binding)
-                figures = f"requested={size}, live={live}, reserved={self.reserved} bytes"
+                figures = f"requested={size}, live={self.allocated}, reserved={self.reserved} bytes"
                 capped = f"; the limit is {self.limit}, from OPWRIGHT_MEMORY_LIMIT or set_memory_limit"
                 raise OutOfMemoryError(
                     f"out of device memory ({figures}){capped * (self.reserved + size > self.limit)}"
@@ -165,6 +170,7 @@ class Pool:
             block.taken = buffer
             self._all.add(block)
             self.reserved += size
+            self._count(size)
             return buffer
 
     def _buffer(self, size: int) -> Buffer | None:

@@ -171,12 +171,15 @@ def test_out_of_memory_for_a_tensor_past_the_binding_limit(binding_limit):
     binding_limit(1 << 20)
     live = allocated()
     ow.set_memory_limit(live + (1 << 20))
+    ow.reset_peak_memory()
     try:
         with pytest.raises(MemoryError, match=f"requested={2 << 20}, live={live}, reserved={live} "):
             ops.ones(1 << 19)
     finally:
         ow.set_memory_limit(None)
+    assert ow.memory_stats().peak == live
     assert ops.ones(1 << 19).sum().item() == 1 << 19
+    assert ow.memory_stats().peak >= live + (2 << 20)
     assert allocated() == live
 
 
