@@ -144,7 +144,8 @@ class CausalLM(nn.Module):
             message = "the prompt needs a token, and max_new_tokens cannot be negative"
             raise check.failure("generate", message, ids=ids, max_new_tokens=max_new_tokens)
         stops = check.integers("generate", "stop_tokens", stop_tokens)
-        settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "suppress": tuple(suppress)}
+        banned = check.integers("generate", "suppress", suppress)
+        settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "suppress": banned}
         tokens = generation.decode(self, ids, max_new_tokens, {**settings, "repetition_penalty": repetition_penalty})
         return _until(tokens, stops) if stops else tokens
 

@@ -9,6 +9,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.config import Config, Layer
 from opwright.runtime import check
+from opwright.runtime.autograd import needs_grad
 from opwright.runtime.dtypes import float32
 from opwright.runtime.rerun import checkpoint
 from opwright.runtime.state import local
@@ -28,6 +29,8 @@ def _fused(x: Tensor, norm: nn.Module, linear: nn.Module, activation: str = "non
     if type(norm) is not nn.RMSNorm or type(linear) is not nn.MergedLinear or local.watchers:
         return None
     if norm.weight is None or norm.eps is None or x.shape[0] * x.shape[1] > _FUSED_ROWS:
+        return None
+    if needs_grad(x, norm.weight, linear.weight, linear.bias):  # the layer itself says what is wrong with that
         return None
     return ops.normed_linear(x, norm.weight, linear.weight, norm.eps, norm.weight_offset, activation, linear.bias)
 

@@ -78,5 +78,6 @@ def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]
             else:  # at the start; or the context is full, and starts again from its later half
                 held = min(given, capacity) if end == given else (capacity + 1) // 2
                 decoding.start(tokens[:, end - held : end])
-            token = tokens[:, end : end + 1].copy_(decoding.token)
+            tokens[:, end : end + 1].copy_(decoding.token)
+            token = decoding.token.clone()
         yield token

@@ -27,6 +27,20 @@ def test_decoding_equals_running_the_whole_sequence(model, monkeypatch):
     assert tokens[:, 12:].tolist() == model(tokens[:, :-1])[:, 11:].argmax(-1).tolist()
 
 
+def test_writing_to_a_streamed_token_changes_nothing_that_follows(model):
+    prompt, drawn = ow.tensor(token_batch(0, (2, 62))[0]), []
+    for token in model.stream(prompt, 6, repetition_penalty=2.0, suppress=3):
+        drawn.append(token.numpy())
+        token.zero_()
+    assert np.hstack(drawn).tolist() == model.generate(prompt, 6, repetition_penalty=2.0, suppress=[3])[:, 62:].tolist()
+
+
+def test_a_cache_refuses_gradients_even_for_one_token(model):
+    caches = [layer.self_attn.new_cache(1, 4) for layer in model.model.layers]
+    with pytest.raises(RuntimeError, match="outside autograd"):
+        model.model(ow.tensor([[1]]), caches)
+
+
 def test_a_row_that_has_stopped_repeats_its_stop_token(model):
     prompt = ow.tensor(token_batch(0)[0])
     free = model.generate(prompt, 9).numpy()[:, 12:]
