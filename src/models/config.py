@@ -45,7 +45,7 @@ class Config:
     initializer_range: float
     tie_word_embeddings: bool
     attention_dropout: float
-    given: Mapping[str, Any] = field(repr=False)
+    given: Mapping[str, Any] = field(repr=False, compare=False)
     """The Hugging Face config, to save with the model."""
     padding_idx: int | None = None
     attention_bias: bool = False

@@ -22,6 +22,7 @@ from opwright import debug
 from opwright._files import write_bytes
 from opwright.errors import InputFileError, OpwrightError, TrainingError
 from opwright.models import CausalLM
+from opwright.models.families import parse_config
 from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
 from opwright.training import display, folder, plot
@@ -33,6 +34,7 @@ from opwright.training.trainer import Trainer
 _READ_EVERY = 0.1  # seconds; reading each loss at once would leave the device idle between steps
 _MOST_UNREAD = 16
 _SAVE_EVERY = 300  # seconds
+_MOST_TOKENS = 1 << 27  # the host builds a step's whole batch, at about 20 bytes a token
 
 
 def run(arguments: argparse.Namespace, work: Callable[[Job], int]) -> int:
@@ -118,6 +120,9 @@ class Job:
         settings = Settings(**chosen, ranks=self.ranks.size, data=data.fingerprint)
         if settings.warmup_steps > steps:
             raise TrainingError(f"--warmup-steps {settings.warmup_steps} is more than the run's {steps} steps")
+        if (tokens := settings.rows * settings.seq_len) > _MOST_TOKENS:
+            remedy = "lower --batch-size, --accumulate or --seq-len"
+            raise TrainingError(f"a step may read {_MOST_TOKENS:,} tokens, not {tokens:,}; {remedy}")
         if len(set(self.ranks.gather(settings))) > 1:
             raise TrainingError("the ranks do not have the same data, or their adapters give them different defaults")
         if self.arguments.checkpoint_activations:
@@ -131,7 +136,8 @@ class Job:
             faults = {
                 "had other data": saved.settings.data != settings.data,
                 f"had {saved.settings.ranks} ranks": saved.settings.ranks != settings.ranks,
-                "began from another model": saved.origin.frozen != _frozen_part(model),
+                "began from another model": saved.origin.frozen != _frozen_part(model)
+                or parse_config(saved.origin.config, str(saved.path)) != parse_config(model.config.given),
                 f"is already at step {saved.progress['step']}": saved.progress["step"] > steps,
             }
             if any(faults.values()):

@@ -144,6 +144,16 @@ def test_a_run_resumes_only_as_itself(command):
     assert "has no checkpoint" in command(*TUNE, "--out", "base", "--resume")[1]
 
 
+def test_a_full_fine_tune_resumes_only_with_the_same_settings_in_its_config(command):
+    job, path = ("finetune", "base", *SIZES, "--out", "out"), Path("base/config.json")
+    assert command(*job, "--steps", 1)[0] == 0
+    config = json.loads(path.read_text())
+    path.write_text(json.dumps(config | {"rms_norm_eps": 0.5}))
+    assert "another model" in command(*job, "--steps", 2, "--resume")[1]
+    path.write_text(json.dumps(config | {"transformers_version": "9"}))
+    assert command(*job, "--steps", 2, "--resume")[0] == 0
+
+
 def test_a_finished_run_can_be_extended_and_sampled(command):
     assert command(*TRAIN, "--steps", 2)[0] == command(*TRAIN, "--steps", 4, "--resume")[0] == 0
     assert [row["step"] for row in metrics("runs/train-1")] == [1, 2, 3, 4]

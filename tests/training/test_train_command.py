@@ -40,6 +40,11 @@ def test_a_run_that_diverges_stops(tmp_path, command):
     assert (status, "try a lower --lr" in output, (tmp_path / "model.safetensors").exists()) == (2, True, False)
 
 
+def test_a_batch_that_the_host_could_not_hold_is_refused(tmp_path, command):
+    status, output = command("train", "--batch-size", 10**15, "--out", tmp_path / "out")
+    assert (status, "lower --batch-size" in output, (tmp_path / "out").exists()) == (2, True, False)
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
