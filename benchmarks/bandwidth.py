@@ -65,6 +65,8 @@ def _reductions() -> Iterator[Case]:
     yield Case("mean over the outer and inner axes", 1, lambda f, t: t.images.mean((0, 2, 3)))
     for name in ("cumsum", "softmax"):
         yield Case(f"{name} of rows", 2, lambda f, t, name=name: getattr(t.x, name)(1))
+        yield Case(f"{name} of rows of 4", 2, lambda f, t, name=name: getattr(t.x.view(-1, 4), name)(1))
+        yield Case(f"{name} of long rows", 2, lambda f, t, name=name: getattr(t.x.view(-1, 8 * t.width), name)(1))
         yield Case(f"{name} along a middle axis", 2, lambda f, t, name=name: getattr(t.cube, name)(1))
         yield Case(f"{name} of columns{TWICE}", 3, lambda f, t, name=name: getattr(t.x, name)(0))
 

@@ -25,9 +25,20 @@ fn {{ name }}(value: {{ type }}, lane: u32) -> {{ type }} {
     workgroupBarrier();
     if (subgroup_lane == 0u) { {{ name }}_parts[subgroup_index] = own; }
     workgroupBarrier();
+  {% if LANES > 256 %}
+    // A core holds only one or two such workgroups, so its memory is idle while they reduce. Share out the parts.
+    let neutral = {{ "own" if kind == "Max" else type ~ "()" }};
+    var result = neutral;
+    for (var i = 0u; i * subgroup_size < {{ LANES }}u; i += subgroup_size) {
+        let part = select(neutral, {{ name }}_parts[i + subgroup_lane], (i + subgroup_lane) * subgroup_size < {{ LANES }}u);
+        result = {{ join % ("result", "part") }};
+    }
+    return subgroup{{ kind }}(result);
+  {% else %}
     var result = {{ name }}_parts[0];
     for (var i = 1u; i * subgroup_size < {{ LANES }}u; i++) { result = {{ join % ("result", name ~ "_parts[i]") }}; }
     return result;
+  {% endif %}
 {% elif TURNED %}
     workgroupBarrier();
     {{ name }}_parts[lane] = value;

@@ -68,6 +68,10 @@ fn run(group: u32, lane: u32) {
   {% endfor %}
         own[{{ i }}] = x{{ i }}{{ ".w" if V == 4 else "" }};
 {% endfor %}
+        var before = vec4<T>();
+{% if LANES == 1 %}
+        let whole = own;
+{% else %}
         workgroupBarrier();
 {% for reach in rounds + [0] %}
         totals[{{ loop.index0 % 2 }}][lane] = own;
@@ -76,9 +80,9 @@ fn run(group: u32, lane: u32) {
         if (part >= {{ reach }}u) { own += totals[{{ loop.index0 % 2 }}][lane - {{ reach }}u]; }
   {% endif %}
 {% endfor %}
-        var before = vec4<T>();
         if (part > 0u) { before = totals[{{ rounds | length % 2 }}][lane - 1u]; }
         let whole = totals[{{ rounds | length % 2 }}][lane - part + {{ LANES - 1 }}u];
+{% endif %}
 {% for i in range(4) %}
         if (position{{ i }} < span.y) { store_result(start + place(position{{ i }}, {{ V }}u), (x{{ i }} + (sum + before[{{ i }}])){{ mirrored }}); }
         sum += whole[{{ i }}];

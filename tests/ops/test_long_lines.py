@@ -86,6 +86,13 @@ def test_softmax_of_the_longest_lines_that_are_held_in_registers(shape, variant)
     assert_close(found, values - np.log(np.exp(values).sum(1, keepdims=True)))
 
 
+def test_layer_norm_of_the_longest_rows_that_are_held_in_registers_by_subgroups():
+    values = normal(2, 20_000).astype(float) + 3
+    with forcing("layer_norm", "subgroup"):
+        found = ops.layer_norm(ow.tensor(values), (20_000,), eps=0.0)
+    assert_close(found, (values - values.mean(1, keepdims=True)) / values.std(1, keepdims=True))
+
+
 def test_a_convolution_with_long_sums():
     x, weight = leaf(np.ones((1, 1, LONG))), leaf(np.ones((1, 1, 3)))
     ops.conv1d(x, weight).sum().backward()

@@ -16,6 +16,7 @@ def test_subgroup_variants(size):
         pytest.skip("only lavapipe's subgroup size can be set")
     width = {"LP_NATIVE_VECTOR_WIDTH": str(32 * size)}
     assert f"{32 * size} bits" in opwright("info", **width).stdout
-    chosen = ("-k", "test_variant and subgroup", "tests/ops/test_schema_ops.py")
+    files = "tests/ops/test_schema_ops.py", "tests/ops/test_long_lines.py"
+    chosen = ("-k", "(test_variant or held_in_registers) and subgroup", *files)
     done = run(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen, cwd=ROOT, **width)
     assert done.returncode == 0, done.stdout
