@@ -71,6 +71,19 @@ def _reductions() -> Iterator[Case]:
         yield Case(f"{name} of columns{TWICE}", 3, lambda f, t, name=name: getattr(t.x, name)(0))
 
 
+def _odd_rows() -> Iterator[Case]:
+    """Rows of these widths cannot be loaded four elements at a time."""
+
+    def work(name: str, width: int, _: Any, t: Operands) -> Any:
+        width = min(width, t.x.numel() - 1)
+        return getattr(t.x.view(-1)[: t.x.numel() // width * width].view(-1, width), name)(1)
+
+    for name in ("sum", "amax", "cumsum", "softmax"):
+        for width in (7, 1001, 20001):
+            passes = 1 + 1 / width if name in ("sum", "amax") else 2
+            yield Case(f"{name} of rows of {width:,}", passes, functools.partial(work, name, width))
+
+
 def _norms() -> Iterator[Case]:
     yield Case("rms_norm", 2, lambda f, t: f.rms_norm(t.x, (t.width,), t.weight, 1e-6), floor=0.80)
     yield Case("layer_norm", 2, lambda f, t: f.layer_norm(t.x, (t.width,), t.weight, t.weight))
@@ -147,7 +160,7 @@ def run(scale: Scale) -> Iterator[Result]:
     ours, theirs = (Operands(*side) for side in sides)
     size, target = 4 * rows * width, torch.empty_like(theirs.x)
     copy = 2e-9 * size / scale.peer(lambda: target.copy_(theirs.x))
-    for family in (_elementwise, _reductions, _norms, _images, _sequences, _indexing):
+    for family in (_elementwise, _reductions, _odd_rows, _norms, _images, _sequences, _indexing):
         for case in family():
             work, peer = functools.partial(case.work, ops, ours), functools.partial(case.peer or case.work, F, theirs)
             agree(case.name, work(), peer())

@@ -32,7 +32,14 @@ fn run(group: u32, lane: u32) {
 {% endfor %}
         state = absorb(state, found0, found1, found2, found3);
     }
-    for (; turn < end; turn += {{ STEP }}u) { state = join(state, lift(start + turn * inner, turn, middle)); }
+    // Up to three loads are left. They all start before the first is used, as a short line has no others.
+{% for i in range(3) %}
+    var last{{ i }} = EMPTY;
+    if (turn + {{ i * STEP }}u < end) { last{{ i }} = lift(start + (turn + {{ i * STEP }}u) * inner, turn + {{ i * STEP }}u, middle); }
+{% endfor %}
+{% for i in range(3) %}
+    if (turn + {{ i * STEP }}u < end) { state = join(state, last{{ i }}); }
+{% endfor %}
 {% for order in ("zwxy", "yxwz") if V > W %}
     state = join(state, State(state.a.{{ order }}, state.b.{{ order }}, state.n));
 {% endfor %}

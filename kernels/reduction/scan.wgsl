@@ -89,3 +89,51 @@ fn run(group: u32, lane: u32) {
 {% endfor %}
     }
 }
+
+// @kernel scan_staged
+// For lines of one chunk that cannot be loaded four elements at a time. A workgroup copies whole lines in and out,
+// in the order of memory. Between the copies, LANES invocations own a line, and each sums SHARE neighbours.
+// SHARE is odd, which spreads the lanes over the banks of workgroup memory.
+var<workgroup> tile: array<T, {{ THREADS * SHARE }}>;
+var<workgroup> totals: array<array<T, WORKGROUP>, 2>;
+
+fn run(group: u32, lane: u32) {
+    let first = min(group * (WORKGROUP / {{ LANES }}u), params.count);
+    let start = first * params.length;
+    let size = min(WORKGROUP / {{ LANES }}u, params.count - first) * params.length;
+{% for i in range(SHARE) %}
+    var x{{ i }} = T();
+    if (lane + {{ i * THREADS }}u < size) { x{{ i }} = T(load_input(start + lane + {{ i * THREADS }}u)); }
+{% endfor %}
+{% for i in range(SHARE) %}
+    tile[lane + {{ i * THREADS }}u] = x{{ i }};
+{% endfor %}
+    workgroupBarrier();
+    let line = lane / {{ LANES }}u * params.length;
+    let part = lane % {{ LANES }}u;
+    let position = part * {{ SHARE }}u;
+    var sum = T();
+{% for i in range(SHARE) %}
+    if (position + {{ i }}u < params.length) { sum += tile[line + place(position + {{ i }}u, 1u)]; }
+    x{{ i }} = sum;
+{% endfor %}
+    var before = T();
+{% if LANES > 1 %}
+  {% set rounds = (1, 2, 4, 8, 16, 32, 64) | select("lt", LANES) | list %}
+  {% for reach in rounds + [0] %}
+    totals[{{ loop.index0 % 2 }}][lane] = sum;
+    workgroupBarrier();
+    {% if reach %}
+    if (part >= {{ reach }}u) { sum += totals[{{ loop.index0 % 2 }}][lane - {{ reach }}u]; }
+    {% endif %}
+  {% endfor %}
+    if (part > 0u) { before = totals[{{ rounds | length % 2 }}][lane - 1u]; }
+{% endif %}
+{% for i in range(SHARE) %}
+    if (position + {{ i }}u < params.length) { tile[line + place(position + {{ i }}u, 1u)] = before + x{{ i }}; }
+{% endfor %}
+    workgroupBarrier();
+{% for i in range(SHARE) %}
+    if (lane + {{ i * THREADS }}u < size) { store_result(start + lane + {{ i * THREADS }}u, tile[lane + {{ i * THREADS }}u]); }
+{% endfor %}
+}

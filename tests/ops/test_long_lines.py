@@ -35,6 +35,16 @@ def test_running_sums_and_their_gradient_carry_across_chunks(shape):
     assert np.array_equal(x.grad, np.flip(np.flip(upstream, dim).cumsum(dim), dim))
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("shape", [(300, 1), (300, 7), (130, 14), (70, 31), (3, 1001), (2, 3711)])
+def test_running_sums_of_lines_that_are_staged_in_workgroup_memory(shape, reverse):
+    values = np.random.default_rng(0).integers(-3, 4, size=(*shape, 1)).astype(np.float32)
+    with forcing("scan", "staged"):
+        found = ops.scan(ow.tensor(values), 4096, ow.float32, reverse)
+    order = np.s_[:, :: -1 if reverse else 1]
+    assert np.array_equal(found, values[order].cumsum(1)[order])
+
+
 @pytest.mark.parametrize("k", [13, 50])
 def test_topk_keeps_ties_in_order_and_names_its_results(k):
     values = np.random.default_rng(0).integers(0, 5000, size=(2, LONG)).astype(np.float32)
@@ -78,7 +88,7 @@ def test_softmax_of_one_long_row_and_its_gradient():
     assert_close(x.grad, LONG * expected * (upstream - expected @ upstream))
 
 
-@pytest.mark.parametrize(("shape", "variant"), [((1, 1000, 9), "across"), ((2, 20_000), "subgroup")])
+@pytest.mark.parametrize(("shape", "variant"), [((1, 1000, 9), "across"), ((2, 20_001), "subgroup")])
 def test_softmax_of_the_longest_lines_that_are_held_in_registers(shape, variant):
     values = normal(*shape).astype(float)
     with forcing("softmax_lines", variant):
