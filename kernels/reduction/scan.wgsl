@@ -15,6 +15,21 @@ fn span_of(piece: u32) -> vec2<u32> {
     return {{ "params.length - vec2(high, low)" if REVERSE else "vec2(low, high)" }};
 }
 
+{# Sets `before` to the sum of `own` over the earlier of a line's LANES lanes. The caller's body is given the half of
+   `totals` that then holds each lane's running sum. #}
+{% macro scan_lanes(own) %}
+  {% set rounds = (1, 2, 4, 8, 16, 32, 64, 128) | select("lt", LANES) | list %}
+  {% for reach in rounds + [0] %}
+    totals[{{ loop.index0 % 2 }}][lane] = {{ own }};
+    workgroupBarrier();
+    {% if reach %}
+    if (part >= {{ reach }}u) { {{ own }} += totals[{{ loop.index0 % 2 }}][lane - {{ reach }}u]; }
+    {% endif %}
+  {% endfor %}
+    if (part > 0u) { before = totals[{{ rounds | length % 2 }}][lane - 1u]; }
+{{ caller(rounds | length % 2) if caller is defined else "" }}
+{% endmacro %}
+
 // @kernel scan_across
 // An invocation owns V neighbouring columns of a chunk, and has DEPTH loads in flight.
 fn run(group: u32, lane: u32) {
@@ -54,7 +69,6 @@ fn run(group: u32, lane: u32) {
     if (piece < params.count && has_carry(piece)) { sum = T(load_carried(carry_of(piece))); }
 {% endif %}
 {% set mirrored = ".wzyx" if REVERSE and V == 4 else "" %}
-{% set rounds = (1, 2, 4, 8, 16, 32, 64, 128) | select("lt", LANES) | list %}
     for (var turn = 0u; turn < min(params.chunk, params.length); turn += {{ 4 * LANES * V }}u) {
         var own = vec4<T>();
 {% for i in range(4) %}
@@ -73,15 +87,9 @@ fn run(group: u32, lane: u32) {
         let whole = own;
 {% else %}
         workgroupBarrier();
-{% for reach in rounds + [0] %}
-        totals[{{ loop.index0 % 2 }}][lane] = own;
-        workgroupBarrier();
-  {% if reach %}
-        if (part >= {{ reach }}u) { own += totals[{{ loop.index0 % 2 }}][lane - {{ reach }}u]; }
-  {% endif %}
-{% endfor %}
-        if (part > 0u) { before = totals[{{ rounds | length % 2 }}][lane - 1u]; }
-        let whole = totals[{{ rounds | length % 2 }}][lane - part + {{ LANES - 1 }}u];
+  {% call(half) scan_lanes("own") %}
+        let whole = totals[{{ half }}][lane - part + {{ LANES - 1 }}u];
+  {% endcall %}
 {% endif %}
 {% for i in range(4) %}
         if (position{{ i }} < span.y) { store_result(start + place(position{{ i }}, {{ V }}u), (x{{ i }} + (sum + before[{{ i }}])){{ mirrored }}); }
@@ -119,15 +127,7 @@ fn run(group: u32, lane: u32) {
 {% endfor %}
     var before = T();
 {% if LANES > 1 %}
-  {% set rounds = (1, 2, 4, 8, 16, 32, 64) | select("lt", LANES) | list %}
-  {% for reach in rounds + [0] %}
-    totals[{{ loop.index0 % 2 }}][lane] = sum;
-    workgroupBarrier();
-    {% if reach %}
-    if (part >= {{ reach }}u) { sum += totals[{{ loop.index0 % 2 }}][lane - {{ reach }}u]; }
-    {% endif %}
-  {% endfor %}
-    if (part > 0u) { before = totals[{{ rounds | length % 2 }}][lane - 1u]; }
+{{ scan_lanes("sum") }}
 {% endif %}
 {% for i in range(SHARE) %}
     if (position + {{ i }}u < params.length) { tile[line + place(position + {{ i }}u, 1u)] = before + x{{ i }}; }
