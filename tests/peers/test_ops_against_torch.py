@@ -87,6 +87,8 @@ def test_same_as_torch_on_random_shapes(op):
 def compare_with_torch(op, spec, layout="dense"):
     import torch
 
+    if op.name == "linear_cross_entropy" and not hasattr(torch.nn.functional, op.name):
+        pytest.skip(f"PyTorch {torch.__version__} has no {op.name}")
     subject = Subject("opwright", op)
     arguments = {name: value for name, value in cases.draw(op, spec, 0).items() if name in spec}
     ours, _ = cases.for_device(op, arguments, layout if op.family != "shape" else "dense")
