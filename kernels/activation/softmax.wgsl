@@ -1,30 +1,32 @@
 // Softmax and log-softmax along one dimension, and their gradients. LANES invocations own a row, whose
 // elements stand `inner` apart.
 {% from "common/row.wgsl" import frame, each, hold, held, peak_and_mass with context %}
+{% from "common/staging.wgsl" import staging, along_dim with context %}
 {% include "common/math.wgsl" %}
 {{ frame() }}
-
-fn row_start(index: u32) -> u32 { return index / params.inner * params.width * params.inner + index % params.inner; }
+{{ staging() }}
+{{ along_dim() }}
 
 // @kernel softmax
-{% set load = "load_input(start + column * params.inner)" %}
+{% set load = "load_input(start + column * spacing())" %}
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
-    let start = row_start(row.index);
+    let start = line_start(row.index);
 {{ hold("values", load) }}
 {{ peak_and_mass("values", load) }}
     let factor = {{ "select(log(mass), mass, is_nan(mass))" if LOG else "1.0 / mass" }};
 {% call(item) each() %}
         let shifted = {{ held("values", load, item) }} - peak;
-        store_result(start + column * params.inner, {{ "shifted - factor" if LOG else "exp(shifted) * factor" }});
+        write_result(group, start + column * spacing(), {{ "shifted - factor" if LOG else "exp(shifted) * factor" }});
 {% endcall %}
+    finish(group, lane);
 }
 
 // @kernel softmax_backward
-{% set load_g, load_y = "load_grad(start + column * params.inner)", "load_output(start + column * params.inner)" %}
+{% set load_g, load_y = "load_grad(start + column * spacing())", "load_output(start + column * spacing())" %}
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
-    let start = row_start(row.index);
+    let start = line_start(row.index);
 {{ hold("grads", load_g) }}
 {{ hold("outputs", load_y) }}
     var own = Vec();
@@ -35,6 +37,7 @@ fn run(group: u32, lane: u32) {
 {% call(item) each() %}
         let g = {{ held("grads", load_g, item) }};
         let y = {{ held("outputs", load_y, item) }};
-        store_result(start + column * params.inner, {{ "g - exp(y) * sum" if LOG else "y * (g - sum)" }});
+        write_result(group, start + column * spacing(), {{ "g - exp(y) * sum" if LOG else "y * (g - sum)" }});
 {% endcall %}
+    finish(group, lane);
 }

@@ -7,8 +7,10 @@
    SUBGROUPS  whether to reduce with subgroup operations. Then THREADS equals LANES.
    ITEMS      loads that cover a lane's share of the row, which then stays in registers. 0 loops instead.
    UNROLL     loads in a turn of that loop, which keeps a long row under Mesa's cap on iterations
-   ACROSS     optional: neighbouring invocations take neighbouring rows, for rows that lie side by side in memory #}
-{% set ROWS = THREADS // LANES %}
+   ACROSS     optional: neighbouring invocations take neighbouring rows, for rows that lie side by side in memory
+   STAGED     optional: a workgroup takes a multiple of this many rows, for common/staging.wgsl #}
+{% set TOGETHER = STAGED if STAGED is defined and STAGED else 1 %}
+{% set ROWS = THREADS // LANES // TOGETHER * TOGETHER %}
 {% set TURNED = ACROSS is defined and ACROSS %}
 
 {% macro reducer(name, kind, type="f32") %}
@@ -82,7 +84,8 @@ fn {{ name }}(value: {{ type }}, lane: u32) -> {{ type }} {
 struct Row { index: u32, first: u32, end: u32, leads: bool }
 
 fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
-    let index = group * {{ ROWS }}u + lane {{ "%% %d" % ROWS if TURNED else "/ %d" % LANES }}u;
+    let own = group * {{ ROWS }}u + lane {{ "%% %d" % ROWS if TURNED else "/ %d" % LANES }}u;
+    let index = {{ "select(rows, own, lane < %du)" % (ROWS * LANES) if ROWS * LANES < THREADS else "own" }};
     let first = lane {{ "/ %d" % ROWS if TURNED else "%% %d" % LANES }}u * V;
     return Row(min(index, rows - 1u), first, select(0u, width, index < rows), first == 0u && index < rows);
 }
@@ -98,11 +101,20 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
 {{ caller(item) }}    } }
   {% endfor %}
 {% else %}
-    for (var turn = row.first; turn < row.end; turn += {{ UNROLL * LANES * V }}u) {
-  {% for item in range(UNROLL) %}
-        { let column = turn + {{ item * LANES * V }}u; if (column < row.end) {
-{{ caller(0) }}        } }
-  {% endfor %}
+    {
+        var turn = row.first;
+  {% if UNROLL > 1 %}
+        // Nothing is tested between the items of a whole turn, so their loads can be in flight together.
+        for (; turn + {{ (UNROLL - 1) * LANES * V }}u < row.end; turn += {{ UNROLL * LANES * V }}u) {
+    {% for item in range(UNROLL) %}
+            { let column = turn + {{ item * LANES * V }}u;
+{{ caller(0) }}            }
+    {% endfor %}
+        }
+  {% endif %}
+        for (; turn < row.end; turn += {{ LANES * V }}u) {
+            let column = turn;
+{{ caller(0) }}        }
     }
 {% endif %}
 {% endmacro %}

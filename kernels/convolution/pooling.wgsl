@@ -38,8 +38,7 @@ fn run(group: u32, lane: u32) {
         let inside = y < params.height && x < params.width;
         let at = select(0u, y * params.width + x, inside);
         let found = {{ four("input", "at") }};
-        let unordered = (bitcast<vec4<u32>>(found) & vec4(0x7fffffffu)) > vec4(0x7f800000u);
-        let wins = vec4(inside) & ((found > best) | unordered | (place < vec4(0)));
+        let wins = vec4(inside) & ((found > best) | nan_in_each(found) | (place < vec4(0)));
         best = select(best, found, wins);
         place = select(place, vec4(i32(at)), wins);
 {% endcall %}

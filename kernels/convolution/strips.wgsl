@@ -3,13 +3,14 @@
 
 // @kernel max_pool_strips
 // Padding repeats the nearest pixel, which is in the same window. The first of equal values wins, and the last NaN.
+{% include "common/math.wgsl" %}
 struct Part { value: vec4<f32>, place: vec4<i32> }
 
 fn padding(edge: f32) -> vec4<f32> { return vec4(edge); }
 fn part(value: vec4<f32>, place: vec4<i32>, inside: bool) -> Part { return Part(value, place); }
 
 fn joined(a: Part, b: Part) -> Part {
-    let wins = (b.value > a.value) | ((bitcast<vec4<u32>>(b.value) & vec4(0x7fffffffu)) > vec4(0x7f800000u));
+    let wins = (b.value > a.value) | nan_in_each(b.value);
     return Part(select(a.value, b.value, wins), select(a.place, b.place, wins));
 }
 

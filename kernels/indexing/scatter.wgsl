@@ -44,37 +44,46 @@ fn sum_of(slot: u32) -> i32 { return bitcast<i32>(atomicLoad(&lows[slot])); }
 {% endif %}
 
 {# Runs the caller's statement for the `bits` of each term that goes to a `slot` of this workgroup. #}
-{% macro each_term() %}
-    for (var i = lane * {{ V }}u; i < params.key_count; i += WORKGROUP * {{ V }}u) {
-        let keys = load_keys(line * params.key_count + i);
-        let terms = load_values(line * params.key_count + i);
-  {% for n in range(V) %}
-    {% set part = "[%d]" % n if V > 1 else "" %}
+{% macro each_term(checked) %}
+  {% for item in range(ITEMS) %}
+    if ((lane + {{ item * THREADS }}u) * {{ V }}u < params.key_count) {
+    {% for n in range(V) %}
+      {% set part = "%d[%d]" % (item, n) if V > 1 else item %}
         {
             let slot = u32(keys{{ part }}) - first;
             let bits = bitcast<u32>(terms{{ part }});
-            if ({{ "check_index(keys%s, params.rows) && " % part if CHECKED else "" }}slot < {{ TARGETS }}u) { {{ caller() }} }
+            if ({{ "check_index(keys%s, params.rows) && " % part if checked else "" }}slot < {{ TARGETS }}u) { {{ caller() }} }
         }
-  {% endfor %}
+    {% endfor %}
     }
+  {% endfor %}
     workgroupBarrier();
 {% endmacro %}
 
 fn run(group: u32, lane: u32) {
     let line = group / params.windows;
     let first = group % params.windows * {{ TARGETS }}u;
-    for (var slot = lane; slot < {{ TARGETS }}u; slot += WORKGROUP) {
-{% for name in ("lows", "highs", "peaks")[:3 if FLOAT else 1] %}
-        atomicStore(&{{ name }}[slot], 0u);
+{% for item in range(ITEMS) %}
+    let at{{ item }} = line * params.key_count + min((lane + {{ item * THREADS }}u) * {{ V }}u, params.key_count - {{ V }}u);
+    let keys{{ item }} = load_keys(at{{ item }});
+    let terms{{ item }} = load_values(at{{ item }});
 {% endfor %}
-    }
+{% for slot in range(0, TARGETS, THREADS) %}
+  {% if addend %}
+    let addend{{ slot }} = load_addend(line * params.rows + min(first + lane + {{ slot }}u, params.rows - 1u));
+  {% endif %}
+  {% for name in ("lows", "highs", "peaks")[:3 if FLOAT else 1] %}
+    atomicStore(&{{ name }}[lane + {{ slot }}u], 0u);
+  {% endfor %}
+{% endfor %}
     workgroupBarrier();
 {% if FLOAT %}
-{% call each_term() %}atomicMax(&peaks[slot], bits & 0x7fffffffu);{% endcall %}
+{% call each_term(false) %}atomicMax(&peaks[slot], bits & 0x7fffffffu);{% endcall %}
 {% endif %}
-{% call each_term() %}add(slot, bits);{% endcall %}
-    for (var slot = lane; slot < {{ TARGETS }}u && first + slot < params.rows; slot += WORKGROUP) {
-        let at = line * params.rows + first + slot;
-        store_result(at, sum_of(slot){{ " + load_addend(at)" if addend else "" }});
+{% call each_term(CHECKED) %}add(slot, bits);{% endcall %}
+{% for slot in range(0, TARGETS, THREADS) %}
+    if (first + lane + {{ slot }}u < params.rows) {
+        store_result(line * params.rows + first + lane + {{ slot }}u, sum_of(lane + {{ slot }}u){{ " + addend%d" % slot if addend else "" }});
     }
+{% endfor %}
 }

@@ -1,57 +1,6 @@
 // With no float atomics, a scatter sorts its indices first, and then each output sums its own run of them in a
 // fixed order. topk uses the same sort.
 
-// @kernel best_of_blocks
-// A quick first pass, where only the first few keys of a row are wanted. An invocation owns `span` keys, and inserts each
-// into a sorted list of KEPT that stays in registers.
-{% from "common/order.wgsl" import order_key %}
-{{ order_key(keys, "i32" if V == 1 else "vec4<i32>", DESCENDING) }}
-var<private> best: array<i32, {{ KEPT }}>;
-var<private> places: array<i32, {{ KEPT }}>;
-
-// It goes behind its equals. An unused place in the list holds -1, and anything goes before that.
-fn insert(key: i32, place: u32) {
-{% for i in range(KEPT) %}
-    let before{{ i }} = key < best[{{ i }}] || places[{{ i }}] < 0;
-{% endfor %}
-{% for i in range(KEPT) | reverse %}
-  {% for list, own in (("best", "key"), ("places", "i32(place)")) %}
-    {{ list }}[{{ i }}] = select({{ list }}[{{ i }}], {{ "select(%s, %s[%d], before%d)" % (own, list, i - 1, i - 1) if i else own }}, before{{ i }});
-  {% endfor %}
-{% endfor %}
-}
-
-fn run(group: u32, lane: u32) {
-    let item = group * WORKGROUP + lane;
-    if (item >= params.count) { return; }
-    let row = item / params.blocks;
-    let begin = item % params.blocks * params.span;
-    let end = min(begin + params.span, params.length);
-{% for i in range(KEPT) %}
-    places[{{ i }}] = -1;
-{% endfor %}
-    for (var i = begin; i < end; i += {{ 2 * V }}u) {
-        let more = i + {{ V }}u < end;
-        let first = order_key(load_keys(row * params.length + i));
-        let second = order_key(load_keys(row * params.length + select(i, i + {{ V }}u, more)));
-{% for n in range(V) %}
-        insert(first{{ "[%d]" % n if V > 1 else "" }}, i + {{ n }}u);
-{% endfor %}
-        if (more) {
-{% for n in range(V) %}
-            insert(second{{ "[%d]" % n if V > 1 else "" }}, i + {{ V + n }}u);
-{% endfor %}
-        }
-    }
-    let at = row * params.left + item % params.blocks * params.keep;
-{% for i in range(KEPT) %}
-    if ({{ i }}u < min(params.keep, end - begin)) {
-        store_sorted_keys(at + {{ i }}u, load_single_keys(row * params.length + u32(places[{{ i }}])));
-        store_sorted_places(at + {{ i }}u, places[{{ i }}]);
-    }
-{% endfor %}
-}
-
 // @kernel merge_runs
 // One pass of a stable merge sort of each row: 16 sorted runs of `span` keys become one, cut to `kept` keys. An
 // invocation owns a key, and finds its place by a binary search in each of the 16 runs.

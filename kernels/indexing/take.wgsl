@@ -4,16 +4,19 @@
 // The source is [outer, rows, width] and the result [outer, picks, width]. With EACH there is an index for each
 // output, and otherwise one for each pick. An invocation owns V neighbouring outputs.
 fn run(group: u32, lane: u32) {
-    let i = (group * WORKGROUP + lane) * {{ V }}u;
-    if (i >= params.count) { return; }
-    let line = i / params.width;
-    let outer = line / params.picks;
-    let row = load_index({{ "i" if EACH else "line - outer * params.picks" }});
-    var value = result_t();
-    if (check_index(row, params.rows)) {
-        value = load_source((outer * params.rows + u32(row)) * params.width + (i - line * params.width));
-    }
-    store_result(i, value);
+    let first = (group * {{ ITEMS }}u * WORKGROUP + lane) * {{ V }}u;
+{% for n in range(ITEMS) %}
+    let i{{ n }} = min(first + {{ n * V }}u * WORKGROUP, params.count - {{ V }}u);
+    let line{{ n }} = i{{ n }} / params.width;
+    let outer{{ n }} = line{{ n }} / params.picks;
+    let row{{ n }} = load_index({{ "i%d" % n if EACH else "line%d - outer%d * params.picks" % (n, n) }});
+{% endfor %}
+{% for n in range(ITEMS) %}
+    let value{{ n }} = load_source((outer{{ n }} * params.rows + min(u32(row{{ n }}), params.rows - 1u)) * params.width + (i{{ n }} - line{{ n }} * params.width));
+{% endfor %}
+{% for n in range(ITEMS) %}
+    if (first + {{ n * V }}u * WORKGROUP < params.count) { store_result(i{{ n }}, select(result_t(), value{{ n }}, check_index(row{{ n }}, params.rows))); }
+{% endfor %}
 }
 
 // @kernel flat_index

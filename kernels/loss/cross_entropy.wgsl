@@ -35,19 +35,17 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel cross_entropy_backward
-// An invocation owns V neighbouring logits.
 {% include "common/vector.wgsl" %}
+{% include "common/flat.wgsl" %}
 
-fn run(group: u32, lane: u32) {
-    let i = (group * WORKGROUP + lane) * V;
-    if (i >= params.count) { return; }
+fn value_at(i: u32) -> Vec {
     let row = i / params.width;
     let label = load_labels(row);
     let probability = exp(load_input(i) - load_statistics(2u * row) - load_statistics(2u * row + 1u));
     let wanted = (1.0 - params.label_smoothing) * one_hot(i - row * params.width, u32(label))
         + params.label_smoothing / f32(params.width);
     let slope = (probability - wanted) * load_grad(row * params.grad_step);
-    store_result(i, select(slope, Vec(), label == params.ignore_index));
+    return select(slope, Vec(), label == params.ignore_index);
 }
 
 // @kernel counted_targets

@@ -1,7 +1,9 @@
 // Layer normalisation of rows, and its input's gradient. LANES invocations own a row. The forward pass keeps each
 // row's mean and 1 / deviation.
 {% from "common/row.wgsl" import frame, each, hold, held, reducer with context %}
+{% from "common/staging.wgsl" import staging with context %}
 {{ frame() }}
+{{ staging() }}
 
 // @kernel layer_norm
 fn channel_of(row: u32, column: u32) -> u32 { return column; }
@@ -41,8 +43,9 @@ fn run(group: u32, lane: u32) {
 {% call(item) each() %}
         let channel = channel_of(row.index, column);
         let y = ({{ held("values", load_x, item) }} - centre) * scale;
-        store_result(start + column, y{{ " * load_weight(channel)" if weight else "" }}{{ " + load_bias(channel)" if bias else "" }});
+        write_result(group, start + column, y{{ " * load_weight(channel)" if weight else "" }}{{ " + load_bias(channel)" if bias else "" }});
 {% endcall %}
+    finish(group, lane);
 }
 
 // @kernel layer_norm_grad_input
@@ -67,6 +70,7 @@ fn run(group: u32, lane: u32) {
     let along = row_sum(total(own_along), lane) / f32(params.width);
 {% call(item) each() %}
         let dx = ({{ held("grads", load_g, item) }} - level - {{ held("values", load_y, item) }} * along) * scale;
-        store_result(start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
+        write_result(group, start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
 {% endcall %}
+    finish(group, lane);
 }

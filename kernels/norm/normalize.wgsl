@@ -4,19 +4,23 @@
 // @kernel normalize_lines
 // LANES invocations own a line, whose elements stand `inner` apart. The norm is Euclidean.
 {% from "common/row.wgsl" import frame, each, held, sum_of_squares with context %}
-{% set load = "load_input(start + column * params.inner)" %}
+{% from "common/staging.wgsl" import staging, along_dim with context %}
+{% set load = "load_input(start + column * spacing())" %}
 {{ frame() }}
+{{ along_dim() }}
+{{ staging() }}
 
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
-    let start = row.index / params.inner * params.width * params.inner + row.index % params.inner;
+    let start = line_start(row.index);
 {{ sum_of_squares("values", load) }}
     let norm = sqrt(squares);
     if (row.leads) { store_norms(row.index, norm); }
     let scale = 1.0 / or_nan(norm, max(norm, params.eps));
 {% call(item) each() %}
-        store_result(start + column * params.inner, {{ held("values", load, item) }} * scale);
+        write_result(group, start + column * spacing(), {{ held("values", load, item) }} * scale);
 {% endcall %}
+    finish(group, lane);
 }
 
 // @kernel normalize_backward

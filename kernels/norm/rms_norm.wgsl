@@ -4,7 +4,9 @@
 // @kernel rms_norm
 // LANES invocations own a row.
 {% from "common/row.wgsl" import frame, each, held, sum_of_squares with context %}
+{% from "common/staging.wgsl" import staging with context %}
 {{ frame() }}
+{{ staging() }}
 
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
@@ -20,15 +22,18 @@ fn run(group: u32, lane: u32) {
   {% if residual %}
         y += load_residual(start + column);
   {% endif %}
-        store_result(start + column, y);
+        write_result(group, start + column, y);
 {% endcall %}
+    finish(group, lane);
 }
 
 // @kernel rms_norm_grad_input
 // LANES invocations own a row. `addend` is the gradient that the input already has.
 {% from "common/row.wgsl" import frame, each, hold, held with context %}
+{% from "common/staging.wgsl" import staging with context %}
 {% set load_g = "load_grad(start + column)" ~ (" * (params.shift + load_weight(column))" if weight else "") %}
 {{ frame() }}
+{{ staging() }}
 
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
@@ -43,8 +48,9 @@ fn run(group: u32, lane: u32) {
     let along = row_sum(total(own), lane) / f32(params.width);
 {% call(item) each() %}
         let dx = ({{ held("grads", load_g, item) }} - {{ held("values", load_x, item) }} * scale * along) * scale;
-        store_result(start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
+        write_result(group, start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
 {% endcall %}
+    finish(group, lane);
 }
 
 // @kernel rms_norm_grad_weight

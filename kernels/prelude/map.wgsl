@@ -6,30 +6,46 @@
 var<private> {{ x.name }}: {{ x.scalar }};
 {% endfor %}
 
+// The position of an element in the `rank` dimensions that are in use.
+fn map_place(index: u32) -> vec4<u32> {
+    var place = vec4(0u, 0u, 0u, index);
+{% for outer, inner in (("z", "w"), ("y", "z"), ("x", "y"))[:rank - 1] %}
+    place.{{ outer }} = place.{{ inner }} / params.map_shape.{{ inner }};
+    place.{{ inner }} -= place.{{ outer }} * params.map_shape.{{ inner }};
+{% endfor %}
+    return place;
+}
+
 fn run(map_group: u32, map_lane: u32) {
-    let map_index = (map_group * WORKGROUP + map_lane) * {{ width }}u;
-    if (map_index >= params.map_shape.x) { return; }
-{% if strided %}
-    let map_row = map_index / params.map_shape.w;
-    let map_plane = map_row / params.map_shape.z;
-    let map_block = map_plane / params.map_shape.y;
-    let map_at = vec4(map_block, map_plane, map_row, map_index)
-        - vec4(0u, map_block, map_plane, map_row) * params.map_shape;
-{% endif %}
-{% for x in operands %}
-    let {{ x.name }}_at = {{ "dot(map_at, params.%s_strides)" % x.name if strided else "map_index * params.%s_strides.w" % x.name }};
-    var {{ x.name }}_all{{ ": " ~ x.type if x.access == "write" else " = load_%s(%s_at)" % (x.name, x.name) }};
-{% endfor %}
-{% for part in "xyzw"[:width] %}
-  {% for x in operands if x.access != "write" %}
-    {{ x.name }} = {{ x.name }}_all{{ "." ~ part if x.vector > 1 else "" }};
+    let map_first = (map_group * {{ turns }}u * WORKGROUP + map_lane) * {{ width }}u;
+    if (map_first >= params.map_shape.x) { return; }
+{% for turn in range(turns) %}
+  {% if turn %}
+    let map_index{{ turn }} = min(map_first + {{ turn * width }}u * WORKGROUP, params.map_shape.x - {{ width }}u);
+  {% else %}
+    let map_index0 = map_first;
+  {% endif %}
+    let map_at{{ turn }} = map_place(map_index{{ turn }});
+  {% for x in operands %}
+    let {{ x.name }}_at{{ turn }} = dot(map_at{{ turn }}, params.{{ x.name }}_strides);
+    var {{ x.name }}_all{{ turn }}{{ ": " ~ x.type if x.access == "write" else " = load_%s(%s_at%d)" % (x.name, x.name, turn) }};
   {% endfor %}
+{% endfor %}
+{% for turn in range(turns) %}
+  {% if turn %}
+    if (map_first + {{ turn * width }}u * WORKGROUP >= params.map_shape.x) { return; }
+  {% endif %}
+  {% for part in "xyzw"[:width] %}
+    {% for x in operands if x.access != "write" %}
+    {{ x.name }} = {{ x.name }}_all{{ turn }}{{ "." ~ part if x.vector > 1 else "" }};
+    {% endfor %}
     apply();
-  {% for x in operands if x.access != "read" %}
-    {{ x.name }}_all{{ "." ~ part if x.vector > 1 else "" }} = {{ x.name }};
+    {% for x in operands if x.access != "read" %}
+    {{ x.name }}_all{{ turn }}{{ "." ~ part if x.vector > 1 else "" }} = {{ x.name }};
+    {% endfor %}
   {% endfor %}
-{% endfor %}
-{% for x in operands if x.access != "read" %}
-    store_{{ x.name }}({{ x.name }}_at, {{ x.name }}_all);
+  {% for x in operands if x.access != "read" %}
+    store_{{ x.name }}({{ x.name }}_at{{ turn }}, {{ x.name }}_all{{ turn }});
+  {% endfor %}
 {% endfor %}
 }

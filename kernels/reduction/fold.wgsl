@@ -1,59 +1,117 @@
 // One stage of a reduction over the middle axis of [outer, length, inner]: each `chunk` of the axis gives one
 // output. Short chunks keep rounding small and loops under Mesa's cap; the host runs stages until one is left.
 //
-// LANES invocations own W neighbouring outputs. Neighbouring invocations read neighbouring memory: along the
-// axis if inner is 1, and otherwise across it.
+// LANES invocations own W neighbouring outputs. Neighbouring invocations read neighbouring memory: first across the
+// axis, COLUMNS of them, and then along it. With NARROW, so many reach all the way across.
+// ITEMS loads cover an invocation's share of a chunk; 0 loops instead.
 {% include "common/math.wgsl" %}
 {% include "reduction/states.wgsl" %}
-{% set SIDE = THREADS // LANES %}
 {% set STEP = LANES * V // W %}
+{% set one = ".x" if V > W else "" %}
 {% if LANES > 1 %}
-var<workgroup> parts: array<State, {{ THREADS }}>;
+
+// Only what the results depend on goes through workgroup memory, so the compiler drops the work behind the rest.
+  {% set fields = ["a", "b"] if second else ["a"] %}
+  {% for field in fields %}
+var<workgroup> parts_{{ field }}: array<{{ "Scalar" if V > W else "A" }}, {{ THREADS }}>;
+  {% endfor %}
+  {% if KIND == "moments" %}
+var<workgroup> parts_n: array<f32, {{ THREADS }}>;
+  {% endif %}
+
+fn publish(lane: u32, state: State) {
+  {% for field in fields %}
+    parts_{{ field }}[lane] = state.{{ field }}{{ one }};
+  {% endfor %}
+    {{ "parts_n[lane] = state.n;" if KIND == "moments" else "" }}
+}
+
+fn published(lane: u32) -> State {
+    return State(A(parts_a[lane]), A({{ "parts_b[lane]" if second else "" }}), {{ "parts_n[lane]" if KIND == "moments" else "0.0" }});
+}
+{% endif %}
+
+fn state_at(at: u32, position: u32, centre: A) -> State {
+    return lift(load_input(at), {{ "A(load_other(at))" if other else "A()" }}, position, centre);
+}
+{% if RAGGED %}
+
+{% macro pick(x) %}select(select({{ x }}.x, {{ x }}.y, within == 1u), select({{ x }}.z, {{ x }}.w, within == 3u), within >= 2u){% endmacro %}
+// The state's first component stands for the one element at `at`.
+fn one_at(at: u32, position: u32, centre: A) -> State {
+    let within = (params.lead + at) & 3u;
+    let x = load_input(at - within);
+    let y = {{ "A(load_other(at - within))" if other else "A()" }};
+    return lift(input_t({{ pick("x") }}), A({{ pick("y") }}), position, centre);
+}
 {% endif %}
 
 fn run(group: u32, lane: u32) {
-    let part = {{ "lane %% %du" % LANES if ALONG else "lane / %du" % SIDE }};
-    let item = (group * {{ SIDE }}u + {{ "lane / %du" % LANES if ALONG else "lane %% %du" % SIDE }}) * {{ W }}u;
+    let part = lane / {{ COLUMNS }}u % {{ LANES }}u;
+    let team = group * {{ THREADS // (COLUMNS * LANES) }}u + lane / {{ COLUMNS * LANES }}u;
     let inner = {{ "1u" if ALONG else "params.inner" }};
+{% if NARROW %}
+    let piece = team;
+    let column = lane % {{ COLUMNS }}u * {{ W }}u;
+    let item = select(params.count, piece * inner + column, column < inner);
+{% else %}
+    let item = (team * {{ COLUMNS }}u + lane % {{ COLUMNS }}u) * {{ W }}u;
     let piece = item / inner;
-    let begin = piece % params.chunks * params.chunk;
-    let end = select(0u, min(begin + params.chunk, params.length), item < params.count);
-    let line = piece / params.chunks * inner;
-    let start = line * params.length + item % inner;
+    let column = item - piece * inner;
+{% endif %}
+    let chunks = {{ "1u" if WHOLE else "params.chunks" }};
+    var begin = piece % chunks * params.chunk;
+    var end = select(begin, min(begin + params.chunk, params.length), item < params.count);
+    let line = piece / chunks * inner;
+    let start = line * params.length + column;
     var middle = A();
 {% if centre %}
-    if (item < params.count) { middle = A(load_centre(line + item % inner)); }
+    if (item < params.count) { middle = A(load_centre(line + column)); }
+{% endif %}
+{% if RAGGED %}
+    // Up to three elements at each end are outside the whole vectors. They go to the first lanes, one each.
+    let head = min((0u - params.lead - start - begin) & 3u, end - begin);
+    let tail = (end - begin - head) & 3u;
+    let odd = select(end - tail - head, begin, part < head) + part;
+    var extra = EMPTY;
+    if (part < head + tail) { extra = one_at(start + odd, odd, middle); }
+    begin += head;
+    end -= tail;
 {% endif %}
     var state = EMPTY;
     var turn = begin + part * {{ V // W }}u;
+{% if not ITEMS %}
     for (; turn + {{ 3 * STEP }}u < end; turn += {{ 4 * STEP }}u) {
-{% for i in range(4) %}
-        let found{{ i }} = lift(start + (turn + {{ i * STEP }}u) * inner, turn + {{ i * STEP }}u, middle);
-{% endfor %}
+  {% for i in range(4) %}
+        let found{{ i }} = state_at(start + (turn + {{ i * STEP }}u) * inner, turn + {{ i * STEP }}u, middle);
+  {% endfor %}
         state = absorb(state, found0, found1, found2, found3);
     }
-    // Up to three loads are left. They all start before the first is used, as a short line has no others.
-{% for i in range(3) %}
+{% endif %}
+    // The loads that are left all start before the first is used, as a short line has no others.
+{% for i in range(ITEMS or 3) %}
     var last{{ i }} = EMPTY;
-    if (turn + {{ i * STEP }}u < end) { last{{ i }} = lift(start + (turn + {{ i * STEP }}u) * inner, turn + {{ i * STEP }}u, middle); }
+    if (turn + {{ i * STEP }}u < end) { last{{ i }} = state_at(start + (turn + {{ i * STEP }}u) * inner, turn + {{ i * STEP }}u, middle); }
 {% endfor %}
-{% for i in range(3) %}
+{% for i in range(ITEMS or 3) %}
     if (turn + {{ i * STEP }}u < end) { state = join(state, last{{ i }}); }
 {% endfor %}
 {% for order in ("zwxy", "yxwz") if V > W %}
     state = join(state, State(state.a.{{ order }}, state.b.{{ order }}, state.n));
 {% endfor %}
+{% if RAGGED %}
+    if (part < head + tail) { state = join(state, extra); }
+{% endif %}
 {% for half in (128, 64, 32, 16, 8, 4, 2, 1) if half < LANES %}
-    if (part < {{ 2 * half }}u) { parts[lane] = state; }
+    if (part < {{ 2 * half }}u) { publish(lane, state); }
     workgroupBarrier();
-    if (part < {{ half }}u) { state = join(state, parts[lane + {{ half if ALONG else half * SIDE }}u]); }
+    if (part < {{ half }}u) { state = join(state, published(lane + {{ half * COLUMNS }}u)); }
 {% endfor %}
     if (part == 0u && item < params.count) {
-{% set one = ".x" if V > W else "" %}
 {% set scaled = " * params.scale" if KIND == "sum" and first.scalar == "f32" else "" %}
         store_first(item, first_t({{ "value_of(state.a)" if KIND in ("max", "min") else "state.a" }}{{ one }}){{ scaled }});
 {% if second %}
-        store_second(item, state.b{{ one }});
+        store_second(item, state.b{{ one }}{{ " * params.scale" if KIND == "moments" else "" }});
 {% endif %}
     }
 }

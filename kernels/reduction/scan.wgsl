@@ -57,7 +57,17 @@ fn run(group: u32, lane: u32) {
 // @kernel scan_along
 // With inner = 1, LANES invocations own a chunk. A turn covers four stretches of one load a lane, and the
 // four are scanned across the lanes together, as one vector.
+// With `singles`, which is the result again, a chunk may start and end inside a vector.
 var<workgroup> totals: array<array<vec4<T>, WORKGROUP>, 2>;
+{% if singles %}
+
+fn store_inside(at: u32, sums: Terms, inside: vec4<bool>) {
+    if (inside.x && inside.w) { store_result(at, sums); return; }
+  {% for i in range(4) %}
+    if (inside[{{ i }}]) { store_singles(at + {{ i }}u, sums[{{ i }}]); }
+  {% endfor %}
+}
+{% endif %}
 
 fn run(group: u32, lane: u32) {
     let piece = group * (WORKGROUP / {{ LANES }}u) + lane / {{ LANES }}u;
@@ -69,14 +79,22 @@ fn run(group: u32, lane: u32) {
     if (piece < params.count && has_carry(piece)) { sum = T(load_carried(carry_of(piece))); }
 {% endif %}
 {% set mirrored = ".wzyx" if REVERSE and V == 4 else "" %}
-    for (var turn = 0u; turn < min(params.chunk, params.length); turn += {{ 4 * LANES * V }}u) {
+    let size = span.y - span.x;
+    let early = {{ "(%s(start + place(span.x, 0u))) & 3u" % ("0u - " if REVERSE else "") if singles else "0u" }};
+    let reach = select(0u, early + size, size > 0u);
+    for (var turn = 0u; turn < min(params.chunk, params.length){{ " + 3u" if singles else "" }}; turn += {{ 4 * LANES * V }}u) {
         var own = vec4<T>();
 {% for i in range(4) %}
-        let position{{ i }} = span.x + turn + (part + {{ i * LANES }}u) * {{ V }}u;
+        let ahead{{ i }} = turn + (part + {{ i * LANES }}u) * {{ V }}u;
+        let at{{ i }} = start + place(span.x + ahead{{ i }} - early, {{ V }}u);
         var x{{ i }} = Terms();
-        if (position{{ i }} < span.y) { x{{ i }} = Terms(load_input(start + place(position{{ i }}, {{ V }}u))){{ mirrored }}; }
+        if (ahead{{ i }} < reach) { x{{ i }} = Terms(load_input(at{{ i }})){{ mirrored }}; }
 {% endfor %}
 {% for i in range(4) %}
+  {% if singles %}
+        let inside{{ i }} = ahead{{ i }} - early + vec4(0u, 1u, 2u, 3u) < vec4(size);
+        x{{ i }} = select(Terms(), x{{ i }}, inside{{ i }});
+  {% endif %}
   {% for j in range(1, V) %}
         x{{ i }}[{{ j }}] += x{{ i }}[{{ j - 1 }}];
   {% endfor %}
@@ -92,48 +110,63 @@ fn run(group: u32, lane: u32) {
   {% endcall %}
 {% endif %}
 {% for i in range(4) %}
-        if (position{{ i }} < span.y) { store_result(start + place(position{{ i }}, {{ V }}u), (x{{ i }} + (sum + before[{{ i }}])){{ mirrored }}); }
+        if (ahead{{ i }} < reach) {
+            let sums = (x{{ i }} + (sum + before[{{ i }}])){{ mirrored }};
+            {{ "store_inside(at%d, sums, inside%d%s)" % (i, i, mirrored) if singles else "store_result(at%d, sums)" % i }};
+        }
         sum += whole[{{ i }}];
 {% endfor %}
     }
 }
 
 // @kernel scan_staged
-// For lines of one chunk that cannot be loaded four elements at a time. A workgroup copies whole lines in and out,
-// in the order of memory. Between the copies, LANES invocations own a line, and each sums SHARE neighbours.
+// For short chunks that cannot be loaded four elements at a time. A workgroup copies whole pieces in and out, in the order
+// of memory. Between the copies, LANES invocations own one of a piece's INNER lines, and each sums SHARE neighbours.
 // SHARE is odd, which spreads the lanes over the banks of workgroup memory.
-var<workgroup> tile: array<T, {{ THREADS * SHARE }}>;
+{% from "common/tile.wgsl" import tile, copy_in, copy_out %}
+{% set PIECES = THREADS // LANES // INNER %}
+{{ tile("T", THREADS, SHARE) }}
 var<workgroup> totals: array<array<T, WORKGROUP>, 2>;
 
+// Where a piece starts, and how long its lines are.
+fn extent_of(piece: u32) -> vec2<u32> {
+{% if carried %}
+    let low = piece % params.chunks * params.chunk;
+    return vec2((piece / params.chunks * params.length + low) * {{ INNER }}u, min(params.chunk, params.length - low));
+{% else %}
+    return vec2(piece * {{ INNER }}u, 1u) * params.length;
+{% endif %}
+}
+
 fn run(group: u32, lane: u32) {
-    let first = min(group * (WORKGROUP / {{ LANES }}u), params.count);
-    let start = first * params.length;
-    let size = min(WORKGROUP / {{ LANES }}u, params.count - first) * params.length;
-{% for i in range(SHARE) %}
-    var x{{ i }} = T();
-    if (lane + {{ i * THREADS }}u < size) { x{{ i }} = T(load_input(start + lane + {{ i * THREADS }}u)); }
-{% endfor %}
-{% for i in range(SHARE) %}
-    tile[lane + {{ i * THREADS }}u] = x{{ i }};
-{% endfor %}
-    workgroupBarrier();
-    let line = lane / {{ LANES }}u * params.length;
+    let first = group * {{ PIECES }}u;
+    let end = min(first + {{ PIECES }}u, params.count / {{ INNER }}u);
+    let start = extent_of(first).x;
+    let size = extent_of(end).x - start;
+{{ copy_in("T", THREADS, SHARE) }}
+    let piece = first + lane / {{ LANES * INNER }}u;
+    let column = lane / {{ LANES }}u % {{ INNER }}u;
     let part = lane % {{ LANES }}u;
+    let extent = select(vec2(0u), extent_of(piece), piece < end);
+    var carry = T();
+{% if carried %}
+    if (piece < end && has_carry(piece)) { carry = T(load_carried(carry_of(piece) * {{ INNER }}u + column)); }
+{% endif %}
+    workgroupBarrier();
     let position = part * {{ SHARE }}u;
+    let at = extent.x - start + column + {{ "(extent.y - 1u - position)" if REVERSE else "position" }} * {{ INNER }}u;
+{% set on = "-" if REVERSE else "+" %}
     var sum = T();
 {% for i in range(SHARE) %}
-    if (position + {{ i }}u < params.length) { sum += tile[line + place(position + {{ i }}u, 1u)]; }
-    x{{ i }} = sum;
+    if (position + {{ i }}u < extent.y) { sum += tile[at {{ on }} {{ i * INNER }}u]; }
+    let x{{ i }} = sum;
 {% endfor %}
     var before = T();
 {% if LANES > 1 %}
 {{ scan_lanes("sum") }}
 {% endif %}
 {% for i in range(SHARE) %}
-    if (position + {{ i }}u < params.length) { tile[line + place(position + {{ i }}u, 1u)] = before + x{{ i }}; }
+    if (position + {{ i }}u < extent.y) { tile[at {{ on }} {{ i * INNER }}u] = (carry + before) + x{{ i }}; }
 {% endfor %}
-    workgroupBarrier();
-{% for i in range(SHARE) %}
-    if (lane + {{ i * THREADS }}u < size) { store_result(start + lane + {{ i * THREADS }}u, tile[lane + {{ i * THREADS }}u]); }
-{% endfor %}
+{{ copy_out(THREADS, SHARE) }}
 }

@@ -1,18 +1,19 @@
-{# What each KIND of reduction keeps, in a State of V lanes: EMPTY is that of no elements, `lift` reads that of one
-   (or, with LATER, one that an earlier stage wrote), `join` merges two, and `absorb` adds four that come in order. #}
+{# What each KIND of reduction keeps, in a State of V lanes: EMPTY is that of no elements, `lift` makes that of one
+   (or, with LATER, of an earlier stage's results), `join` merges two, and `absorb` adds four that come in order. #}
 {% from "common/order.wgsl" import order_key %}
 {% set A = "i32" if KIND in ("max", "min") or first.scalar == input.scalar == "i32" else "f32" %}
-alias A = {{ "vec4<%s>" % A if V == 4 else A }};
+alias Scalar = {{ A }};
+alias A = {{ "vec4<Scalar>" if V == 4 else "Scalar" }};
 alias Marks = {{ "vec4<i32>" if V == 4 else "i32" }};
 struct State { a: A, b: A, n: f32 }
 
 {% if KIND in ("sum", "power", "dot") %}
 const EMPTY = State();
 
-fn lift(at: u32, position: u32, centre: A) -> State {
-    let x = A(load_input(at));
+fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
+    let x = A(found);
   {% if KIND == "dot" %}
-    return State(x, {{ "load_other(at)" if LATER else "x * (load_other(at) - centre)" }}, 0.0);
+    return State(x, {{ "other" if LATER else "x * (other - centre)" }}, 0.0);
   {% elif KIND == "power" and not LATER %}
     if (params.p == 2.0) { return State(x * x, A(), 0.0); }
     let raised = select(pow(abs(x), A(params.p)), A(), (bitcast<Marks>(x) & Marks(0x7fffffff)) == Marks());
@@ -29,12 +30,12 @@ fn join(s: State, t: State) -> State { return State(s.a + t.a, s.b + t.b, 0.0); 
 {{ order_key(input, "A", KIND == "min") }}
 const EMPTY = State(A(-2147483647 - 1), A(2147483647), 0.0);
 
-fn lift(at: u32, position: u32, centre: A) -> State {
-    var key = order_key(load_input(at));
+fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
+    var key = order_key(found);
   {% if KIND == "min" and input.scalar == "f32" %}
     key = select(key, ~EMPTY.a, key == EMPTY.a);
   {% endif %}
-    let place = {{ "load_other(at)" if other else "A(i32(position))" ~ (" + vec4(0, 1, 2, 3)" if V > W else "") }};
+    let place = {{ "other" if other else "A(i32(position))" ~ (" + vec4(0, 1, 2, 3)" if V > W else "") }};
     return State(key, place, 0.0);
 }
 
@@ -57,8 +58,8 @@ fn value_of(best: A) -> input_t {
 // b is the sum of exp(x - a). Once joined, a is the largest element, kept finite so that infinities do not cancel.
 const EMPTY = State(A(LOWEST), A(), 0.0);
 
-fn lift(at: u32, position: u32, centre: A) -> State {
-    return State(A(load_input(at)), {{ "load_other(at)" if LATER else "A(1.0)" }}, 0.0);
+fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
+    return State(A(found), {{ "other" if LATER else "A(1.0)" }}, 0.0);
 }
 
 fn bounded(known: A, found: A) -> A { return min(max(known, found), A(-LOWEST)); }
@@ -77,11 +78,11 @@ fn absorb(s: State, t0: State, t1: State, t2: State, t3: State) -> State {
 // a is the mean of n elements and b the sum of their squared distances from it, so a large mean cancels nothing.
 const EMPTY = State();
 
-fn lift(at: u32, position: u32, centre: A) -> State {
+fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
   {% if LATER %}
-    return State(load_input(at), load_other(at), f32(min(params.each, params.covered - position * params.each)));
+    return State(found, other, f32(min(params.each, params.covered - position * params.each)));
   {% else %}
-    return State(A(load_input(at)), A(), 1.0);
+    return State(A(found), A(), 1.0);
   {% endif %}
 }
 

@@ -11,14 +11,15 @@ from opwright.composites import reductions
 from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType, float32
+from opwright.runtime.v1 import DType, float32, functions
 
 
 def _in_one_launch(input: Tensor, dim: int) -> bool:
     outer, length, inner = around(input.shape, dim)
     if inner > 1:
         held = length <= 1024 and inner >= 8 and outer * inner >= 1024
-        return held or length <= 32 or outer * length * inner <= 1 << 14
+        staged = inner < 8 and length * functions.next_power_of_two(inner) <= 2048
+        return held or staged or length <= 32 or outer * length * inner <= 1 << 14
     return length <= 16384 or outer >= 128
 
 

@@ -12,11 +12,12 @@ from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.geometry import Shape
-from opwright.runtime.v1 import DType, float32
+from opwright.runtime.v1 import DType, float32, functions
 
 _LONGEST_CHUNK = 8192
 _BUSY = 1 << 17  # outputs that are enough to fill a large GPU
 _BUSY_SCANNING = 1 << 16
+_STAGED = 3712  # elements that the scan's staged variant takes
 
 
 class _Stage(NamedTuple):
@@ -111,11 +112,16 @@ def fold(
 
 
 def pair(
-    kind: str, input: Tensor, axes: Sequence[int], other: Tensor | None = None, centre: Tensor | None = None
+    kind: str,
+    input: Tensor,
+    axes: Sequence[int],
+    other: Tensor | None = None,
+    centre: Tensor | None = None,
+    scale: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """A reduction with two results, which keep the reduced dimensions."""
     dtype = input.dtype if kind in ("max", "min") else float32
-    first, second = _stages(kind, input, axes, dtype, other=other, centre=centre, places=True)
+    first, second = _stages(kind, input, axes, dtype, other=other, centre=centre, scale=scale, places=True)
     assert second is not None
     shape = reduced_shape(input.shape, axes)
     return ops.view(first, shape), ops.view(second, shape)
@@ -136,8 +142,8 @@ def share_among_ties(grad: Tensor, input: Tensor, extreme: Tensor, axes: Sequenc
 
 def variance(input: Tensor, axes: Sequence[int], keepdim: bool, factor: float) -> tuple[Tensor, Tensor]:
     """The sum of squared distances from the mean, times `factor`; and the mean."""
-    mean, spread = pair("moments", input, axes)
-    return ops.to(ops.view(spread * factor, reduced_shape(input.shape, axes, keepdim)), input.dtype), mean
+    mean, spread = pair("moments", input, axes, scale=factor)
+    return ops.to(ops.view(spread, reduced_shape(input.shape, axes, keepdim)), input.dtype), mean
 
 
 def log_sum_exp(input: Tensor, axes: Sequence[int], keepdim: bool, dtype: DType) -> tuple[Tensor, Tensor, Tensor]:
@@ -146,15 +152,21 @@ def log_sum_exp(input: Tensor, axes: Sequence[int], keepdim: bool, dtype: DType)
     return ops.to(ops.view(peak + ops.log(mass), reduced_shape(input.shape, axes, keepdim)), dtype), peak, mass
 
 
+def _scanned_at_once(outer: int, inner: int) -> int:
+    """Chunks cost a second read of the input, so they are long if there are enough lines to fill a GPU."""
+    if inner <= 1:
+        return 8 * _LONGEST_CHUNK if outer >= 256 else _LONGEST_CHUNK
+    if inner < 16:  # too few neighbours for a load, so the lines go through workgroup memory
+        return _STAGED // functions.next_power_of_two(inner)
+    return _LONGEST_CHUNK if outer * inner >= _BUSY_SCANNING else 128
+
+
 def running_sum(input: Tensor, dim: int, dtype: DType, reverse: bool = False) -> Tensor:
     if input.dtype.is_floating_point and not dtype.is_floating_point:
         input = ops.to(input, dtype)
     outer, length, inner = around(input.shape, dim)
     lines = ops.reshape(input, (outer, length, inner))
-    # Chunks cost a second read of the input, so lines stay whole if there are enough of them to fill a GPU.
-    enough = outer * inner >= (256 if inner == 1 else _BUSY_SCANNING)
-    chunk = 8 * _LONGEST_CHUNK if enough and inner == 1 else _LONGEST_CHUNK if enough or inner == 1 else 128
-    carried = None
+    chunk, carried = _scanned_at_once(outer, inner), None
     if length > chunk:
         wide = float32 if dtype.is_floating_point else dtype
         carried = running_sum(ops.fold(lines, "sum", chunk, wide)[0], 1, wide, reverse)

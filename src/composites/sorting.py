@@ -10,8 +10,7 @@ from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import device, functions
 
 _INDICES_AT_ONCE = 1 << 17  # keeps the longest run of one index under Mesa's cap on iterations
-_SHORT_LINE = 8192  # of a scatter, which each 2,048 results read whole
-_FEW = 16  # keys, which fit in registers
+_SHORT_LINE = 8192  # of a scatter, which a workgroup holds in registers
 
 
 def _as_rows(tensor: Tensor, dim: int) -> Tensor:
@@ -28,8 +27,8 @@ def _from_rows(rows: Tensor, shape: Sequence[int], dim: int) -> Tensor:
 def _sort(keys: Tensor, keep: int, descending: bool = False) -> tuple[Tensor, Tensor]:
     """The first `keep` keys of each row in order, and where they were."""
     span, runs, places = 1, keys.shape[1], None
-    if 0 < keep <= _FEW and runs > 4 * _FEW:
-        block = 256 if keys.numel() >= 1 << 24 else 4 * _FEW
+    block, few = (64, 16) if device().software else (4096, 64)
+    if 0 < keep <= few and runs > max(16, 4 * keep):
         keys, places = ops.best_of_blocks(keys, block, keep, descending)
         span, runs = keep, -(-runs // block)
     while places is None or runs > 1:

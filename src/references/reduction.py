@@ -95,7 +95,7 @@ def fold(
         if kind == "moments":
             counts = np.minimum(each, covered - at * each) if each else np.ones(x.shape)
             middle = (x * counts).sum(1) / counts.sum(1)
-            return middle, (counts * (x - middle[:, None]) ** 2 + (y if each else 0)).sum(1)
+            return middle, (counts * (x - middle[:, None]) ** 2 + (y if each else 0)).sum(1) * scale
         best = getattr(x, kind)(1)
         winners = (x == best[:, None]) | np.isnan(x)
         return best, np.where(winners, at if other is None else y, 2**31 - 1).min(1) if places else None

@@ -51,6 +51,7 @@ __all__ = [
     "restride",
     "swap",
     "table",
+    "vector_offset",
 ]
 
 T = TypeVar("T", bound=TensorBase)
@@ -96,6 +97,11 @@ def aligned(*tensors: TensorBase | None, axis: int = -1) -> bool:
             if unaligned > (shape[axis] > 1):
                 return False
     return True
+
+
+def vector_offset(tensor: TensorBase) -> int:
+    """How many elements come before the tensor's first in its vector of four."""
+    return tensor._offset & 3
 
 
 def _category(dtype: DType) -> int:

@@ -20,7 +20,8 @@ from opwright.runtime.tensor import TensorBase
 
 _MAX_GROUPS = 65535  # along one axis of a dispatch
 _MAP_RANK = 4
-_WORTH_A_TAIL = 1 << 16
+_LARGE = 1 << 16  # elements
+_TURNS = 4
 
 
 def launch(
@@ -79,8 +80,8 @@ def pack(kernel: Kernel, values: Sequence[Any]) -> bytes:
 class _Piece(NamedTuple):
     """One dispatch of a map."""
 
-    mode: tuple[bool, Shape]
-    """Whether indices are strided, and each binding's vector width."""
+    mode: tuple[int, int, Shape]
+    """How many dimensions are indexed, how many loads of a binding an invocation makes, and each binding's width."""
     groups: int
     head: bytes
     shifts: Shape
@@ -110,7 +111,7 @@ def _plan(workgroup: int, shape: Shape, layouts: tuple[tuple[Shape, Shape, int] 
         for i, (step, layout) in enumerate(zip(steps, layouts, strict=True))
     )
     tail = extent % 4
-    if aligned and tail and len(dims) == 1 and extent >= _WORTH_A_TAIL:
+    if aligned and tail and len(dims) == 1 and extent >= _LARGE:
         past = tuple(step * (extent - tail) for step in steps)
         return [_piece(workgroup, [(extent - tail, steps)], 4, ()), _piece(workgroup, [(tail, steps)], 1, past)]
     vector = 4 if aligned and not tail else 1
@@ -134,5 +135,9 @@ def _piece(workgroup: int, dims: list[tuple[int, Shape]], vector: int, shifts: S
     words = [count, *(extent for extent, _ in padded[1:])]
     for strides in zip(*(strides for _, strides in padded), strict=True):
         words += strides
-    mode = (len(dims) > 1, tuple(vector if step else 1 for step in steps))
-    return _Piece(mode, -(-count // (vector * workgroup)), struct.pack(f"<{len(words)}I", *words), shifts)
+    # Small maps share a program between ranks, as compiling one takes longer than the divisions that it would save.
+    large = count >= _LARGE
+    rank = len(dims) if large or len(dims) == 1 else _MAP_RANK
+    turns = _TURNS if large and vector == 1 else 1
+    mode = (rank, turns, tuple(vector if step else 1 for step in steps))
+    return _Piece(mode, -(-count // (vector * turns * workgroup)), struct.pack(f"<{len(words)}I", *words), shifts)

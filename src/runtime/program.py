@@ -78,8 +78,8 @@ def _compile(
     device: Device, kernel: Kernel, values: Sequence[Any], dtypes: Sequence[DType | None], windows: Sequence[int]
 ) -> Program:
     constants = dict(zip(kernel.constants, values, strict=False))
-    strided, vectors = (
-        values[-1] if kernel.map else (False, [constants.get(str(b.vector), b.vector) for b in kernel.bindings])
+    rank, turns, vectors = (
+        values[-1] if kernel.map else (1, 1, [constants.get(str(b.vector), b.vector) for b in kernel.bindings])
     )
     operands: dict[str, shader.Operand | None] = {}
     writable: list[bool] = []
@@ -107,7 +107,8 @@ def _compile(
         "kernel": kernel,
         "operands": [operand for operand in operands.values() if operand],
         "workgroup": constants.get(str(kernel.workgroup), kernel.workgroup),
-        "strided": strided,
+        "rank": rank,
+        "turns": turns,
         "immediates": device.backend.immediates,
         "window_bytes": _window_bytes(device),
         "subgroups": "subgroup_" in code,

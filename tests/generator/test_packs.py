@@ -122,6 +122,20 @@ def test_an_incomplete_entry_or_a_broken_kernel_fails_with_its_cause(pack, comma
     assert (done.returncode, message in done.stdout) == (1, True), done.stdout + done.stderr
 
 
+def test_a_variant_replaces_a_default_in_the_launch_and_in_the_gradient(pack, command):
+    pack.op["let"] = {"gain": "k", "times": 2, "steep": "gain * times"}
+    pack.op["variants"] = [
+        {"name": "halved", "when": "numel(x) > 9", "let": {"gain": "k / 2"}},
+        {"name": "once", "let": {"times": 1}},
+    ]
+    pack.op["launches"][0]["push"]["k"] = "steep"
+    pack.op["gradients"]["x"] = "grad_y * swish_slope(x, steep)"
+    pack.save()
+    assert command("codegen")[0] == 0
+    done = opwright("verify", "swish", "--random", 0)
+    assert done.returncode == 0, done.stdout
+
+
 def test_verify_refuses_stale_code_and_an_unknown_op(pack):
     assert "did you mean 'swish'?" in opwright("verify", "swsh").stderr
     pack.op["doc"] = "Changed."

@@ -17,6 +17,11 @@ def put(path, value):
     return edit
 
 
+def replace_a_let_that_picks_the_variant(pack):
+    pack.op["let"] = {"big": "k > 9"}
+    pack.op["variants"] = [{"name": "huge", "when": "big", "let": {"big": False}}, {"name": "usual"}]
+
+
 MISTAKES = [
     (put("op.rules.0.require", "isfinite(kk)"), '"isfinite(kk)"', "op 'swish': unknown name 'kk'; did you mean 'k'?"),
     (put("op.rules.0.require", "isfinit(k)"), '"isfinit(k)"', "did you mean 'isfinite'?"),
@@ -55,6 +60,7 @@ MISTAKES = [
     (put("schema.include", ["absent.json"]), '"absent', "cannot read schema/absent.json"),
     (put("schema.retired_kernel_ids", [{"id": 3}]), None, "is not of type 'integer'"),
     (put("op.let", {"unread": "nonsense"}), '"nonsense"', "unknown name 'nonsense'"),
+    (replace_a_let_that_picks_the_variant, None, "cannot replace 'big', which is used before one is chosen"),
     (put("op.let", {"grad_y": 1}), '"grad_y"', "generated code uses for this op"),
     (put("op.inputs.0.shape", ["width", "widht"]), '"widht"', "used nowhere else; did you mean 'width'?"),
     (put("op.launches.0.bind", {"x": "(k)"}), '"(k)"', "takes a tensor"),

@@ -35,16 +35,6 @@ def test_running_sums_and_their_gradient_carry_across_chunks(shape):
     assert np.array_equal(x.grad, np.flip(np.flip(upstream, dim).cumsum(dim), dim))
 
 
-@pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("shape", [(300, 1), (300, 7), (130, 14), (70, 31), (3, 1001), (2, 3711)])
-def test_running_sums_of_lines_that_are_staged_in_workgroup_memory(shape, reverse):
-    values = np.random.default_rng(0).integers(-3, 4, size=(*shape, 1)).astype(np.float32)
-    with forcing("scan", "staged"):
-        found = ops.scan(ow.tensor(values), 4096, ow.float32, reverse)
-    order = np.s_[:, :: -1 if reverse else 1]
-    assert np.array_equal(found, values[order].cumsum(1)[order])
-
-
 @pytest.mark.parametrize("k", [13, 50])
 def test_topk_keeps_ties_in_order_and_names_its_results(k):
     values = np.random.default_rng(0).integers(0, 5000, size=(2, LONG)).astype(np.float32)
@@ -52,6 +42,24 @@ def test_topk_keeps_ties_in_order_and_names_its_results(k):
     expected = np.argsort(-values, kind="stable")[:, :k]
     assert np.array_equal(found.indices, expected)
     assert np.array_equal(found.values, np.take_along_axis(values, expected, 1))
+
+
+CROWDS = {
+    "equal": np.zeros,
+    "rising": np.arange,
+    "infinite": lambda n: np.full(n, -np.inf),
+    "the best in few invocations": lambda n: -(np.arange(n) // 4 % 128) + np.arange(n) / n,
+}
+
+
+@pytest.mark.parametrize("crowd", CROWDS)
+@pytest.mark.parametrize(("length", "keep"), [(4096, 8), (4099, 50), (70, 64)])
+def test_a_workgroup_finds_the_best_of_a_block_however_they_lie(length, keep, crowd):
+    values = CROWDS[crowd](length).astype(np.float32)
+    with forcing("best_of_blocks", "shared"):
+        _, places = ops.best_of_blocks(ow.tensor(values[None]), 4096, keep, True)
+    blocks = [at + np.argsort(-values[at : at + 4096], kind="stable")[:keep] for at in range(0, length, 4096)]
+    assert np.array_equal(places[0], np.concatenate(blocks))
 
 
 def test_scatter_add_of_many_colliding_indices():

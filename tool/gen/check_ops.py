@@ -63,7 +63,7 @@ def _names(op: Op, problems: Problems) -> None:
         if name in RESERVED:
             cause = "a Python keyword" if keyword.iskeyword(name) else "a name that generated code uses"
             problems.add(where, f"'{name}' is {cause}; choose another")
-    for index, name in enumerate((*own, *variant_lets)):
+    for index, name in enumerate((*own, *(name for name in variant_lets if name not in op.lets))):
         if name in own[:index]:
             problems.add(name.where, f"'{name}' is already defined at {own[own.index(name)].where}")
     derived = {f"grad_{output.name}" for output in op.results if op.differentiable} | {"recomputes"}

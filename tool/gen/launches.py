@@ -9,7 +9,7 @@ from opwright.gen.expressions import Expr, as_tuple, calls, free_names, literal
 from opwright.gen.jsontext import Text
 from opwright.gen.model import Kernel, Launch, Variant
 from opwright.gen.problems import suggest
-from opwright.gen.scope import Scope
+from opwright.gen.scope import Scope, reads
 
 
 def write_launches(scope: Scope) -> None:
@@ -28,18 +28,21 @@ def _write_variants(scope: Scope) -> list[set[str]]:
     tests = [_test(scope, variant) for variant in variants[:-1]]
     headers = [f"{'elif' if index else 'if'} {test}:" for index, test in enumerate(tests)]
     common = set.intersection(*(set(variant.lets) for variant in variants))
+    conditions = [expr for variant in variants for expr in (variant.needs, variant.when) if expr]
+    early = scope.ready.union(*(reads(expr, scope.op.lets) for expr in conditions))
+    for name in scope.op.replaced_lets:
+        if name in early:
+            scope.problems.add(name.where, f"a variant cannot replace '{name}', which is used before one is chosen")
+        common.add(name)
     # The op's own launches must find the scratch tensors that the variant's launches wrote.
     common |= {name for name, expr in scope.op.lets.items() if "scratch" in calls(expr.tree)}
     written, computed = [], []
     for variant, header in zip(variants, [*headers, "else:" if headers else "if True:"], strict=True):
-        outer = dict(scope.definitions)
-        with scope.block(header):
-            scope.define(variant.lets)
+        with scope.block(header), scope.defining(variant.lets):
             for name in sorted(common):
                 scope.value(name)
             written.append({name for launch in variant.launches for name in _write_launch(scope, launch)})
             computed.append(scope.ready)
-        scope.definitions = outer
     scope.ready |= set.intersection(*computed) - {n for variant in variants for n in variant.lets if n not in common}
     return written
 

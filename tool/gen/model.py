@@ -230,6 +230,11 @@ class Op:
         constants = {name for gradient in self.gradients if gradient.expr is None for name in gradient.inputs}
         return tuple(one for one in self.inputs if one.may_be_float and not one.mutated and one.name not in constants)
 
+    @property
+    def replaced_lets(self) -> list[Text]:
+        """Each variant's names for which the op's own `let` is the default."""
+        return [name for variant in self.variants for name in variant.lets if name in self.lets]
+
     def all_launches(self) -> Iterator[Launch]:
         for variant in self.variants:
             yield from variant.launches

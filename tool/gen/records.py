@@ -49,9 +49,9 @@ class _BackwardScope(Scope):
         for name, expr in op.lets.items():
             uses = reads(expr, op.lets)
             # A let that reads an optional input may be defined only when that input's gradient is wanted.
-            if uses & (self.ready | {one.name for one in op.inputs if one.optional}) or any(
-                self._makes_tensor(e.tree) for n, e in op.lets.items() if n in (name, *uses)
-            ):
+            late = uses & (self.ready | {one.name for one in op.inputs if one.optional})
+            tensor = any(self._makes_tensor(e.tree) for n, e in op.lets.items() if n in (name, *uses))
+            if (late or tensor) and name not in op.replaced_lets:
                 self.define({name: expr})
             else:
                 self.types[name] = "Any"

@@ -75,6 +75,13 @@ class Scope(Writer):
         for name, expr in lets.items():
             self.definitions[name] = lambda expr=expr: self.code(expr)  # type: ignore[misc]
 
+    @contextlib.contextmanager
+    def defining(self, lets: Mapping[Any, Expr]) -> Iterator[None]:
+        outer = dict(self.definitions), dict(self._lets)
+        self.define(lets)
+        yield
+        self.definitions, self._lets = outer
+
     def code(self, expr: Expr, level: int = 1, tree: ast.expr | None = None) -> str:
         """Write an expression, or `tree` in its place, after the lines that it needs."""
         outer, self._where = (self._where, self.loop_names), expr.where

@@ -59,6 +59,7 @@ FUNCTIONS = {
     "swap": Function("items, i, j", "fn.swap"),
     "table": Function("call", ""),
     "total": Function("items", "sum"),
+    "vector_offset": Function("tensor", "fn.vector_offset"),
 }
 IMPURE = ("accumulated", "needs", "random_key", "scratch", "table")
 """The functions whose result does not follow from their arguments' values."""

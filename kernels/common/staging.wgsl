@@ -1,0 +1,28 @@
+{# For kernels of common/row.wgsl on short lines, whose scattered stores would each cost a GPU a whole transfer. (Its
+   cache makes scattered loads cheap.) Import it `with context`. STAGED is how many lines are interleaved in memory, or
+   0 to store directly. #}
+{% from "common/tile.wgsl" import tile, copy_out %}
+{% from "common/row.wgsl" import ROWS with context %}
+
+{# Defines `write_result`, to use in place of `store_result`, and `finish`, which every invocation calls last. #}
+{% macro staging() %}
+{% if STAGED %}
+{{ tile("f32", THREADS, ITEMS) }}
+fn write_result(group: u32, i: u32, value: Vec) { tile[i - group * {{ ROWS }}u * params.width] = value; }
+
+fn finish(group: u32, lane: u32) {
+    let start = group * {{ ROWS }}u * params.width;
+    let size = min({{ ROWS }}u, params.rows - group * {{ ROWS }}u) * params.width;
+{{ copy_out(THREADS, ITEMS) }}
+}
+{% else %}
+fn write_result(group: u32, i: u32, value: Vec) { store_result(i, value); }
+fn finish(group: u32, lane: u32) {}
+{% endif %}
+{% endmacro %}
+
+{# Where the line `index` starts, and how far apart its elements are, in [outer, width, inner]. #}
+{% macro along_dim() %}
+fn spacing() -> u32 { return {{ "%du" % STAGED if STAGED else "params.inner" }}; }
+fn line_start(index: u32) -> u32 { return index / spacing() * params.width * spacing() + index % spacing(); }
+{% endmacro %}
