@@ -4,7 +4,7 @@
 // LANES invocations own W neighbouring outputs. Neighbouring invocations read neighbouring memory: first across the
 // axis, COLUMNS of them, and then along it. With NARROW, so many reach all the way across.
 // ITEMS loads cover an invocation's share of a chunk; 0 loops instead.
-{% include "common/math.wgsl" %}
+{% include "elementwise/functions.wgsl" %}
 {% include "reduction/states.wgsl" %}
 {% set STEP = LANES * V // W %}
 {% set one = ".x" if V > W else "" %}
@@ -108,6 +108,7 @@ fn run(group: u32, lane: u32) {
     if (part < {{ half }}u) { state = join(state, published(lane + {{ half * COLUMNS }}u)); }
 {% endfor %}
     if (part == 0u && item < params.count) {
+        {{ "state = rebased(state);" if KIND == "logsumexp" else "" }}
 {% set scaled = " * params.scale" if KIND == "sum" and first.scalar == "f32" else "" %}
         store_first(item, first_t({{ "value_of(state.a)" if KIND in ("max", "min") else "state.a" }}{{ one }}){{ scaled }});
 {% if second %}

@@ -54,7 +54,7 @@ fn value_of(best: A) -> input_t {
   {% endif %}
 }
 
-{% elif KIND == "peak" %}
+{% elif KIND in ("peak", "logsumexp") %}
 // b is the sum of exp(x - a). Once joined, a is the largest element, kept finite so that infinities do not cancel.
 const EMPTY = State(A(LOWEST), A(), 0.0);
 
@@ -72,6 +72,12 @@ fn join(s: State, t: State) -> State {
 fn absorb(s: State, t0: State, t1: State, t2: State, t3: State) -> State {
     let peak = bounded(s.a, max(max(t0.a, t1.a), max(t2.a, t3.a)));
     return State(peak, s.b * exp(s.a - peak){% for i in range(4) %} + t{{ i }}.b * exp(t{{ i }}.a - peak){% endfor %}, 0.0);
+}
+
+// The same sum, relative to its own logarithm. b then makes up for a's rounding.
+fn rebased(s: State) -> State {
+    let base = s.a + {{ "A(logarithm(s.b.x), logarithm(s.b.y), logarithm(s.b.z), logarithm(s.b.w))" if V == 4 else "logarithm(s.b)" }};
+    return State(base, s.b * exp(s.a - bounded(s.a, base)), 0.0);
 }
 
 {% else %}
@@ -93,7 +99,7 @@ fn join(s: State, t: State) -> State {
 }
 {% endif %}
 
-{% if KIND != "peak" %}
+{% if KIND not in ("peak", "logsumexp") %}
   {% set pair = "first_best" if KIND in ("max", "min") and not other else "join" %}
 fn absorb(s: State, t0: State, t1: State, t2: State, t3: State) -> State {
     return join(s, {{ pair }}({{ pair }}(t0, t1), {{ pair }}(t2, t3)));

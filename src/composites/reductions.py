@@ -84,7 +84,7 @@ def _stages(
         last = stage is stages[-1]
         input, other = ops.fold(
             ops.reshape(input, stage.shape),
-            kind,
+            "peak" if kind == "logsumexp" and not last else kind,
             stage.chunk,
             dtype if last else between,
             other=None if other is None else ops.reshape(other, stage.shape),
@@ -147,9 +147,9 @@ def variance(input: Tensor, axes: Sequence[int], keepdim: bool, factor: float) -
 
 
 def log_sum_exp(input: Tensor, axes: Sequence[int], keepdim: bool, dtype: DType) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, then each line's largest element and its sum of exponentials relative to that."""
-    peak, mass = pair("peak", input, axes)
-    return ops.to(ops.view(peak + ops.log(mass), reduced_shape(input.shape, axes, keepdim)), dtype), peak, mass
+    """The result, then the same in float32 and each line's sum of exponentials relative to that."""
+    logarithm, mass = pair("logsumexp", input, axes)
+    return ops.to(ops.view(logarithm, reduced_shape(input.shape, axes, keepdim)), dtype), logarithm, mass
 
 
 def _scanned_at_once(outer: int, inner: int) -> int:

@@ -90,8 +90,10 @@ def fold(
             return total if scale == 1 else total * scale, None
         if kind == "dot":
             return x.sum(1), (y if each else x * (y - (0 if centre is None else centre[:, None]))).sum(1)
-        if kind == "peak":
-            return x.max(1), ((y if each else 1) * np.exp(x - x.max(1, keepdims=True))).sum(1)
+        if kind in ("peak", "logsumexp"):
+            peak = x.max(1)
+            mass = ((y if each else 1) * np.exp(x - peak[:, None])).sum(1)
+            return (peak, mass) if kind == "peak" else (peak + np.log(mass), np.ones_like(mass))
         if kind == "moments":
             counts = np.minimum(each, covered - at * each) if each else np.ones(x.shape)
             middle = (x * counts).sum(1) / counts.sum(1)

@@ -116,6 +116,22 @@ def test_softmax_of_minus_infinity_is_nan_in_every_variant(variant, width):
     assert_close(y[1], np.arange(width) == 5)
 
 
+@pytest.mark.parametrize(("shape", "dim"), [((3, 5), 1), ((5, 4), 0), ((2, 9000), 1)])
+@pytest.mark.parametrize("level", [1e5, 1e9, -1e30])
+def test_logsumexp_has_its_gradient_where_the_result_is_rounded(level, shape, dim):
+    x = leaf(np.full(shape, level))
+    x.logsumexp(dim).sum().backward()
+    assert_close(x.grad * shape[dim], np.ones(shape))
+
+
+def test_logsumexp_refuses_a_gradient_from_a_changed_result():
+    y = leaf(normal(3, 5)).logsumexp(1)
+    with ow.no_grad():
+        y += 1
+    with pytest.raises(RuntimeError, match="in place"):
+        y.sum().backward()
+
+
 def test_colliding_indices_add_up():
     weight = leaf(normal(4, 1))
     ops.embedding(ow.tensor([2, 2, 0, 2]), weight).sum().backward()
