@@ -71,17 +71,19 @@ def _reductions() -> Iterator[Case]:
         yield Case(f"{name} of columns{TWICE}", 3, lambda f, t, name=name: getattr(t.x, name)(0))
 
 
-def _odd_rows() -> Iterator[Case]:
-    """Rows of these widths cannot be loaded four elements at a time."""
+def _odd_lines() -> Iterator[Case]:
+    """Lines of these sizes cannot be loaded four elements at a time."""
 
-    def work(name: str, width: int, _: Any, t: Operands) -> Any:
-        width = min(width, t.x.numel() - 1)
-        return getattr(t.x.view(-1)[: t.x.numel() // width * width].view(-1, width), name)(1)
+    def work(name: str, length: int, inner: int, _: Any, t: Operands) -> Any:
+        block = min(length, t.x.numel() // inner - 1) * inner
+        lines = t.x.view(-1)[: t.x.numel() // block * block].view(-1, block // inner, inner)
+        return getattr(lines.squeeze(2), name)(1)
 
     for name in ("sum", "amax", "cumsum", "softmax"):
-        for width in (7, 1001, 20001):
-            passes = 1 + 1 / width if name in ("sum", "amax") else 2
-            yield Case(f"{name} of rows of {width:,}", passes, functools.partial(work, name, width))
+        for length, inner in ((7, 1), (101, 1), (1001, 1), (20001, 1), (101, 7), (101, 33)):
+            where = f"of rows of {length:,}" if inner == 1 else f"down blocks of {length} x {inner}"
+            passes = 1 + 1 / length if name in ("sum", "amax") else 2
+            yield Case(f"{name} {where}", passes, functools.partial(work, name, length, inner))
 
 
 def _norms() -> Iterator[Case]:
@@ -145,9 +147,9 @@ def _sequences() -> Iterator[Case]:
 
 
 def _indexing() -> Iterator[Case]:
-    """All but the first read at random, or sort, so they have no floor."""
+    """The last two order their values as well as move them, so they have no floor."""
     yield Case("index_select of rows", 2, lambda f, t: t.x.index_select(0, t.rows))
-    yield Case("gather within rows", 3, lambda f, t: t.x.gather(1, t.picks), floor=None)
+    yield Case("gather within rows", 3, lambda f, t: t.x.gather(1, t.picks))
     yield Case("scatter_add within rows", 4, lambda f, t: t.x.scatter_add(1, t.picks, t.y), floor=None)
     yield Case("topk of rows, k = 8", 1, lambda f, t: t.x.topk(8).values, floor=None)
 
@@ -160,11 +162,11 @@ def run(scale: Scale) -> Iterator[Result]:
     ours, theirs = (Operands(*side) for side in sides)
     size, target = 4 * rows * width, torch.empty_like(theirs.x)
     copy = 2e-9 * size / scale.peer(lambda: target.copy_(theirs.x))
-    for family in (_elementwise, _reductions, _odd_rows, _norms, _images, _sequences, _indexing):
+    for family in (_elementwise, _reductions, _odd_lines, _norms, _images, _sequences, _indexing):
         for case in family():
             work, peer = functools.partial(case.work, ops, ours), functools.partial(case.peer or case.work, F, theirs)
             agree(case.name, work(), peer())
-            seconds = scale.captured(work) if case.floor else scale.ours(work)
+            seconds = scale.captured(work)
             rate = 1e-9 * case.passes * size / seconds
             name = f"{case.name}, against a copy"
             yield Result(name, rate, copy, "GB/s", rate / copy, case.floor, beside=scale.peer(peer) / seconds)

@@ -32,9 +32,13 @@ fn span_of(piece: u32) -> vec2<u32> {
 
 // @kernel scan_across
 // An invocation owns V neighbouring columns of a chunk, and has DEPTH loads in flight.
+// IN_STEP keeps a workgroup in one turn, so that subgroups that share a sector of memory touch it together.
 fn run(group: u32, lane: u32) {
-    let item = (group * WORKGROUP + lane) * {{ V }}u;
-    if (item >= params.count) { return; }
+    let wanted = (group * WORKGROUP + lane) * {{ V }}u;
+{% if not IN_STEP %}
+    if (wanted >= params.count) { return; }
+{% endif %}
+    let item = min(wanted, params.count - {{ V }}u);
     let piece = item / params.inner;
     let start = piece / params.chunks * params.length * params.inner + item % params.inner;
     let span = span_of(piece);
@@ -42,14 +46,19 @@ fn run(group: u32, lane: u32) {
 {% if carried %}
     if (has_carry(piece)) { sum = Terms(load_carried(carry_of(piece) * params.inner + item % params.inner)); }
 {% endif %}
-    for (var turn = span.x; turn < span.y; turn += {{ DEPTH }}u) {
+    let end = select(0u, span.y, wanted == item);
+    for (var done = 0u; done < {{ "min(params.chunk, params.length)" if IN_STEP else "span.y - span.x" }}; done += {{ DEPTH }}u) {
+        let turn = span.x + done;
 {% for i in range(DEPTH) %}
         let at{{ i }} = start + place(min(turn + {{ i }}u, span.y - 1u), 1u) * params.inner;
         let x{{ i }} = Terms(load_input(at{{ i }}));
 {% endfor %}
+{% if IN_STEP %}
+        workgroupBarrier();
+{% endif %}
 {% for i in range(DEPTH) %}
         sum += x{{ i }};
-        if (turn + {{ i }}u < span.y) { store_result(at{{ i }}, sum); }
+        if (turn + {{ i }}u < end) { store_result(at{{ i }}, sum); }
 {% endfor %}
     }
 }

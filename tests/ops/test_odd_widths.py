@@ -44,6 +44,8 @@ def test_a_fold_takes_the_ends_of_a_line_apart_from_its_vectors(offset, length, 
         ("staged", (5, 300, 7), 128),
         ("along", (9, 67, 1), 128),
         ("along", (5, 4099, 1), 1501),
+        ("in_step", (9, 101, 33), 128),
+        ("in_step", (4, 45, 33), 20),
     ],
 )
 def test_running_sums(variant, shape, chunk, reverse):
