@@ -32,13 +32,9 @@ fn span_of(piece: u32) -> vec2<u32> {
 
 // @kernel scan_across
 // An invocation owns V neighbouring columns of a chunk, and has DEPTH loads in flight.
-// IN_STEP keeps a workgroup in one turn, so that subgroups that share a sector of memory touch it together.
 fn run(group: u32, lane: u32) {
-    let wanted = (group * WORKGROUP + lane) * {{ V }}u;
-{% if not IN_STEP %}
-    if (wanted >= params.count) { return; }
-{% endif %}
-    let item = min(wanted, params.count - {{ V }}u);
+    let item = (group * WORKGROUP + lane) * {{ V }}u;
+    if (item >= params.count) { return; }
     let piece = item / params.inner;
     let start = piece / params.chunks * params.length * params.inner + item % params.inner;
     let span = span_of(piece);
@@ -46,19 +42,54 @@ fn run(group: u32, lane: u32) {
 {% if carried %}
     if (has_carry(piece)) { sum = Terms(load_carried(carry_of(piece) * params.inner + item % params.inner)); }
 {% endif %}
-    let end = select(0u, span.y, wanted == item);
-    for (var done = 0u; done < {{ "min(params.chunk, params.length)" if IN_STEP else "span.y - span.x" }}; done += {{ DEPTH }}u) {
-        let turn = span.x + done;
+    for (var turn = span.x; turn < span.y; turn += {{ DEPTH }}u) {
 {% for i in range(DEPTH) %}
         let at{{ i }} = start + place(min(turn + {{ i }}u, span.y - 1u), 1u) * params.inner;
         let x{{ i }} = Terms(load_input(at{{ i }}));
 {% endfor %}
-{% if IN_STEP %}
-        workgroupBarrier();
-{% endif %}
 {% for i in range(DEPTH) %}
         sum += x{{ i }};
-        if (turn + {{ i }}u < end) { store_result(at{{ i }}, sum); }
+        if (turn + {{ i }}u < span.y) { store_result(at{{ i }}, sum); }
+{% endfor %}
+    }
+}
+
+// @kernel scan_in_step
+// For columns that cannot be loaded four at a time. LANES invocations share one, and in a turn each sums DEPTH neighbours.
+// A workgroup thus stores a wide, deep block at once, and few of its sectors of memory are left part written.
+{% set COLUMNS = THREADS // LANES %}
+var<workgroup> totals: array<array<T, WORKGROUP>, 2>;
+
+fn run(group: u32, lane: u32) {
+    let column = lane % {{ COLUMNS }}u;
+    let part = lane / {{ COLUMNS }}u;
+    let wanted = group * {{ COLUMNS }}u + column;
+    let item = min(wanted, params.count - 1u);
+    let piece = item / params.inner;
+    let start = piece / params.chunks * params.length * params.inner + item % params.inner;
+    let span = span_of(piece);
+    let end = select(0u, span.y, wanted == item);
+    var sum = T();
+{% if carried %}
+    if (has_carry(piece)) { sum = T(load_carried(carry_of(piece) * params.inner + item % params.inner)); }
+{% endif %}
+    for (var turn = 0u; turn * {{ LANES * DEPTH }}u < min(params.chunk, params.length); turn++) {
+        let first = span.x + (turn * {{ LANES }}u + part) * {{ DEPTH }}u;
+{% for i in range(DEPTH) %}
+        let x{{ i }} = T(load_input(start + place(min(first + {{ i }}u, span.y - 1u), 1u) * params.inner));
+{% endfor %}
+{% for i in range(DEPTH) %}
+        let own{{ i }} = {{ "own%d + " % (i - 1) if i else "" }}x{{ i }};
+{% endfor %}
+        totals[turn % 2u][lane] = own{{ DEPTH - 1 }};
+        workgroupBarrier();
+        var before = sum;
+{% for earlier in range(LANES) %}
+        sum += totals[turn % 2u][{{ earlier * COLUMNS }}u + column];
+        if (part > {{ earlier }}u) { before = sum; }
+{% endfor %}
+{% for i in range(DEPTH) %}
+        if (first + {{ i }}u < end) { store_result(start + place(first + {{ i }}u, 1u) * params.inner, before + own{{ i }}); }
 {% endfor %}
     }
 }
