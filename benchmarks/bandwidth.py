@@ -42,6 +42,20 @@ class Operands:
         side = int(self.width**0.5)
         self.images = x.view(-1, 64, 2 * side, 2 * side)
         self.channels = weight[:64]
+        self._indices: dict[tuple[tuple[int, ...], int], Any] = {}
+
+    def lines(self, length: int, inner: int = 1) -> Any:
+        """As much of `x` as fills [n, length, inner], or [n, length] if `inner` is 1."""
+        block = min(length, self.x.numel() // inner - 1) * inner
+        return self.x.view(-1)[: self.x.numel() // block * block].view(-1, block // inner, inner).squeeze(2)
+
+    def indices(self, shape: tuple[int, ...], bound: int) -> Any:
+        """Random indices below `bound`. They are the same on both sides, and made once."""
+        if (shape, bound) not in self._indices:
+            drawn = torch.randint(bound, shape, generator=torch.Generator().manual_seed(0))
+            ours = isinstance(self.x, ow.Tensor)
+            self._indices[shape, bound] = ow.tensor(drawn.int().numpy()) if ours else drawn.to(DEVICE)
+        return self._indices[shape, bound]
 
 
 def _elementwise() -> Iterator[Case]:
@@ -71,19 +85,52 @@ def _reductions() -> Iterator[Case]:
         yield Case(f"{name} of columns{TWICE}", 3, lambda f, t, name=name: getattr(t.x, name)(0))
 
 
+def _along(name: str, length: int, inner: int = 1, twice: bool = False) -> Case:
+    """A method along the second axis of [n, length, inner]."""
+    where = f"of rows of {length:,}" if inner == 1 else f"down blocks of {length:,} x {inner}"
+    passes = 1 + 1 / length if name in ("sum", "amax", "argmax") else 2 + twice
+    return Case(f"{name} {where}{TWICE * twice}", passes, lambda f, t: getattr(t.lines(length, inner), name)(1))
+
+
+def _row_norm(name: str, length: int, twice: bool = False) -> Case:
+    def work(f: Any, t: Operands) -> Any:
+        rows = t.lines(length)
+        return getattr(f, name)(rows, (rows.shape[1],), t.y.view(-1)[: rows.shape[1]], eps=1e-6)
+
+    return Case(f"{name} of rows of {length:,}{TWICE * twice}", 2 + twice, work)
+
+
 def _odd_lines() -> Iterator[Case]:
     """Lines of these sizes cannot be loaded four elements at a time."""
-
-    def work(name: str, length: int, inner: int, _: Any, t: Operands) -> Any:
-        block = min(length, t.x.numel() // inner - 1) * inner
-        lines = t.x.view(-1)[: t.x.numel() // block * block].view(-1, block // inner, inner)
-        return getattr(lines.squeeze(2), name)(1)
-
     for name in ("sum", "amax", "cumsum", "softmax"):
         for length, inner in ((7, 1), (101, 1), (1001, 1), (20001, 1), (101, 7), (101, 33)):
-            where = f"of rows of {length:,}" if inner == 1 else f"down blocks of {length} x {inner}"
-            passes = 1 + 1 / length if name in ("sum", "amax") else 2
-            yield Case(f"{name} {where}", passes, functools.partial(work, name, length, inner))
+            yield _along(name, length, inner)
+
+
+def _hard_lines() -> Iterator[Case]:
+    """The shapes that the kernels suit least: very long lines, very short ones, and long odd middle axes."""
+
+    def gather(_: Any, t: Operands) -> Any:
+        rows = t.lines(50257)
+        return rows.gather(1, t.indices(tuple(rows.shape), rows.shape[1]))
+
+    def cross_entropy(f: Any, t: Operands) -> Any:
+        rows = t.lines(3)
+        return f.cross_entropy(rows, t.indices((len(rows),), 3), reduction="none")
+
+    def group_norm(f: Any, t: Operands) -> Any:
+        return f.group_norm(t.lines(4, 55 * 55), 1, t.channels[:4], t.channels[:4])
+
+    for length, twice in ((50257, False), (1 << 20, True)):
+        yield from (_along(name, length, twice=twice) for name in ("cumsum", "softmax"))
+        yield from (_row_norm(name, length, twice) for name in ("rms_norm", "layer_norm"))
+    yield Case("gather within rows of 50,257", 3, gather)
+    for length, inner in ((1001, 7), (1001, 33), (20001, 3)):
+        yield from (_along(name, length, inner) for name in ("cumsum", "softmax"))
+    yield Case("group_norm of planes of 55 x 55", 2, group_norm)
+    yield _row_norm("layer_norm", 3)
+    yield Case("cross_entropy of rows of 3", 5 / 3, cross_entropy)
+    yield _along("argmax", 197)
 
 
 def _norms() -> Iterator[Case]:
@@ -162,7 +209,7 @@ def run(scale: Scale) -> Iterator[Result]:
     ours, theirs = (Operands(*side) for side in sides)
     size, target = 4 * rows * width, torch.empty_like(theirs.x)
     copy = 2e-9 * size / scale.peer(lambda: target.copy_(theirs.x))
-    for family in (_elementwise, _reductions, _odd_lines, _norms, _images, _sequences, _indexing):
+    for family in (_elementwise, _reductions, _odd_lines, _hard_lines, _norms, _images, _sequences, _indexing):
         for case in family():
             work, peer = functools.partial(case.work, ops, ours), functools.partial(case.peer or case.work, F, theirs)
             agree(case.name, work(), peer())

@@ -45,10 +45,10 @@ class Result:
     def __str__(self) -> str:
         figures = f"{self.ours:>10.4g}{self.peer:>10.4g} {self.unit:<8}{self.ratio:>6.2f}"
         beside = "" if self.beside is None else f"({self.beside:.2f} of PyTorch's speed)"
-        return f"{self.work:<58}{figures}  {self.verdict:<16}{beside}".rstrip()
+        return f"{self.work:<62}{figures}  {self.verdict:<16}{beside}".rstrip()
 
 
-HEADER = f"{'work':<58}{'opwright':>10}{'peer':>10} {'':<8}{'ratio':>6}  floor"
+HEADER = f"{'work':<62}{'opwright':>10}{'peer':>10} {'':<8}{'ratio':>6}  floor"
 
 
 @dataclass(frozen=True)
