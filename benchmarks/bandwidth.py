@@ -35,14 +35,15 @@ class Case:
 class Operands:
     """One side's tensors. `x` is also seen as a cube and as images."""
 
-    def __init__(self, x: Any, y: Any, weight: Any, filters: Any, cos: Any, sin: Any, rows: Any, picks: Any) -> None:
+    def __init__(self, x: Any, y: Any, weight: Any, filters: Any, cos: Any, sin: Any, rows: Any) -> None:
         self.x, self.y, self.weight, self.filters, self.cos, self.sin = x, y, weight, filters, cos, sin
-        self.rows, self.picks, self.width = rows, picks, x.shape[1]
+        self.rows, self.width = rows, x.shape[1]
         self.cube = x.view(64, -1, self.width)
         side = int(self.width**0.5)
         self.images = x.view(-1, 64, 2 * side, 2 * side)
         self.channels = weight[:64]
         self._indices: dict[tuple[tuple[int, ...], int], Any] = {}
+        self.picks = self.indices(tuple(x.shape), self.width)
 
     def lines(self, length: int, inner: int = 1) -> Any:
         """As much of `x` as fills [n, length, inner], or [n, length] if `inner` is 1."""
@@ -204,8 +205,8 @@ def _indexing() -> Iterator[Case]:
 def run(scale: Scale) -> Iterator[Result]:
     rows, width = scale.size(16384), scale.size(4096, 64)
     floats = [pair(*shape) for shape in ((rows, width), (rows, width), (width,), (width, 4), (256, 16), (256, 16))]
-    indices = torch.randperm(rows, device=DEVICE), torch.randint(width, (rows, width), device=DEVICE)
-    sides = zip(*floats, *((ow.tensor(index.int().cpu().numpy()), index) for index in indices), strict=True)
+    order = torch.randperm(rows, device=DEVICE)
+    sides = zip(*floats, (ow.tensor(order.int().cpu().numpy()), order), strict=True)
     ours, theirs = (Operands(*side) for side in sides)
     size, target = 4 * rows * width, torch.empty_like(theirs.x)
     copy = 2e-9 * size / scale.peer(lambda: target.copy_(theirs.x))

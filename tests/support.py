@@ -26,6 +26,11 @@ TINY_LLAMA = {
 }
 
 
+def integers(*shape):
+    """Small whole numbers as floats, whose sums are exact."""
+    return np.random.default_rng(0).integers(-3, 4, size=shape).astype(np.float32)
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import allocated, assert_close, leaf, normal
+from support import allocated, assert_close, integers, leaf, normal
 
 import opwright as ow
 from opwright.composites import sequences
@@ -27,7 +27,7 @@ def test_a_variance_survives_a_large_mean(shape):
 @pytest.mark.parametrize("shape", [(LONG,), (LONG, 2), (2, 17_000, 4)])
 def test_running_sums_and_their_gradient_carry_across_chunks(shape):
     dim = int(np.argmax(shape))
-    values, upstream = np.random.default_rng(0).integers(-3, 4, size=(2, *shape)).astype(np.float32)
+    values, upstream = integers(2, *shape)
     x = leaf(values)
     y = x.cumsum(dim)
     y.backward(ow.tensor(upstream))

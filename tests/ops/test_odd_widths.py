@@ -2,15 +2,11 @@
 
 import numpy as np
 import pytest
-from support import assert_close, normal
+from support import assert_close, integers, normal
 
 import opwright as ow
 from opwright.generated import ops
 from opwright.runtime.observe import forcing
-
-
-def integers(*shape):
-    return np.random.default_rng(0).integers(-3, 4, size=shape).astype(np.float32)
 
 
 def among_nans(values, offset, dtype=ow.float32):
