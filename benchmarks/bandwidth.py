@@ -17,7 +17,9 @@ from .harness import DEVICE, Result, Scale, agree, pair
 from .lean_llama import rotary_tables, rotate
 
 TWICE = " (reads twice)"
-"""A line or a group of these sizes fits in no workgroup, so it is reduced first and then read again."""
+"""Such lines do not fit on the chip, so they are reduced first and then read again."""
+
+_REDUCTIONS = ("sum", "amax", "argmax", "var", "logsumexp")
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def _swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
 
 
 def _reductions() -> Iterator[Case]:
-    for name in ("sum", "amax", "argmax", "var", "logsumexp"):
+    for name in _REDUCTIONS:
         for where, dim in (("rows", 1), ("columns", 0)):
             yield Case(f"{name} of {where}", 1, lambda f, t, name=name, dim=dim: getattr(t.x, name)(dim))
     yield Case("sum of everything", 1, lambda f, t: t.x.sum())
@@ -83,13 +85,13 @@ def _reductions() -> Iterator[Case]:
         yield Case(f"{name} of rows of 4", 2, lambda f, t, name=name: getattr(t.x.view(-1, 4), name)(1))
         yield Case(f"{name} of long rows", 2, lambda f, t, name=name: getattr(t.x.view(-1, 8 * t.width), name)(1))
         yield Case(f"{name} along a middle axis", 2, lambda f, t, name=name: getattr(t.cube, name)(1))
-        yield Case(f"{name} of columns{TWICE}", 3, lambda f, t, name=name: getattr(t.x, name)(0))
+        yield Case(f"{name} of columns", 2, lambda f, t, name=name: getattr(t.x, name)(0))
 
 
 def _along(name: str, length: int, inner: int = 1, twice: bool = False) -> Case:
     """A method along the second axis of [n, length, inner]."""
     where = f"of rows of {length:,}" if inner == 1 else f"down blocks of {length:,} x {inner}"
-    passes = 1 + 1 / length if name in ("sum", "amax", "argmax") else 2 + twice
+    passes = 1 + 1 / length if name in _REDUCTIONS else 2 + twice
     return Case(f"{name} {where}{TWICE * twice}", passes, lambda f, t: getattr(t.lines(length, inner), name)(1))
 
 
@@ -119,19 +121,35 @@ def _hard_lines() -> Iterator[Case]:
         rows = t.lines(3)
         return f.cross_entropy(rows, t.indices((len(rows),), 3), reduction="none")
 
+    def pixel_entropy(f: Any, t: Operands) -> Any:
+        images = t.lines(21, 55 * 55)
+        return f.cross_entropy(images, t.indices((len(images), 55 * 55), images.shape[1]), reduction="none")
+
+    def batch_norm(f: Any, t: Operands, side: int) -> Any:
+        images = t.lines(512, side * side)
+        weight = t.y.view(-1)[: images.shape[1]]
+        return f.batch_norm(images, None, None, weight, weight, True)
+
     def group_norm(f: Any, t: Operands) -> Any:
         return f.group_norm(t.lines(4, 55 * 55), 1, t.channels[:4], t.channels[:4])
 
-    for length, twice in ((50257, False), (1 << 20, True)):
-        yield from (_along(name, length, twice=twice) for name in ("cumsum", "softmax"))
-        yield from (_row_norm(name, length, twice) for name in ("rms_norm", "layer_norm"))
+    for length in (50257, 1 << 20, 1000003):
+        yield from (_along(name, length) for name in ("cumsum", "softmax"))
+        yield from (_row_norm(name, length) for name in ("rms_norm", "layer_norm"))
+    yield Case("cumsum of everything", 2, lambda f, t: t.x.view(-1).cumsum(0))
+    yield _along("softmax", 1 << 23, twice=True)
+    yield _row_norm("rms_norm", 1 << 23, twice=True)
     yield Case("gather within rows of 50,257", 3, gather)
-    for length, inner in ((1001, 7), (1001, 33), (20001, 3)):
+    for length, inner in ((1001, 7), (1001, 33), (20001, 3), (1001, 1001), (8001, 1001)):
         yield from (_along(name, length, inner) for name in ("cumsum", "softmax"))
     yield Case("group_norm of planes of 55 x 55", 2, group_norm)
+    for side in (7, 55):
+        yield Case(f"batch_norm of planes of {side} x {side}", 2, functools.partial(batch_norm, side=side))
     yield _row_norm("layer_norm", 3)
     yield Case("cross_entropy of rows of 3", 5 / 3, cross_entropy)
+    yield Case("cross_entropy of 21 classes a pixel", 23 / 21, pixel_entropy)
     yield _along("argmax", 197)
+    yield from (_along(name, 2) for name in ("argmax", "var", "logsumexp"))
 
 
 def _norms() -> Iterator[Case]:
@@ -150,8 +168,8 @@ def _norms() -> Iterator[Case]:
         2,
         lambda f, t: f.group_norm(t.x.view(-1, 64, t.width // 8), 8, t.channels, t.channels),
     )
-    yield Case(f"group_norm{TWICE}", 3, lambda f, t: f.group_norm(t.images, 8, t.channels, t.channels))
-    yield Case(f"batch_norm{TWICE}", 3, lambda f, t: f.batch_norm(t.images, None, None, t.channels, t.channels, True))
+    yield Case("group_norm", 2, lambda f, t: f.group_norm(t.images, 8, t.channels, t.channels))
+    yield Case("batch_norm", 2, lambda f, t: f.batch_norm(t.images, None, None, t.channels, t.channels, True))
 
 
 def _images() -> Iterator[Case]:

@@ -35,6 +35,12 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
+def among_nans(values, offset, dtype=ow.float32):
+    """A view whose neighbours in memory spoil any result that reads them."""
+    padded = np.pad(values.ravel(), (offset, 5), constant_values=np.nan)
+    return ow.tensor(padded).to(dtype)[offset:-5].view(*values.shape)
+
+
 def allocated():
     """The device's bytes in use, once garbage that earlier tests left can no longer change them."""
     gc.collect()

@@ -1,19 +1,19 @@
-// Softmax and log-softmax along one dimension, and their gradients. LANES invocations own a row, whose
-// elements stand `inner` apart.
-{% from "common/row.wgsl" import frame, each, hold, held, peak_and_mass with context %}
+// Softmax and log-softmax along one dimension, and their gradients. A row's elements stand `inner` apart.
+{% from "common/row.wgsl" import held with context %}
+{% from "common/team.wgsl" import frame, each, peak_and_mass, summed with context %}
 {% from "common/staging.wgsl" import staging, along_dim with context %}
 {% include "common/math.wgsl" %}
-{{ frame() }}
 {{ staging() }}
 {{ along_dim() }}
 
 // @kernel softmax
 {% set load = "load_input(start + column * spacing())" %}
+{{ frame("peak") }}
+
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    let row = share_of(group, lane);
     let start = line_start(row.index);
-{{ hold("values", load) }}
-{{ peak_and_mass("values", load) }}
+{{ peak_and_mass(load) }}
     let factor = {{ "select(log(mass), mass, is_nan(mass))" if LOG else "1.0 / mass" }};
 {% call(item) each() %}
         let shifted = {{ held("values", load, item) }} - peak;
@@ -24,16 +24,14 @@ fn run(group: u32, lane: u32) {
 
 // @kernel softmax_backward
 {% set load_g, load_y = "load_grad(start + column * spacing())", "load_output(start + column * spacing())" %}
+{{ frame("sum") }}
+
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    let row = share_of(group, lane);
     let start = line_start(row.index);
-{{ hold("grads", load_g) }}
-{{ hold("outputs", load_y) }}
-    var own = Vec();
-{% call(item) each() %}
+{% call(item) summed("sum", {"grads": load_g, "outputs": load_y}) %}
         own += {{ held("grads", load_g, item) }}{{ "" if LOG else " * " ~ held("outputs", load_y, item) }};
 {% endcall %}
-    let sum = row_sum(total(own), lane);
 {% call(item) each() %}
         let g = {{ held("grads", load_g, item) }};
         let y = {{ held("outputs", load_y, item) }};

@@ -1,7 +1,7 @@
 {# The frame of a kernel that reduces along rows. Import it `with context`; it reads these constants:
 
    V          elements in a load
-   LANES      invocations that share a row, a power of two. With 1 there are no barriers, which suits
+   LANES      invocations that share a row, a power of two unless ACROSS. With 1 there are no barriers, which suits
               software adapters.
    THREADS    the workgroup's size, a multiple of LANES
    SUBGROUPS  whether to reduce with subgroup operations. Then THREADS equals LANES.
@@ -42,15 +42,19 @@ fn {{ name }}(value: {{ type }}, lane: u32) -> {{ type }} {
     return result;
   {% endif %}
 {% elif TURNED %}
+    var result = value;
     workgroupBarrier();
     {{ name }}_parts[lane] = value;
     workgroupBarrier();
-    if (lane < {{ ROWS }}u) {
-        var result = value;
-        for (var i = 1u; i < {{ LANES }}u; i++) { result = {{ join % ("result", name ~ "_parts[lane + i * " ~ ROWS ~ "u]") }}; }
+  {% for parts, left in ([(LANES, 16), (16, 1)] if LANES > 32 else [(LANES, 1)]) %}
+    if (lane < {{ left * ROWS }}u) {
+    {% for i in range(left, parts, left) %}
+        {{ "if (lane < %du) " % ((parts - i) * ROWS) if i + left > parts else "" }}{ result = {{ join % ("result", name ~ "_parts[lane + " ~ i * ROWS ~ "u]") }}; }
+    {% endfor %}
         {{ name }}_parts[lane] = result;
     }
     workgroupBarrier();
+  {% endfor %}
     return {{ name }}_parts[lane % {{ ROWS }}u];
 {% else %}
   {% set fan = [LANES, 16] | min %}
@@ -131,10 +135,9 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
 
 {% macro held(name, load, item) %}{{ "%s[%d]" % (name, item) if ITEMS else load }}{% endmacro %}
 
-{# Defines `peak`, the row's maximum, and `mass`, the sum of exp(x - peak), in one pass. An optional
-   caller sees each `x` too. #}
-{% macro peak_and_mass(name, load) %}
-{% set also = caller if caller is defined else none %}
+{# The two halves of `peak_and_mass`: for an invocation's share, and for the row unless that is `known` as a vector. #}
+{% macro own_peak_and_mass(name, load, each) %}
+{% set also = caller %}
     var own_peak = LOWEST;
     var own_mass = 0.0;
   {% if ITEMS %}
@@ -151,11 +154,22 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
         own_mass = own_mass * exp(own_peak - higher) + total(exp(x - higher));
         own_peak = higher;
   {% endif %}
-{{ also() if also else "" }}
+{{ also() }}
   {% endcall %}
-    let peak = row_max(own_peak, lane);
-    let summed = row_sum(own_mass * exp(own_peak - peak), lane);
+{% endmacro %}
+
+{% macro whole_peak_and_mass(known) %}
+    let peak = {{ known ~ ".x" if known else "row_max(own_peak, lane)" }};
+    let summed = {{ known ~ ".y" if known else "row_sum(own_mass * exp(own_peak - peak), lane)" }};
     let mass = select(not_a_number(), summed, summed > 0.0);  // a row of -inf has no distribution
+{% endmacro %}
+
+{# Defines `peak`, the row's maximum, and `mass`, the sum of exp(x - peak), in one pass. An optional
+   caller sees each `x` too. #}
+{% macro peak_and_mass(name, load) %}
+{% set also = caller if caller is defined else none %}
+{% call own_peak_and_mass(name, load, each) %}{{ also() if also else "" }}{% endcall %}
+{{ whole_peak_and_mass(none) }}
 {% endmacro %}
 
 {# Holds the row that `load` reads as `name`, and defines `squares`, the sum of its squares. #}

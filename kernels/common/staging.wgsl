@@ -23,6 +23,6 @@ fn finish(group: u32, lane: u32) {}
 
 {# Where the line `index` starts, and how far apart its elements are, in [outer, width, inner]. #}
 {% macro along_dim() %}
-fn spacing() -> u32 { return {{ "%du" % STAGED if STAGED else "params.inner" }}; }
+fn spacing() -> u32 { return {{ "%du" % STAGED if STAGED else "params.inner" if SPACED else "1u" }}; }
 fn line_start(index: u32) -> u32 { return index / spacing() * params.width * spacing() + index % spacing(); }
 {% endmacro %}

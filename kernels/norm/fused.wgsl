@@ -1,24 +1,21 @@
-// RMS normalisation fused with what comes before or after it. LANES invocations own a row.
-{% from "common/row.wgsl" import frame, each, hold, held, sum_of_squares with context %}
+// RMS normalisation fused with what comes before or after it.
+{% from "common/row.wgsl" import held with context %}
+
+// @kernel gated_rms_norm, gated_rms_norm_backward
+{% from "common/team.wgsl" import frame, each, sum_of_squares, summed with context %}
 {% from "common/lanewise.wgsl" import lanewise %}
 {% include "common/math.wgsl" %}
-{{ frame() }}
+{{ frame("sum") }}
 {{ lanewise("silu", V) }}
 {{ lanewise("silu_slope", V) }}
-
-{# Defines `scale`, 1 / rms of the row that `load` reads, and holds that row as `values`. #}
-{% macro measure(load, eps) %}
-{{ sum_of_squares("values", load) }}
-    let scale = inverseSqrt(squares / f32(params.width) + {{ eps }});
-{% endmacro %}
 
 // @kernel gated_rms_norm
 {% set load = "load_x(start + column)" %}
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    let row = share_of(group, lane);
     let start = row.index * params.width;
-{{ hold("gates", "load_gate(start + column)") }}
-{{ measure(load, "params.eps") }}
+{{ sum_of_squares({"gates": "load_gate(start + column)", "values": load}, ["weight"]) }}
+    let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
 {% call(item) each() %}
         let opening = silu_of({{ held("gates", "load_gate(start + column)", item) }});
@@ -30,28 +27,27 @@ fn run(group: u32, lane: u32) {
 {% set normed, weighted = "(load_x(start + column) * scale)", "(load_grad(start + column) * load_weight(column))" %}
 {% set opening = "load_gate(start + column)" %}
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    let row = share_of(group, lane);
     let start = row.index * params.width;
     let scale = load_scales(row.index);
-{{ hold("values", normed) }}
-{{ hold("grads", weighted) }}
-{{ hold("gates", opening) }}
-    var own = Vec();
-{% call(item) each() %}
-        let z = {{ held("gates", opening, item) }};
-        let product = {{ held("grads", weighted, item) }} * {{ held("values", normed, item) }};
-        own += product * silu_of(z);
-        store_of_gate(start + column, product * silu_slope_of(z));
+{% call(item) summed("sum", {"values": normed, "grads": weighted, "gates": opening}) %}
+        own += {{ held("grads", weighted, item) }} * {{ held("values", normed, item) }} * silu_of({{ held("gates", opening, item) }});
 {% endcall %}
-    let along = row_sum(total(own), lane) / f32(params.width);
+    let along = sum / f32(params.width);
 {% call(item) each() %}
-        let g = {{ held("grads", weighted, item) }} * silu_of({{ held("gates", opening, item) }});
-        store_of_x(start + column, (g - {{ held("values", normed, item) }} * along) * scale);
+        let y = {{ held("values", normed, item) }};
+        let g = {{ held("grads", weighted, item) }};
+        let z = {{ held("gates", opening, item) }};
+        store_of_gate(start + column, g * y * silu_slope_of(z));
+        store_of_x(start + column, (g * silu_of(z) - y * along) * scale);
 {% endcall %}
 }
 
 // @kernel projected_rms_norm
 // The norm needs a whole row of the product, so one workgroup computes it, with whole outputs to each invocation.
+{% from "common/row.wgsl" import frame, each, sum_of_squares with context %}
+{{ frame() }}
+
 fn project(row: u32, column: u32) -> f32 {
     var sum = x_t();
     for (var k = 0u; k < params.depth; k += {{ x.vector }}u) {
@@ -63,7 +59,8 @@ fn project(row: u32, column: u32) -> f32 {
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
     let start = row.index * params.width;
-{{ measure("project(row.index, column)", "params.eps") }}
+{{ sum_of_squares("values", "project(row.index, column)") }}
+    let scale = inverseSqrt(squares / f32(params.width) + params.eps);
 {% call(item) each() %}
         let y = values[{{ item }}] * scale * (params.shift + load_norm_weight(column));
         store_result(start + column, y{{ " + load_residual(start + column)" if residual else "" }});

@@ -1,49 +1,60 @@
-// Layer normalisation of rows, and its input's gradient. LANES invocations own a row. The forward pass keeps each
-// row's mean and 1 / deviation.
-{% from "common/row.wgsl" import frame, each, hold, held, reducer with context %}
+// Layer, group and batch normalisation of rows, and the first one's gradient. The forward pass keeps each row's mean and
+// 1 / deviation.
+{% from "common/row.wgsl" import held with context %}
+{% from "common/team.wgsl" import frame, each, moments, summed with context %}
 {% from "common/staging.wgsl" import staging with context %}
-{{ frame() }}
 {{ staging() }}
 
 // @kernel layer_norm
-fn channel_of(row: u32, column: u32) -> u32 { return column; }
+{% set by_column = [weight, bias] | select | map(attribute="name") | list %}
+fn place_of(row: u32, first: u32, column: u32) -> u32 { return row * params.width + column; }
+fn channel_of(row: u32, first: u32, column: u32) -> u32 { return column; }
+
+// @kernel group_norm_rows, batch_norm_rows
+{% set by_column = [] %}
+// A GPU divides by a constant several times faster. A software adapter would rather not compile again.
+fn plane() -> u32 { return {{ "%du" % PLANE if PLANE else "params.plane" }}; }
+
+// column / plane(). An item's distance from `first` is a constant too, so all of a lane's items share one division.
+fn plane_of(first: u32, column: u32) -> u32 {
+    let ahead = column - first;
+    return first / plane() + ahead / plane() + u32(first % plane() >= plane() - ahead % plane());
+}
 
 // @kernel group_norm_rows
 // A row is one group of one image.
-fn channel_of(row: u32, column: u32) -> u32 { return (row % params.num_groups * params.width + column) / params.plane; }
+fn place_of(row: u32, first: u32, column: u32) -> u32 { return row * params.width + column; }
+fn channel_of(row: u32, first: u32, column: u32) -> u32 { return row % params.num_groups * params.members + plane_of(first, column); }
 
-// @kernel layer_norm, group_norm_rows
-{% set load_x = "load_input(start + column)" %}
-{{ reducer("row_sums", "Add", "vec2<f32>") }}
+// @kernel batch_norm_rows
+// A row is one channel of all the images.
+fn place_of(row: u32, first: u32, column: u32) -> u32 { return (row + plane_of(first, column) * (params.rows - 1u)) * plane() + column; }
+fn channel_of(row: u32, first: u32, column: u32) -> u32 { return row; }
 
-fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
-    let start = row.index * params.width;
-{{ hold("values", load_x) }}
-    var own = Vec();
-{% call(item) each() %}
-        own += {{ held("values", load_x, item) }};
-{% endcall %}
-    // A sum of large numbers rounds, so the second pass also measures how far the first mean is off.
-    let rough = row_sum(total(own), lane) / f32(params.width);
-    own = Vec();
-    var squares = Vec();
-{% call(item) each() %}
-        let x = {{ held("values", load_x, item) }} - rough;
-        own += x;
-        squares += x * x;
-{% endcall %}
-    let moments = row_sums(vec2(total(own), total(squares)), lane) / f32(params.width);
-    let centre = rough + moments.x;
-    let scale = inverseSqrt(abs(moments.y - moments.x * moments.x) + params.eps);
+// @kernel layer_norm, group_norm_rows, batch_norm_rows
+{% set load_x = "load_input(place_of(row.index, first, column))" %}
+{{ frame("moments") }}
+
+fn run(group: u32, invocation: u32) {
+{% if RUN is defined and RUN > 1 %}
+  {% set lines = THREADS // LANES %}
+    // RUN neighbouring invocations read one plane. In the frame's numbering, neighbours have different rows.
+    let lane = (invocation / {{ lines * RUN }}u * {{ RUN }}u + invocation % {{ RUN }}u) * {{ lines }}u + invocation / {{ RUN }}u % {{ lines }}u;
+{% else %}
+    let lane = invocation;
+{% endif %}
+    let row = share_of(group, lane);
+{{ moments(load_x, by_column) }}
+    let scale = inverseSqrt(variance + params.eps);
     if (row.leads) {
-        store_centres(row.index, centre);
-        store_scales(row.index, scale);
+        {{ "store_centres(row.index, centre);" if centres else "" }}
+        {{ "store_scales(row.index, scale);" if scales else "" }}
+        {{ "store_variances(row.index, variance);" if variances else "" }}
     }
 {% call(item) each() %}
-        let channel = channel_of(row.index, column);
+        let channel = channel_of(row.index, first, column);
         let y = ({{ held("values", load_x, item) }} - centre) * scale;
-        write_result(group, start + column, y{{ " * load_weight(channel)" if weight else "" }}{{ " + load_bias(channel)" if bias else "" }});
+        write_result(group, place_of(row.index, first, column), y{{ " * load_weight(channel)" if weight else "" }}{{ " + load_bias(channel)" if bias else "" }});
 {% endcall %}
     finish(group, lane);
 }
@@ -52,22 +63,20 @@ fn run(group: u32, lane: u32) {
 // `addend` is the gradient that the input already has.
 {% set load_y = "((load_input(start + column) - centre) * scale)" %}
 {% set load_g = "load_grad(start + column)" ~ (" * load_weight(column)" if weight else "") %}
+{{ frame("sums") }}
+
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    let row = share_of(group, lane);
     let start = row.index * params.width;
     let centre = load_centres(row.index);
     let scale = load_scales(row.index);
-{{ hold("values", load_y) }}
-{{ hold("grads", load_g) }}
-    var own_level = Vec();
-    var own_along = Vec();
-{% call(item) each() %}
+{% call(item) summed("sums", {"values": load_y, "grads": load_g}, both=true) %}
         let g = {{ held("grads", load_g, item) }};
-        own_level += g;
-        own_along += g * {{ held("values", load_y, item) }};
+        own += g;
+        also += g * {{ held("values", load_y, item) }};
 {% endcall %}
-    let level = row_sum(total(own_level), lane) / f32(params.width);
-    let along = row_sum(total(own_along), lane) / f32(params.width);
+    let level = sums.x / f32(params.width);
+    let along = sums.y / f32(params.width);
 {% call(item) each() %}
         let dx = ({{ held("grads", load_g, item) }} - level - {{ held("values", load_y, item) }} * along) * scale;
         write_result(group, start + column, dx{{ " + load_addend(start + column)" if addend else "" }});

@@ -2,19 +2,23 @@
 {% include "elementwise/functions.wgsl" %}
 
 // @kernel normalize_lines
-// LANES invocations own a line, whose elements stand `inner` apart. The norm is Euclidean.
-{% from "common/row.wgsl" import frame, each, held, sum_of_squares with context %}
+// A line's elements stand `inner` apart. POWER is the norm's p if that is 1 or 2, and otherwise 0.
+{% from "common/row.wgsl" import held with context %}
+{% from "common/team.wgsl" import frame, each, summed with context %}
 {% from "common/staging.wgsl" import staging, along_dim with context %}
 {% set load = "load_input(start + column * spacing())" %}
-{{ frame() }}
+{{ frame("sum") }}
 {{ along_dim() }}
 {{ staging() }}
 
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    let row = share_of(group, lane);
     let start = line_start(row.index);
-{{ sum_of_squares("values", load) }}
-    let norm = sqrt(squares);
+{% call(item) summed("sum", {"values": load}) %}
+        let x = {{ held("values", load, item) }};
+        own += {{ ("select(pow(abs(x), Vec(params.p)), Vec(), x == Vec())", "abs(x)", "x * x")[POWER] }};
+{% endcall %}
+    let norm = {{ ("select(pow(sum, 1.0 / params.p), sum, sum == 0.0 || !is_finite(sum))", "sum", "sqrt(sum)")[POWER] }};
     if (row.leads) { store_norms(row.index, norm); }
     let scale = 1.0 / or_nan(norm, max(norm, params.eps));
 {% call(item) each() %}

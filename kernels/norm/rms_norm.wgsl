@@ -1,17 +1,18 @@
 // RMS normalisation of rows, and its gradients. The forward pass keeps each row's 1 / rms for them.
 {% set load_x = "load_input(start + column)" %}
 
-// @kernel rms_norm
-// LANES invocations own a row.
-{% from "common/row.wgsl" import frame, each, held, sum_of_squares with context %}
+// @kernel rms_norm, rms_norm_grad_input
+{% from "common/row.wgsl" import held with context %}
+{% from "common/team.wgsl" import frame, each, sum_of_squares, summed with context %}
 {% from "common/staging.wgsl" import staging with context %}
-{{ frame() }}
+{{ frame("sum") }}
 {{ staging() }}
 
+// @kernel rms_norm
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    let row = share_of(group, lane);
     let start = row.index * params.width;
-{{ sum_of_squares("values", load_x) }}
+{{ sum_of_squares({"values": load_x}, ["weight"] if weight else []) }}
     let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
 {% call(item) each() %}
@@ -28,24 +29,16 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel rms_norm_grad_input
-// LANES invocations own a row. `addend` is the gradient that the input already has.
-{% from "common/row.wgsl" import frame, each, hold, held with context %}
-{% from "common/staging.wgsl" import staging with context %}
+// `addend` is the gradient that the input already has.
 {% set load_g = "load_grad(start + column)" ~ (" * (params.shift + load_weight(column))" if weight else "") %}
-{{ frame() }}
-{{ staging() }}
-
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    let row = share_of(group, lane);
     let start = row.index * params.width;
     let scale = load_scales(row.index);
-{{ hold("values", load_x) }}
-{{ hold("grads", load_g) }}
-    var own = Vec();
-{% call(item) each() %}
+{% call(item) summed("sum", {"values": load_x, "grads": load_g}) %}
         own += {{ held("grads", load_g, item) }} * ({{ held("values", load_x, item) }} * scale);
 {% endcall %}
-    let along = row_sum(total(own), lane) / f32(params.width);
+    let along = sum / f32(params.width);
 {% call(item) each() %}
         let dx = ({{ held("grads", load_g, item) }} - {{ held("values", load_x, item) }} * scale * along) * scale;
         write_result(group, start + column, dx{{ " + load_addend(start + column)" if addend else "" }});

@@ -18,8 +18,8 @@
 
 {% macro declare(x, window_bytes) %}
 {% set halves = x.packed and x.vector == 1 %}
-{% set atomic = halves and x.access != "read" %}
-{% set item = "u32" if halves else "vec2<u32>" if x.packed else x.type %}
+{% set atomic = x.access == "atomic" or (halves and x.access != "read") %}
+{% set item = "u32" if halves or atomic else "vec2<u32>" if x.packed else x.type %}
 {% set per_item = 2 if halves else x.vector %}
 {% set items = window_bytes // (per_item * (2 if x.packed else 4)) %}
 alias {{ x.name }}_t = {{ x.type }};
@@ -39,7 +39,7 @@ fn load_{{ x.name }}(i: u32) -> {{ x.type }} {
   {% elif x.packed %}
     return vec4(unpack_{{ x.dtype }}(item.x), unpack_{{ x.dtype }}(item.y));
   {% else %}
-    return item;
+    return {{ "bitcast<%s>(item)" % x.type if atomic else "item" }};
   {% endif %}
 }
 {% endif %}
@@ -62,7 +62,7 @@ fn store_{{ x.name }}(i: u32, value: {{ x.type }}) {
     {% else %}
     let item = value;
     {% endif %}
-    {% call(place) in_window(x, items) %}{{ place }} = item;{% endcall %}
+    {% call(place) in_window(x, items) %}{{ "atomicStore(&%s, bitcast<u32>(item))" % place if atomic else place ~ " = item" }};{% endcall %}
   {% endif %}
 }
 {% endif %}

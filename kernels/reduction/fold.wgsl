@@ -11,7 +11,7 @@
 {% if LANES > 1 %}
 
 // Only what the results depend on goes through workgroup memory, so the compiler drops the work behind the rest.
-  {% set fields = ["a", "b"] if second else ["a"] %}
+  {% set fields = ["a", "b"] if second or KIND == "logsumexp" else ["a"] %}
   {% for field in fields %}
 var<workgroup> parts_{{ field }}: array<{{ "Scalar" if V > W else "A" }}, {{ THREADS }}>;
   {% endfor %}
@@ -27,7 +27,7 @@ fn publish(lane: u32, state: State) {
 }
 
 fn published(lane: u32) -> State {
-    return State(A(parts_a[lane]), A({{ "parts_b[lane]" if second else "" }}), {{ "parts_n[lane]" if KIND == "moments" else "0.0" }});
+    return State(A(parts_a[lane]), A({{ "parts_b[lane]" if "b" in fields else "" }}), {{ "parts_n[lane]" if KIND == "moments" else "0.0" }});
 }
 {% endif %}
 
@@ -109,8 +109,10 @@ fn run(group: u32, lane: u32) {
 {% endfor %}
     if (part == 0u && item < params.count) {
         {{ "state = rebased(state);" if KIND == "logsumexp" else "" }}
-{% set scaled = " * params.scale" if KIND == "sum" and first.scalar == "f32" else "" %}
+{% if first %}
+  {% set scaled = " * params.scale" if KIND == "sum" and first.scalar == "f32" else "" %}
         store_first(item, first_t({{ "value_of(state.a)" if KIND in ("max", "min") else "state.a" }}{{ one }}){{ scaled }});
+{% endif %}
 {% if second %}
         store_second(item, state.b{{ one }}{{ " * params.scale" if KIND == "moments" else "" }});
 {% endif %}

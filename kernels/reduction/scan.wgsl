@@ -1,19 +1,8 @@
-// Running sums over the middle axis of [outer, length, inner], from its end if REVERSE. Each `chunk` of the axis
-// starts from the running total of the chunks before it, in `carried`.
+// Running sums over the middle axis of [outer, length, inner], from its end if REVERSE. No two workgroups share a line,
+// as they do in scan_split.wgsl.
 alias Terms = {{ "vec4<T>" if V == 4 else "T" }};
 
 fn place(position: u32, size: u32) -> u32 { return {{ "params.length - size - position" if REVERSE else "position" }}; }
-
-// Where the carry of a piece is. Reversed, a line's short chunk comes first.
-fn carry_of(piece: u32) -> u32 { return {{ "piece + 1u" if REVERSE else "piece - 1u" }}; }
-fn has_carry(piece: u32) -> bool { return piece % params.chunks != {{ "params.chunks - 1u" if REVERSE else "0u" }}; }
-
-// The positions of a piece, in the order of summing.
-fn span_of(piece: u32) -> vec2<u32> {
-    let low = piece % params.chunks * params.chunk;
-    let high = min(low + params.chunk, params.length);
-    return {{ "params.length - vec2(high, low)" if REVERSE else "vec2(low, high)" }};
-}
 
 {# Sets `before` to the sum of `own` over the earlier of a line's LANES lanes. The caller's body is given the half of
    `totals` that then holds each lane's running sum. #}
@@ -31,16 +20,19 @@ fn span_of(piece: u32) -> vec2<u32> {
 {% endmacro %}
 
 // @kernel scan_across
-// An invocation owns V neighbouring columns of a chunk, and has DEPTH loads in flight.
+// An invocation owns V neighbouring columns of a chunk, and has DEPTH loads in flight. A chunk starts from the running
+// total of those before it, in `carried`. Reversed, a line's short chunk comes first.
 fn run(group: u32, lane: u32) {
     let item = (group * WORKGROUP + lane) * {{ V }}u;
     if (item >= params.count) { return; }
     let piece = item / params.inner;
     let start = piece / params.chunks * params.length * params.inner + item % params.inner;
-    let span = span_of(piece);
+    let low = piece % params.chunks * params.chunk;
+    let high = min(low + params.chunk, params.length);
+    let span = {{ "params.length - vec2(high, low)" if REVERSE else "vec2(low, high)" }};
     var sum = Terms();
 {% if carried %}
-    if (has_carry(piece)) { sum = Terms(load_carried(carry_of(piece) * params.inner + item % params.inner)); }
+    if (span.x > 0u) { sum = Terms(load_carried((piece {{ "+" if REVERSE else "-" }} 1u) * params.inner + item % params.inner)); }
 {% endif %}
     for (var turn = span.x; turn < span.y; turn += {{ DEPTH }}u) {
 {% for i in range(DEPTH) %}
@@ -65,18 +57,13 @@ fn run(group: u32, lane: u32) {
     let part = lane / {{ COLUMNS }}u;
     let wanted = group * {{ COLUMNS }}u + column;
     let item = min(wanted, params.count - 1u);
-    let piece = item / params.inner;
-    let start = piece / params.chunks * params.length * params.inner + item % params.inner;
-    let span = span_of(piece);
-    let end = select(0u, span.y, wanted == item);
+    let start = item / params.inner * params.length * params.inner + item % params.inner;
+    let end = select(0u, params.length, wanted == item);
     var sum = T();
-{% if carried %}
-    if (has_carry(piece)) { sum = T(load_carried(carry_of(piece) * params.inner + item % params.inner)); }
-{% endif %}
-    for (var turn = 0u; turn * {{ LANES * DEPTH }}u < min(params.chunk, params.length); turn++) {
-        let first = span.x + (turn * {{ LANES }}u + part) * {{ DEPTH }}u;
+    for (var turn = 0u; turn * {{ LANES * DEPTH }}u < params.length; turn++) {
+        let first = (turn * {{ LANES }}u + part) * {{ DEPTH }}u;
 {% for i in range(DEPTH) %}
-        let x{{ i }} = T(load_input(start + place(min(first + {{ i }}u, span.y - 1u), 1u) * params.inner));
+        let x{{ i }} = T(load_input(start + place(min(first + {{ i }}u, params.length - 1u), 1u) * params.inner));
 {% endfor %}
 {% for i in range(DEPTH) %}
         let own{{ i }} = {{ "own%d + " % (i - 1) if i else "" }}x{{ i }};
@@ -95,9 +82,9 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel scan_along
-// With inner = 1, LANES invocations own a chunk. A turn covers four stretches of one load a lane, and the
+// With inner = 1, LANES invocations own a line. A turn covers four stretches of one load a lane, and the
 // four are scanned across the lanes together, as one vector.
-// With `singles`, which is the result again, a chunk may start and end inside a vector.
+// With `singles`, which is the result again, a line may start and end inside a vector.
 var<workgroup> totals: array<array<vec4<T>, WORKGROUP>, 2>;
 {% if singles %}
 
@@ -110,23 +97,19 @@ fn store_inside(at: u32, sums: Terms, inside: vec4<bool>) {
 {% endif %}
 
 fn run(group: u32, lane: u32) {
-    let piece = group * (WORKGROUP / {{ LANES }}u) + lane / {{ LANES }}u;
+    let line = group * (WORKGROUP / {{ LANES }}u) + lane / {{ LANES }}u;
     let part = lane % {{ LANES }}u;
-    let start = piece / params.chunks * params.length;
-    let span = select(vec2(0u), span_of(piece), piece < params.count);
+    let start = line * params.length;
     var sum = T();
-{% if carried %}
-    if (piece < params.count && has_carry(piece)) { sum = T(load_carried(carry_of(piece))); }
-{% endif %}
 {% set mirrored = ".wzyx" if REVERSE and V == 4 else "" %}
-    let size = span.y - span.x;
-    let early = {{ "(%s(start + place(span.x, 0u))) & 3u" % ("0u - " if REVERSE else "") if singles else "0u" }};
+    let size = select(0u, params.length, line < params.count);
+    let early = {{ "(%s(start + place(0u, 0u))) & 3u" % ("0u - " if REVERSE else "") if singles else "0u" }};
     let reach = select(0u, early + size, size > 0u);
-    for (var turn = 0u; turn < min(params.chunk, params.length){{ " + 3u" if singles else "" }}; turn += {{ 4 * LANES * V }}u) {
+    for (var turn = 0u; turn < params.length{{ " + 3u" if singles else "" }}; turn += {{ 4 * LANES * V }}u) {
         var own = vec4<T>();
 {% for i in range(4) %}
         let ahead{{ i }} = turn + (part + {{ i * LANES }}u) * {{ V }}u;
-        let at{{ i }} = start + place(span.x + ahead{{ i }} - early, {{ V }}u);
+        let at{{ i }} = start + place(ahead{{ i }} - early, {{ V }}u);
         var x{{ i }} = Terms();
         if (ahead{{ i }} < reach) { x{{ i }} = Terms(load_input(at{{ i }})){{ mirrored }}; }
 {% endfor %}
@@ -160,45 +143,31 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel scan_staged
-// For short chunks that cannot be loaded four elements at a time. A workgroup copies whole pieces in and out, in the order
-// of memory. Between the copies, LANES invocations own one of a piece's INNER lines, and each sums SHARE neighbours.
+// For short lines that cannot be loaded four elements at a time. A workgroup copies whole blocks in and out, in the order
+// of memory. Between the copies, LANES invocations own one of a block's INNER lines, and each sums SHARE neighbours.
 // SHARE is odd, which spreads the lanes over the banks of workgroup memory.
 {% from "common/tile.wgsl" import tile, copy_in, copy_out %}
-{% set PIECES = THREADS // LANES // INNER %}
+{% set BLOCKS = THREADS // LANES // INNER %}
 {{ tile("T", THREADS, SHARE) }}
 var<workgroup> totals: array<array<T, WORKGROUP>, 2>;
 
-// Where a piece starts, and how long its lines are.
-fn extent_of(piece: u32) -> vec2<u32> {
-{% if carried %}
-    let low = piece % params.chunks * params.chunk;
-    return vec2((piece / params.chunks * params.length + low) * {{ INNER }}u, min(params.chunk, params.length - low));
-{% else %}
-    return vec2(piece * {{ INNER }}u, 1u) * params.length;
-{% endif %}
-}
-
 fn run(group: u32, lane: u32) {
-    let first = group * {{ PIECES }}u;
-    let end = min(first + {{ PIECES }}u, params.count / {{ INNER }}u);
-    let start = extent_of(first).x;
-    let size = extent_of(end).x - start;
+    let first = group * {{ BLOCKS }}u;
+    let blocks = min({{ BLOCKS }}u, params.count / {{ INNER }}u - first);
+    let start = first * {{ INNER }}u * params.length;
+    let size = blocks * {{ INNER }}u * params.length;
 {{ copy_in("T", THREADS, SHARE) }}
-    let piece = first + lane / {{ LANES * INNER }}u;
+    let block = lane / {{ LANES * INNER }}u;
     let column = lane / {{ LANES }}u % {{ INNER }}u;
     let part = lane % {{ LANES }}u;
-    let extent = select(vec2(0u), extent_of(piece), piece < end);
-    var carry = T();
-{% if carried %}
-    if (piece < end && has_carry(piece)) { carry = T(load_carried(carry_of(piece) * {{ INNER }}u + column)); }
-{% endif %}
+    let end = select(0u, params.length, block < blocks);
     workgroupBarrier();
     let position = part * {{ SHARE }}u;
-    let at = extent.x - start + column + {{ "(extent.y - 1u - position)" if REVERSE else "position" }} * {{ INNER }}u;
+    let at = (block * params.length + place(position, 1u)) * {{ INNER }}u + column;
 {% set on = "-" if REVERSE else "+" %}
     var sum = T();
 {% for i in range(SHARE) %}
-    if (position + {{ i }}u < extent.y) { sum += tile[at {{ on }} {{ i * INNER }}u]; }
+    if (position + {{ i }}u < end) { sum += tile[at {{ on }} {{ i * INNER }}u]; }
     let x{{ i }} = sum;
 {% endfor %}
     var before = T();
@@ -206,7 +175,7 @@ fn run(group: u32, lane: u32) {
 {{ scan_lanes("sum") }}
 {% endif %}
 {% for i in range(SHARE) %}
-    if (position + {{ i }}u < extent.y) { tile[at {{ on }} {{ i * INNER }}u] = (carry + before) + x{{ i }}; }
+    if (position + {{ i }}u < end) { tile[at {{ on }} {{ i * INNER }}u] = before + x{{ i }}; }
 {% endfor %}
 {{ copy_out(THREADS, SHARE) }}
 }

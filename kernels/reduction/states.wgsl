@@ -1,7 +1,7 @@
 {# What each KIND of reduction keeps, in a State of V lanes: EMPTY is that of no elements, `lift` makes that of one
    (or, with LATER, of an earlier stage's results), `join` merges two, and `absorb` adds four that come in order. #}
 {% from "common/order.wgsl" import order_key %}
-{% set A = "i32" if KIND in ("max", "min") or first.scalar == input.scalar == "i32" else "f32" %}
+{% set A = "i32" if KIND in ("max", "min") or first and first.scalar == input.scalar == "i32" else "f32" %}
 alias Scalar = {{ A }};
 alias A = {{ "vec4<Scalar>" if V == 4 else "Scalar" }};
 alias Marks = {{ "vec4<i32>" if V == 4 else "i32" }};

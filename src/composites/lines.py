@@ -1,6 +1,6 @@
 """Ops that scale each line of a tensor by something that they find out about the whole line.
 
-A line that is short, or one of many rows, is done in one launch. Otherwise it is reduced first, and read again.
+Lines that fit on the chip take one launch. Longer ones are reduced first, and read again.
 """
 
 from __future__ import annotations
@@ -9,36 +9,37 @@ from collections.abc import Sequence
 
 from opwright.composites import reductions
 from opwright.composites.views import around
-from opwright.generated import ops
+from opwright.generated import formulas, ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType, float32, functions
+from opwright.runtime.v1 import DType, device, float32
 
 
-def _in_one_launch(input: Tensor, dim: int) -> bool:
-    outer, length, inner = around(input.shape, dim)
-    if inner > 1:
-        held = length <= 1024 and inner >= 8 and outer * inner >= 1024
-        staged = inner < 8 and length * functions.next_power_of_two(inner) <= 2048
-        return held or staged or length <= 32 or outer * length * inner <= 1 << 14
-    return length <= 16384 or outer >= 128
+def in_one_launch(outer: int, length: int, inner: int, holds: int = 1, run: int = 1) -> bool:
+    """For a kernel that holds so many tensors. A software adapter, whose barriers are slow, gives up sooner."""
+    if device().software:
+        return length <= 1024 if inner > 1 else length <= 16384 or outer >= 128
+    return bool(formulas.team_columns(length, max(inner, 1), run, holds, device().cores))
 
 
 def softmax(input: Tensor, dim: int, logarithm: bool, dtype: DType) -> Tensor:
-    if _in_one_launch(input, dim):
+    if in_one_launch(*around(input.shape, dim)):
         return ops.softmax_lines(input, dim, logarithm, dtype)
     return ops.softmax_finish(input, *reductions.pair("peak", input, (dim,)), logarithm, dtype)
 
 
 def softmax_gradient(grad: Tensor, output: Tensor, dim: int, logarithm: bool) -> Tensor:
-    if _in_one_launch(output, dim):
+    if in_one_launch(*around(output.shape, dim), holds=2):
         return ops.softmax_backward(grad, output, dim, logarithm)
-    along = ops.sum(grad, dim, True, dtype=float32) if logarithm else reductions.pair("dot", grad, (dim,), output)[1]
+    along = ops.sum(grad, dim, True, dtype=float32) if logarithm else reductions.second("dot", grad, (dim,), output)
     return ops.softmax_backward_finish(grad, output, along, logarithm)
 
 
 def normalize(input: Tensor, axes: Sequence[int], p: float, eps: float) -> tuple[Tensor, Tensor]:
     """The result, and each line's norm."""
-    if len(axes) == 1 and p == 2 and input.numel() and _in_one_launch(input, axes[0]):
-        return ops.normalize_lines(input, axes[0], eps)
+    if axes and axes[-1] - axes[0] < len(axes) and input.numel():  # neighbouring axes
+        lines = ops.flatten(input, axes[0], axes[-1])
+        if in_one_launch(*around(lines.shape, axes[0])):
+            result, norms = ops.normalize_lines(lines, axes[0], eps, p)
+            return ops.view(result, input.shape), ops.view(norms, reductions.reduced_shape(input.shape, axes))
     norms = reductions.fold("power", input, axes, True, float32, p=p) ** (1 / p)
     return ops.to(input / ops.clamp(norms, eps), input.dtype), norms

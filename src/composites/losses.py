@@ -20,16 +20,17 @@ def _count(target: Tensor, ignore_index: int) -> Tensor:
     return ops.sum(ops.counted_targets(target, ignore_index))
 
 
-def _classes_last(input: Tensor) -> Tensor:
-    return input if input.ndim <= 2 else ops.permute(input, (0, *range(2, input.ndim), 1))
+def _as_lines(input: Tensor) -> Tensor:
+    """Logits with their classes along dimension 1: as they are if they are row-major, and otherwise as rows."""
+    if input.ndim <= 2:
+        return as_rows(input)
+    return input if input.is_contiguous() else as_rows(ops.permute(input, (0, *range(2, input.ndim), 1)))
 
 
 def cross_entropy(
-    input: Tensor, target: Tensor, ignore_index: int, reduction: str, smoothing: float
-) -> tuple[Tensor, Tensor]:
-    losses, statistics = ops.cross_entropy_rows(
-        as_rows(_classes_last(input)), target.flatten(), ignore_index, smoothing
-    )
+    input: Tensor, target: Tensor, ignore_index: int, reduction: str, smoothing: float, learning: bool
+) -> tuple[Tensor, Tensor | None]:
+    losses, statistics = ops.cross_entropy_rows(_as_lines(input), target.flatten(), ignore_index, smoothing, learning)
     loss = ops.view(losses, target.shape) if reduction == "none" else ops.sum(losses)
     return ops.to(loss / _count(target, ignore_index) if reduction == "mean" else loss, input.dtype), statistics
 
@@ -37,11 +38,12 @@ def cross_entropy(
 def cross_entropy_gradient(
     grad: Tensor, input: Tensor, target: Tensor, statistics: Tensor, ignore_index: int, reduction: str, smoothing: float
 ) -> Tensor:
-    logits = _classes_last(input)
+    logits = _as_lines(input)
     each = ops.expand(grad / _count(target, ignore_index) if reduction == "mean" else grad, target.shape).flatten()
-    rows = ops.cross_entropy_backward(each, as_rows(logits), target.flatten(), statistics, ignore_index, smoothing)
-    slope = ops.view(rows, logits.shape)
-    return slope if input.ndim <= 2 else ops.permute(slope, (0, -1, *range(1, input.ndim - 1)))
+    slope = ops.cross_entropy_backward(each, logits, target.flatten(), statistics, ignore_index, smoothing)
+    if input.ndim <= 2 or logits is input:
+        return ops.view(slope, input.shape)
+    return ops.permute(ops.view(slope, (*target.shape, input.shape[1])), (0, -1, *range(1, input.ndim - 1)))
 
 
 def nll_loss(
@@ -76,6 +78,7 @@ def _in_chunks(
         loss, statistics = ops.cross_entropy_rows(logits, labels[part], ignore_index, smoothing)
         losses.append(loss)
         if row_weights is not None:
+            assert statistics is not None
             logits = ops.cross_entropy_backward(
                 row_weights[part], logits, labels[part], statistics, ignore_index, smoothing
             )

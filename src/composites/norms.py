@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 
 from opwright.composites import reductions
-from opwright.generated import ops
+from opwright.composites.lines import in_one_launch
+from opwright.generated import formulas, ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import float32
-
-_HELD = 32768  # elements of a group that one workgroup keeps in registers
 
 
 def _grouped(tensor: Tensor, groups: int) -> Tensor:
@@ -26,12 +25,26 @@ def group_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, and each group's mean and 1 / deviation."""
     x = ops.contiguous(_grouped(input, groups))
-    if 0 < math.prod(x.shape[2:]) <= _HELD:
+    if x.numel() and in_one_launch(math.prod(x.shape[:2]), math.prod(x.shape[2:]), 1):
         result, centres, scales = ops.group_norm_rows(x, eps, weight, bias)
         return ops.view(result, input.shape), centres, scales
     centres, spread = reductions.pair("moments", x, (2, 3))
     scales = ops.rsqrt(ops.add(eps, spread, alpha=1 / max(math.prod(x.shape[2:]), 1)))
     return ops.view(ops.standardize(x, centres, scales, weight, bias), input.shape), centres, scales
+
+
+def _by_batch(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The result, and each channel's mean, 1 / deviation and variance."""
+    batch, channels, _, plane = x.shape
+    run = formulas.channel_run(plane)
+    side_by_side = channels if run == plane else 1
+    if x.numel() and in_one_launch(channels // side_by_side, batch * plane, side_by_side, run=run):
+        return ops.batch_norm_rows(x, eps, weight, bias)
+    centres, variances = reductions.pair("moments", x, (0, 2, 3), scale=1 / max(batch * plane, 1))
+    scales = ops.rsqrt(variances + eps)
+    return ops.standardize(x, centres, scales, weight, bias), centres, scales, variances
 
 
 def batch_norm(
@@ -48,10 +61,9 @@ def batch_norm(
     x = ops.contiguous(_grouped(input, input.shape[1]))
     count = x.shape[0] * x.shape[3]
     if training:
-        centres, spread = reductions.pair("moments", x, (0, 2, 3))
-        scales = ops.rsqrt(ops.add(eps, spread, alpha=1 / max(count, 1)))
+        result, centres, scales, variances = _by_batch(x, weight, bias, eps)
         if running_mean is not None and running_var is not None and count:
-            for running, found, share in ((running_mean, centres, 1.0), (running_var, spread, 1 / (count - 1))):
+            for running, found, share in ((running_mean, centres, 1.0), (running_var, variances, count / (count - 1))):
                 running.copy_(
                     ops.add(ops.to(running, float32) * (1 - momentum), found.flatten(), alpha=momentum * share)
                 )
@@ -61,7 +73,8 @@ def batch_norm(
         # A copy, because training may move the running mean before this call's backward pass.
         centres = ops.view(ops.clone(ops.to(running_mean, float32)), (1, x.shape[1], 1, 1))
         scales = ops.view(ops.rsqrt(ops.to(running_var, float32) + eps), centres.shape)
-    return ops.view(ops.standardize(x, centres, scales, weight, bias), input.shape), centres, scales
+        result = ops.standardize(x, centres, scales, weight, bias)
+    return ops.view(result, input.shape), centres, scales
 
 
 def gradients(

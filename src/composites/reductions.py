@@ -12,12 +12,10 @@ from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.geometry import Shape
-from opwright.runtime.v1 import DType, float32, functions
+from opwright.runtime.v1 import DType, device, float32
 
 _LONGEST_CHUNK = 8192
 _BUSY = 1 << 17  # outputs that are enough to fill a large GPU
-_BUSY_SCANNING = 1 << 16
-_STAGED = 3712  # elements that the scan's staged variant takes
 
 
 class _Stage(NamedTuple):
@@ -73,17 +71,20 @@ def _stages(
     centre: Tensor | None = None,
     scale: float = 1.0,
     p: float = 2.0,
-    places: bool = False,
-) -> tuple[Tensor, Tensor | None]:
-    """Both results of `ops.fold` over whole axes. Their shapes are those of the last stage."""
+    gives: str = "both",
+) -> list[Tensor]:
+    """The results that `ops.fold` `gives`, over whole axes. Their shapes are those of the last stage."""
     stages, lines = _plan(input.shape, tuple(axes))
     if centre is not None:
         centre = ops.reshape(ops.expand(centre, lines), stages[0].shape[::2])
     between = float32 if dtype.is_floating_point else dtype
+    passed_on = "first" if gives == "first" and kind in ("max", "min") else "both"
+    first: Tensor | None = input
     for stage in stages:
+        assert first is not None
         last = stage is stages[-1]
-        input, other = ops.fold(
-            ops.reshape(input, stage.shape),
+        first, other = ops.fold(
+            ops.reshape(first, stage.shape),
             "peak" if kind == "logsumexp" and not last else kind,
             stage.chunk,
             dtype if last else between,
@@ -91,12 +92,12 @@ def _stages(
             centre=centre,
             scale=scale if last else 1.0,
             p=p,
-            places=places,
+            gives=gives if last else passed_on,
             each=0 if stage is stages[0] else stage.each,
             covered=stage.covered,
         )
         centre = None
-    return input, other
+    return [result for result in (first, other) if result is not None]
 
 
 def fold(
@@ -108,7 +109,7 @@ def fold(
         moved = [place for place, d in enumerate(order) if d in axes]
         result = fold(kind, ops.permute(input, order), moved, True, dtype, scale, p)
         return ops.view(ops.contiguous(ops.permute(result, [order.index(d) for d in range(input.ndim)])), shape)
-    return ops.view(_stages(kind, input, axes, dtype, scale=scale, p=p)[0], shape)
+    return ops.view(_stages(kind, input, axes, dtype, scale=scale, p=p, gives="first")[0], shape)
 
 
 def pair(
@@ -120,11 +121,16 @@ def pair(
     scale: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """A reduction with two results, which keep the reduced dimensions."""
-    dtype = input.dtype if kind in ("max", "min") else float32
-    first, second = _stages(kind, input, axes, dtype, other=other, centre=centre, scale=scale, places=True)
-    assert second is not None
+    results = _stages(kind, input, axes, float32, other=other, centre=centre, scale=scale)
     shape = reduced_shape(input.shape, axes)
-    return ops.view(first, shape), ops.view(second, shape)
+    return ops.view(results[0], shape), ops.view(results[1], shape)
+
+
+def second(kind: str, input: Tensor, axes: Sequence[int], other: Tensor | None = None, scale: float = 1.0) -> Tensor:
+    """The second of those alone. For short lines, writing the first too would take much of the time."""
+    dtype = input.dtype if kind in ("max", "min") else float32
+    (result,) = _stages(kind, input, axes, dtype, other=other, scale=scale, gives="second")
+    return ops.view(result, reduced_shape(input.shape, axes))
 
 
 def add_up(input: Tensor, axes: Sequence[int], keepdim: bool, dtype: DType, mean: bool = False) -> Tensor:
@@ -140,25 +146,26 @@ def share_among_ties(grad: Tensor, input: Tensor, extreme: Tensor, axes: Sequenc
     return ties * (ops.reshape(grad, kept) / ops.sum(ties, axes, True))
 
 
-def variance(input: Tensor, axes: Sequence[int], keepdim: bool, factor: float) -> tuple[Tensor, Tensor]:
-    """The sum of squared distances from the mean, times `factor`; and the mean."""
-    mean, spread = pair("moments", input, axes, scale=factor)
+def variance(
+    input: Tensor, axes: Sequence[int], keepdim: bool, factor: float, learning: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The sum of squared distances from the mean, times `factor`; and for the gradient, the mean."""
+    mean: Tensor | None = None
+    if learning:
+        mean, spread = pair("moments", input, axes, scale=factor)
+    else:
+        spread = second("moments", input, axes, scale=factor)
     return ops.to(ops.view(spread, reduced_shape(input.shape, axes, keepdim)), input.dtype), mean
 
 
-def log_sum_exp(input: Tensor, axes: Sequence[int], keepdim: bool, dtype: DType) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, then the same in float32 and each line's sum of exponentials relative to that."""
+def log_sum_exp(
+    input: Tensor, axes: Sequence[int], keepdim: bool, dtype: DType, learning: bool
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """The result; and for the gradient, the same in float32 and each line's sum of exponentials relative to that."""
+    if not learning:
+        return fold("logsumexp", input, axes, keepdim, dtype), None, None
     logarithm, mass = pair("logsumexp", input, axes)
     return ops.to(ops.view(logarithm, reduced_shape(input.shape, axes, keepdim)), dtype), logarithm, mass
-
-
-def _scanned_at_once(outer: int, inner: int) -> int:
-    """Chunks cost a second read of the input, so they are long if there are enough lines to fill a GPU."""
-    if inner <= 1:
-        return 8 * _LONGEST_CHUNK if outer >= 256 else _LONGEST_CHUNK
-    if inner < 16:  # too few neighbours for a load, so the lines go through workgroup memory
-        return _STAGED // functions.next_power_of_two(inner)
-    return _LONGEST_CHUNK if outer * inner >= _BUSY_SCANNING else 128
 
 
 def running_sum(input: Tensor, dim: int, dtype: DType, reverse: bool = False) -> Tensor:
@@ -166,8 +173,10 @@ def running_sum(input: Tensor, dim: int, dtype: DType, reverse: bool = False) ->
         input = ops.to(input, dtype)
     outer, length, inner = around(input.shape, dim)
     lines = ops.reshape(input, (outer, length, inner))
-    chunk, carried = _scanned_at_once(outer, inner), None
+    chunk, carried = _LONGEST_CHUNK if device().software else max(length, 1), None  # Mesa caps a loop's iterations
     if length > chunk:
         wide = float32 if dtype.is_floating_point else dtype
-        carried = running_sum(ops.fold(lines, "sum", chunk, wide)[0], 1, wide, reverse)
+        totals, _ = ops.fold(lines, "sum", chunk, wide)
+        assert totals is not None
+        carried = running_sum(totals, 1, wide, reverse)
     return ops.view(ops.scan(lines, chunk, dtype, reverse, carried), input.shape)

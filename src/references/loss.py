@@ -38,15 +38,18 @@ def linear_cross_entropy(
 
 
 def cross_entropy_rows(input: Array, labels: Array, ignore_index: int, label_smoothing: float) -> Array:
-    statistics = np.stack([input.max(1), -log_softmax(input, 1).max(1)], 1)
-    return _loss(input, labels, ignore_index, "none", label_smoothing), statistics
+    rows = np.moveaxis(input, 1, -1).reshape(len(labels), input.shape[1])
+    statistics = np.stack([rows.max(1), -log_softmax(rows, 1).max(1)], 1)
+    return _loss(rows, labels, ignore_index, "none", label_smoothing), statistics
 
 
 def cross_entropy_backward(
     grad: Array, input: Array, labels: Array, statistics: Array, ignore_index: int, label_smoothing: float
 ) -> Array:
-    slope = np.exp(input - statistics.sum(1, keepdims=True)) - _wanted(labels, input.shape[1], label_smoothing)
-    return slope * (grad * (labels != ignore_index))[:, None]
+    logits = np.moveaxis(input, 1, -1)
+    rows = logits.reshape(len(labels), input.shape[1])
+    slope = np.exp(rows - statistics.sum(1, keepdims=True)) - _wanted(labels, input.shape[1], label_smoothing)
+    return np.moveaxis((slope * (grad * (labels != ignore_index))[:, None]).reshape(logits.shape), -1, 1)
 
 
 def counted_targets(labels: Array, ignore_index: int) -> Array:

@@ -118,15 +118,23 @@ def normalize(input: Array, p: float, dim: Array, eps: float) -> Array:
     return input / np.maximum((np.abs(input) ** p).sum(tuple(np.atleast_1d(dim)), keepdims=True) ** (1 / p), eps)
 
 
-def normalize_lines(input: Array, dim: int, eps: float) -> Array:
-    return normalize(input, 2, dim, eps), np.linalg.norm(input, axis=dim, keepdims=True)
+def normalize_lines(input: Array, dim: int, eps: float, p: float) -> Array:
+    return normalize(input, p, dim, eps), np.linalg.norm(input, p, axis=dim, keepdims=True)
 
 
 def normalize_backward(grad: Array, output: Array, norms: Array, along: Array, p: float, eps: float) -> Array:
     return (grad - (norms >= eps) * np.sign(output) * np.abs(output) ** (p - 1) * along) / np.maximum(norms, eps)
 
 
-def group_norm_rows(input: Array, eps: float, weight: Array, bias: Array) -> Array:
-    mean, variance = _moments(input, (2, 3))
+def _norm_rows(input: Array, axes: tuple[int, ...], eps: float, weight: Array, bias: Array) -> Array:
+    mean, variance = _moments(input, axes)
     scales = (variance + eps) ** -0.5
-    return _affine((input - mean) * scales, weight, bias, (*input.shape[1:3], 1)), mean, scales
+    return _affine((input - mean) * scales, weight, bias, (*input.shape[1:3], 1)), mean, scales, variance
+
+
+def group_norm_rows(input: Array, eps: float, weight: Array, bias: Array) -> Array:
+    return _norm_rows(input, (2, 3), eps, weight, bias)[:3]
+
+
+def batch_norm_rows(input: Array, eps: float, weight: Array, bias: Array) -> Array:
+    return _norm_rows(input, (0, 2, 3), eps, weight, bias)

@@ -80,7 +80,7 @@ def fold(
     centre: Array,
     scale: float,
     p: float,
-    places: bool,
+    gives: str,
     each: int,
     covered: int,
 ) -> Array:
@@ -100,11 +100,12 @@ def fold(
             return middle, (counts * (x - middle[:, None]) ** 2 + (y if each else 0)).sum(1) * scale
         best = getattr(x, kind)(1)
         winners = (x == best[:, None]) | np.isnan(x)
-        return best, np.where(winners, at if other is None else y, 2**31 - 1).min(1) if places else None
+        return best, np.where(winners, at if other is None else y, 2**31 - 1).min(1)
 
     operands = input, input if other is None else other, np.indices(input.shape)[1]
     results = zip(*map(one, *(_chunks(operand, chunk) for operand in operands)), strict=True)
-    return tuple(None if parts[0] is None else np.stack(parts, 1) for parts in results)
+    first, second = (None if parts[0] is None else np.stack(parts, 1) for parts in results)
+    return None if gives == "second" else first, None if gives == "first" else second
 
 
 def summary(input: Array) -> Array:

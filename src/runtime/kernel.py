@@ -21,7 +21,7 @@ class Library:
 @dataclass(frozen=True)
 class Binding:
     name: str
-    access: Literal["read", "write", "read_write"]
+    access: Literal["read", "write", "read_write", "atomic"]
     vector: int | str = 1
     """Elements in each load or store: 1, 4, or the name of a constant."""
 

@@ -22,6 +22,11 @@ def replace_a_let_that_picks_the_variant(pack):
     pack.op["variants"] = [{"name": "huge", "when": "big", "let": {"big": False}}, {"name": "usual"}]
 
 
+def make_a_vector_atomic(pack):
+    pack.kernel["bindings"]["y"] = "atomic"
+    pack.kernel["vectors"] = {"y": 4}
+
+
 MISTAKES = [
     (put("op.rules.0.require", "isfinite(kk)"), '"isfinite(kk)"', "op 'swish': unknown name 'kk'; did you mean 'k'?"),
     (put("op.rules.0.require", "isfinit(k)"), '"isfinit(k)"', "did you mean 'isfinite'?"),
@@ -45,6 +50,7 @@ MISTAKES = [
         "has no push constant 'cuont'; did you mean 'count'?",
     ),
     (put("op.launches.0.bind", {"y": "(x)"}), '"(x)"', "writes 'x', which is not mutated"),
+    (make_a_vector_atomic, '"y"', "'y' is atomic, so it cannot be a vector or part of a map"),
     (put("op.inputs.0.dtype", "flaot"), '"flaot"', "unknown dtype 'flaot'; did you mean 'float'?"),
     (put("op.gradeints", {}), '"gradeints"', "op 'swish': unknown field 'gradeints'; did you mean 'gradients'?"),
     (put("op.name", "lambda"), '"lambda"', "is a Python keyword"),

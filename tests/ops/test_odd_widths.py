@@ -2,17 +2,11 @@
 
 import numpy as np
 import pytest
-from support import assert_close, integers, normal
+from support import among_nans, assert_close, integers, normal
 
 import opwright as ow
 from opwright.generated import ops
 from opwright.runtime.observe import forcing
-
-
-def among_nans(values, offset, dtype=ow.float32):
-    """A view whose neighbours in memory spoil any result that reads them."""
-    padded = np.pad(values.ravel(), (offset, 5), constant_values=np.nan)
-    return ow.tensor(padded).to(dtype)[offset:-5].view(*values.shape)
 
 
 @pytest.mark.parametrize("dtype", [ow.float32, ow.float16])
@@ -23,7 +17,7 @@ def test_a_fold_takes_the_ends_of_a_line_apart_from_its_vectors(offset, length, 
     x = among_nans(values, offset, dtype)
     with forcing("fold", "ragged") as taken:
         sums, _ = ops.fold(x, "sum", chunk, ow.float32)
-        _, places = ops.fold(x, "max", chunk, dtype, places=True)
+        _, places = ops.fold(x, "max", chunk, dtype)
         _, spreads = ops.fold(x, "moments", chunk, ow.float32)
         assert taken()
     assert np.array_equal(sums, np.stack([piece.sum(1) for piece in pieces], 1))
@@ -33,24 +27,21 @@ def test_a_fold_takes_the_ends_of_a_line_apart_from_its_vectors(offset, length, 
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
-    ("variant", "shape", "chunk"),
+    ("variant", "shape"),
     [
-        *(("staged", (*shape, 1), 4096) for shape in [(300, 1), (300, 7), (130, 14), (70, 31), (3, 1001), (2, 3711)]),
-        ("staged", (90, 7, 3), 16),
-        ("staged", (5, 300, 7), 128),
-        ("along", (9, 67, 1), 128),
-        ("along", (5, 4099, 1), 1501),
-        ("in_step", (9, 7, 33), 128),
-        ("in_step", (5, 301, 33), 512),
-        ("in_step", (4, 45, 33), 20),
+        *(("staged", (*shape, 1)) for shape in [(300, 1), (300, 7), (130, 14), (70, 31), (3, 1001), (2, 3711)]),
+        ("staged", (90, 7, 3)),
+        ("staged", (5, 128, 7)),
+        ("along", (9, 67, 1)),
+        ("along", (5, 4099, 1)),
+        ("in_step", (9, 7, 33)),
+        ("in_step", (5, 301, 33)),
     ],
 )
-def test_running_sums(variant, shape, chunk, reverse):
+def test_running_sums(variant, shape, reverse):
     values, order = integers(*shape), np.s_[:, :: -1 if reverse else 1]
-    totals = np.add.reduceat(values, range(0, shape[1], chunk), 1)
-    carried = ow.tensor(totals[order].cumsum(1)[order]) if shape[1] > chunk else None
     with forcing("scan", variant) as taken:
-        found = ops.scan(among_nans(values, 0), chunk, ow.float32, reverse, carried)
+        found = ops.scan(among_nans(values, 0), shape[1], ow.float32, reverse)
         assert taken()
     assert np.array_equal(found, values[order].cumsum(1)[order])
 
@@ -77,6 +68,17 @@ def test_lookups_that_make_several_loads_an_invocation(op):
             found = ops.gather(ow.tensor(table), 0, ow.tensor(np.tile(index[:, None], 3)))
         assert taken()
     assert np.array_equal(found, table[index])
+
+
+def test_gather_serves_a_long_row_a_window_at_a_time():
+    values, index = normal(2, 70_001), np.random.default_rng(0).integers(0, 70_001, size=(2, 33_000))
+    index[:, :4] = 0, 23_333, 23_334, 70_000  # the ends of the windows
+    with forcing("gather", "rows") as taken:
+        assert np.array_equal(among_nans(values, 1).gather(1, ow.tensor(index)), np.take_along_axis(values, index, 1))
+        assert taken()
+        index[1, -1] = 70_001
+        with pytest.raises(IndexError, match="got 70001"):
+            ow.tensor(values).gather(1, ow.tensor(index)).numpy()
 
 
 @pytest.mark.parametrize("shape", [(1001, 67), (7, 141, 67), (3, 5, 67, 67)])

@@ -69,6 +69,9 @@ def _check_names(kernel: Kernel, problems: Problems) -> None:
     for value in (kernel.workgroup, *(binding.vector for binding in kernel.bindings)):
         if isinstance(value, str) and value not in kernel.constants:
             problems.unknown(value.where, "constant", value, kernel.constants)
+    for binding in kernel.bindings:
+        if binding.access == "atomic" and (kernel.map or binding.vector != 1):
+            problems.add(binding.name.where, f"'{binding.name}' is atomic, so it cannot be a vector or part of a map")
     if all(binding.access == "read" for binding in kernel.bindings):
         problems.add(kernel.entry.where / "bindings", "a kernel must write one of its bindings")
     if kernel.map and (isinstance(kernel.workgroup, str) or "vectors" in kernel.entry):

@@ -11,7 +11,7 @@ from opwright.gen.jsontext import Node, Text, located
 from opwright.gen.load import Loaded
 from opwright.gen.problems import Problems, Where
 
-_ACCESS_ORDER = ("read", "read_write", "write")
+_ACCESS_ORDER = ("read", "read_write", "atomic", "write")
 
 
 def build(loaded: Loaded, problems: Problems) -> model.Schema:

@@ -1,0 +1,178 @@
+{# For kernels of common/row.wgsl whose rows may be too long for one workgroup to hold. Import it `with context`.
+
+   With NOTES above 0, a team of `params.pieces` workgroups shares the rows. Each reduces its piece and trades the result
+   with the others, so a row is still read only once. A piece has `params.turns` loads a lane, or one fewer if it is
+   among the first `params.shorter`. The `split` form chooses all this.
+
+   A kernel starts with `frame`, takes its `row` from `share_of`, and makes one of the reductions below. Their `holds`
+   maps names to loads, which `held` then gives. #}
+{% import "common/row.wgsl" as rows with context %}
+{% from "common/board.wgsl" import notes_of with context %}
+
+{# `kind` names the reduction: "sum", "sums", "peak", "peak and sum" or "moments". #}
+{% macro frame(kind) %}
+{{ rows.frame() }}
+{% if NOTES %}
+  {% if kind == "moments" %}
+{{ notes_of("vec3<f32>", "Note()") }}
+// A count, a mean, and the sum of squared distances from it.
+fn join(a: Note, b: Note) -> Note {
+    let share = b.x / max(a.x + b.x, 1.0);
+    let gap = b.y - a.y;
+    return Note(a.x + b.x, select(a.y + gap * share, b.y, a.x == 0.0), a.z + b.z + gap * (gap * (a.x * share)));
+}
+  {% elif "peak" in kind %}
+{{ notes_of("vec2<f32>", "Note(LOWEST, 0.0)") if kind == "peak" else notes_of("vec3<f32>", "Note(LOWEST, 0.0, 0.0)") }}
+fn join(a: Note, b: Note) -> Note {
+    let peak = max(a.x, b.x);
+    return Note(peak, a.y * exp(a.x - peak) + b.y * exp(b.x - peak){{ "" if kind == "peak" else ", a.z + b.z" }});
+}
+  {% else %}
+{{ notes_of("f32" if kind == "sum" else "vec2<f32>", "Note()") }}
+fn join(a: Note, b: Note) -> Note { return a + b; }
+  {% endif %}
+
+fn begin_of(piece: u32) -> u32 { return (piece * params.turns - min(piece, params.shorter)) * {{ LANES * V }}u; }
+
+fn piece_of(team: u32, piece: u32, lane: u32) -> Row {
+    let row = row_of(team, lane, params.rows, params.width);
+    return Row(row.index, begin_of(piece) + row.first, min(begin_of(piece + 1u), row.end), row.leads && piece == 0u);
+}
+
+fn share_of(group: u32, lane: u32) -> Row {
+    let team = group / params.pieces;
+    return piece_of(team, group - team * params.pieces, lane);
+}
+{% else %}
+{{ rows.reducer("row_sums", "Add", "vec2<f32>") }}
+fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.rows, params.width); }
+{% endif %}
+{% endmacro %}
+
+{# As in common/row.wgsl, but only the last item can be past the end. Tests between items would cost registers, and keep
+   their loads from being in flight together. An invocation with no row repeats the last row's loads, and `stores` nothing.
+   The body also sees `first`, the first item's column. #}
+{% macro each(stores=true) %}
+{% set body = caller %}
+    {{ "if (row.end > 0u) " if stores and THREADS > LANES else "" }}{
+    // This adds 0. A compiler that knew would keep each load's address in a register, for its store.
+    let first = row.first{{ " + (params.groups >> 31u)" if stores else "" }};
+{% if ITEMS %}
+  {% for item in range(ITEMS) %}
+    { let column = first + {{ item * LANES * V }}u; {{ "if (column < row.end) " if loop.last else "" }}{
+{{ body(item) }}    } }
+  {% endfor %}
+{% else %}
+  {% call(item) rows.each() %}{{ body(item) }}{% endcall %}
+{% endif %}
+    }
+{% endmacro %}
+
+{% macro reading() %}{% set body = caller %}{% call(item) each(false) %}{{ body(item) }}{% endcall %}{% endmacro %}
+
+{# The caller's body reduces an invocation's share of `row`. In a team, `whole` is then the join of each one's `note`.
+   `soon` names bindings with an element for each column, which are drawn into the cache while the notes travel. #}
+{% macro in_pieces(holds, note, soon=()) %}
+{% for name in holds if ITEMS %}
+    var {{ name }}: array<Vec, {{ ITEMS }}>;
+{% endfor %}
+{% if NOTES %}
+    let team = group / params.pieces;
+    let slots = team * params.pieces;
+    for (var piece = group - slots; piece != DONE;) {
+    let row = piece_of(team, piece, lane);
+{% endif %}
+{% for name, load in holds.items() if ITEMS %}
+  {% call(item) reading() %}
+        {{ name }}[{{ item }}] = {{ load }};
+  {% endcall %}
+{% endfor %}
+{{ caller() }}
+{% if NOTES %}
+    post(slots + piece, lane, gather({{ note }}, lane));
+  {% if soon and ITEMS %}
+    var touched = 0.0;
+    {% for sector in range(0, ITEMS * V, 8) %}
+      {% for name in soon %}
+    touched += part(load_{{ name }}(min(begin_of(piece) + lane * 8u + {{ sector * LANES }}u, params.width - V)), 0u);
+      {% endfor %}
+    {% endfor %}
+    if (touched == 1e-30) { patience = 0u; }  // harmless, and it keeps the loads
+  {% endif %}
+    piece = next_task(group - slots, piece, collect(slots, params.pieces, group - slots, lane));
+    }
+    let whole = collected(lane);
+{% endif %}
+{% endmacro %}
+
+{# Defines `name`, the row's sum of what the caller adds to `own` for each item. With `both`, a vec2 of that and `also`. #}
+{% macro summed(name, holds, both=false, soon=()) %}
+{% set add, note = caller, "vec2(total(own), total(also))" if both else "total(own)" %}
+{% call in_pieces(holds, note, soon) %}
+    var own = Vec();
+    var also = Vec();
+  {% call(item) reading() %}{{ add(item) }}{% endcall %}
+{% endcall %}
+    let {{ name }} = {{ "whole" if NOTES else "%s(%s, lane)" % ("row_sums" if both else "row_sum", note) }};
+{% endmacro %}
+
+{# Defines `squares`, the sum of the squares of what is held as "values". #}
+{% macro sum_of_squares(holds, soon) %}
+{% call(item) summed("squares", holds, soon=soon) %}
+        let x = {{ rows.held("values", holds["values"], item) }};
+        own += x * x;
+{% endcall %}
+{% endmacro %}
+
+{# Holds "values", and defines `peak` and `mass` as common/row.wgsl does. `with_sum` adds their `sum`. #}
+{% macro peak_and_mass(load, with_sum=false) %}
+{% call in_pieces({"values": load}, "Note(own_peak, own_mass%s)" % (", own_sum" if with_sum else "")) %}
+    var own_sum = 0.0;
+  {% call rows.own_peak_and_mass("values", load, reading) %}
+        own_sum += total(x);
+  {% endcall %}
+{% endcall %}
+{{ rows.whole_peak_and_mass("whole" if NOTES else none) }}
+{% if with_sum %}
+    let sum = {{ "whole.z" if NOTES else "row_sum(own_sum, lane)" }};
+{% endif %}
+{% endmacro %}
+
+{# Holds "values", and defines their `centre` and `variance`. #}
+{% macro moments(load, soon) %}
+{% if NOTES %}
+  {% call in_pieces({"values": load}, "own", soon) %}
+    var seen = 0.0;
+    var mean = Vec();
+    var spread = Vec();
+    {% call(item) reading() %}
+        let x = {{ rows.held("values", load, item) }};
+        let gap = x - mean;
+        seen += 1.0;
+        mean += gap * (1.0 / seen);
+        spread += gap * (x - mean);
+    {% endcall %}
+    var own = Note(seen, part(mean, 0u), part(spread, 0u));
+    {% for i in range(1, V) %}
+    own = join(own, Note(seen, mean[{{ i }}], spread[{{ i }}]));
+    {% endfor %}
+  {% endcall %}
+    let centre = whole.y;
+    let variance = whole.z / f32(params.width);
+{% else %}
+  {% call(item) summed("sum", {"values": load}) %}
+        own += {{ rows.held("values", load, item) }};
+  {% endcall %}
+    // A sum of large numbers rounds, so the second pass also measures how far the first mean is off.
+    let rough = sum / f32(params.width);
+    own = Vec();
+  {% call(item) reading() %}
+        let x = {{ rows.held("values", load, item) }} - rough;
+        own += x;
+        also += x * x;
+  {% endcall %}
+    let means = row_sums(vec2(total(own), total(also)), lane) / f32(params.width);
+    let centre = rough + means.x;
+    let variance = abs(means.y - means.x * means.x);
+{% endif %}
+{% endmacro %}
