@@ -23,6 +23,7 @@ from wgpu.backends.wgpu_native._api import libf as checked
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from opwright.errors import DeviceError, KernelError, OutOfMemoryError
+from opwright.runtime.aborts import AbortTrap
 
 Buffer: TypeAlias = Any
 PUSH_BYTES = 128
@@ -171,6 +172,8 @@ class Backend:
         watch = _LossWatch()
         logging.getLogger("wgpu").addFilter(watch)
         self._unless_lost = watch.call
+        self._fatally = AbortTrap(self._fatal_error).call
+        """For submits and waits, in which wgpu-native aborts at any error."""
         self._staging: Buffer = None
         self._uniforms: Buffer = None
         self._uniform_group: Any = None
@@ -287,8 +290,18 @@ class Backend:
 
     def wait(self) -> None:
         self._finish(self._encoder())  # pending writes travel with a submit
-        lib.wgpuDevicePoll(self._handle, True, ffi.NULL)
+        self._poll()
         self._submitted.clear()
+
+    def _poll(self, submit: Any = ffi.NULL) -> None:
+        self._fatally(lib.wgpuDevicePoll, self._handle, True, submit)
+
+    def _fatal_error(self) -> DeviceError:
+        try:
+            self._encoder()
+        except DeviceError as lost:
+            return lost
+        return DeviceError("the driver failed in a submit or a wait, for the reason printed above; restart the program")
 
     def _encoder(self) -> Any:
         encoder = self._unless_lost(lib.wgpuDeviceCreateCommandEncoder, self._handle, ffi.NULL)
@@ -333,10 +346,10 @@ class Backend:
             raise DeviceError(f"the device refused a batch of launches: {error}") from error
         buffer = ffi.gc(finished, lib.wgpuCommandBufferRelease)
         # No Python runs between the submit and its note, so no Ctrl-C can land there.
-        self.last_submit.extend(map(lib.wgpuQueueSubmitForIndex, [self._queue], [1], [[buffer]]))
+        self._fatally(self.last_submit.extend, map(lib.wgpuQueueSubmitForIndex, [self._queue], [1], [[buffer]]))
         self._submitted += self.last_submit
         if len(self._submitted) > _IN_FLIGHT:
-            lib.wgpuDevicePoll(self._handle, True, [self._submitted.popleft()])
+            self._poll([self._submitted.popleft()])
 
     def _read_staged(self, pieces: Sequence[tuple[Buffer, int, int]], into: memoryview) -> None:
         # Taken out while it is mapped, so that an interrupted read cannot leave a mapped buffer for the next.
@@ -356,7 +369,7 @@ class Backend:
         request = {"mode": mode, "callback": self._on_mapped, "userdata1": ffi.cast("void *", read)}
         lib.wgpuBufferMapAsync(staging._internal, wgpu.MapMode.READ, 0, size, request)
         while read not in self._map_status and not self._interrupts:
-            lib.wgpuDevicePoll(self._handle, True, ffi.NULL)
+            self._poll()
         self._submitted.clear()
         if self._interrupts:
             raise self._interrupts.pop()

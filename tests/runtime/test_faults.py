@@ -2,12 +2,13 @@
 
 import gc
 import os
+import signal
 import sys
 import threading
 
 import numpy as np
 import pytest
-from support import allocated, leaf, python
+from support import allocated, leaf, python, run
 
 import opwright as ow
 from opwright import ops, optim
@@ -122,6 +123,43 @@ for use in (lambda: (x + x).numpy(), lambda: x.exp(), lambda: ow.tensor([1] * 99
         print(str(error)[:19])
 """
     assert python(code).splitlines() == ["the device was lost"] * 5
+
+
+@pytest.mark.parametrize(
+    "last", ["y.numpy()", "current().stream.flush(); current().backend._poll()"], ids=["read", "wait"]
+)
+def test_a_loss_that_the_driver_reports_in_a_submit_or_a_wait_ends_the_program_with_that_error(last):
+    if not ("llvmpipe" in current().adapter.name and current().adapter.api == "Vulkan"):
+        pytest.skip("only lavapipe can be told to give up on a long launch")
+    code = f"""
+import opwright as ow
+from opwright.runtime.device import current
+x = ow.ops.ones(2048, 2048)
+print("so far", end="")
+y = x @ x @ x
+{last}
+"""
+    done = run(sys.executable, "-c", code, MESA_VK_MAX_TIMEOUT="50")
+    assert (done.returncode, done.stdout) == (1, "so far")
+    assert 'File "<string>", line 7' in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("opwright.errors.DeviceError: the device was lost")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="an abort sends no signal")
+@pytest.mark.parametrize("abort", ["os.abort()", "trap.call(lambda: (other.start(), other.join()))"])
+def test_an_abort_that_is_not_wgpus_still_reaches_the_programs_own_handler(abort):
+    code = f"""
+import faulthandler, os, resource, threading
+from opwright.runtime.aborts import AbortTrap
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+trap, other = AbortTrap(ValueError), threading.Thread(target=os.abort)
+faulthandler.enable()
+trap.call(int)
+{abort}
+"""
+    done = run(sys.executable, "-c", code)
+    assert done.returncode == -signal.SIGABRT
+    assert done.stderr.startswith("Fatal Python error: Aborted")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no timer signal")
