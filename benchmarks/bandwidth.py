@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -152,6 +153,14 @@ def _hard_lines() -> Iterator[Case]:
     yield from (_along(name, 2) for name in ("argmax", "var", "logsumexp"))
 
 
+def _drawn_lines() -> Iterator[Case]:
+    """Shapes that no tuning has seen, with up to 2²⁰ elements in a block."""
+    draw = random.Random(5)
+    for name in ("softmax", "cumsum", "sum", "argmax", "var") * 4:
+        length = round(2 ** draw.uniform(1, 20))
+        yield _along(name, length, int(min(2**20 / length, 4096) ** draw.random()))
+
+
 def _norms() -> Iterator[Case]:
     yield Case("rms_norm", 2, lambda f, t: f.rms_norm(t.x, (t.width,), t.weight, 1e-6), floor=0.80)
     yield Case("layer_norm", 2, lambda f, t: f.layer_norm(t.x, (t.width,), t.weight, t.weight))
@@ -228,7 +237,8 @@ def run(scale: Scale) -> Iterator[Result]:
     ours, theirs = (Operands(*side) for side in sides)
     size, target = 4 * rows * width, torch.empty_like(theirs.x)
     copy = 2e-9 * size / scale.peer(lambda: target.copy_(theirs.x))
-    for family in (_elementwise, _reductions, _odd_lines, _hard_lines, _norms, _images, _sequences, _indexing):
+    lines = (_reductions, _odd_lines, _hard_lines, _drawn_lines)
+    for family in (_elementwise, *lines, _norms, _images, _sequences, _indexing):
         for case in family():
             work, peer = functools.partial(case.work, ops, ours), functools.partial(case.peer or case.work, F, theirs)
             agree(case.name, work(), peer())

@@ -77,6 +77,8 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     var {{ name }}: array<Vec, {{ ITEMS }}>;
 {% endfor %}
 {% if NOTES %}
+    // The board numbers invocations so that neighbours have different rows.
+    let seat = {{ "lane" if ACROSS else "lane %% %du * %du + lane / %du" % (LANES, THREADS // LANES, LANES) }};
     let team = group / params.pieces;
     let slots = team * params.pieces;
     for (var piece = group - slots; piece != DONE;) {
@@ -89,19 +91,19 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% endfor %}
 {{ caller() }}
 {% if NOTES %}
-    post(slots + piece, lane, gather({{ note }}, lane));
+    post(slots + piece, seat, gather({{ note }}, seat));
   {% if soon and ITEMS %}
     var touched = 0.0;
-    {% for sector in range(0, ITEMS * V, 8) %}
+    {% for sector in range(0, ITEMS * V * LANES, 8 * THREADS) %}
       {% for name in soon %}
-    touched += part(load_{{ name }}(min(begin_of(piece) + lane * 8u + {{ sector * LANES }}u, params.width - V)), 0u);
+    touched += part(load_{{ name }}(min(begin_of(piece) + lane * 8u + {{ sector }}u, params.width - V)), 0u);
       {% endfor %}
     {% endfor %}
     if (touched == 1e-30) { patience = 0u; }  // harmless, and it keeps the loads
   {% endif %}
-    piece = next_task(group - slots, piece, collect(slots, params.pieces, group - slots, lane));
+    piece = next_task(group - slots, piece, collect(slots, params.pieces, group - slots, seat));
     }
-    let whole = collected(lane);
+    let whole = collected(seat);
 {% endif %}
 {% endmacro %}
 

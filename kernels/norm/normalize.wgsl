@@ -6,19 +6,21 @@
 {% from "common/row.wgsl" import held with context %}
 {% from "common/team.wgsl" import frame, each, summed with context %}
 {% from "common/staging.wgsl" import staging, along_dim with context %}
+{% from "common/power.wgsl" import magnitude_to %}
 {% set load = "load_input(start + column * spacing())" %}
 {{ frame("sum") }}
 {{ along_dim() }}
 {{ staging() }}
+{{ magnitude_to("vec4<f32>" if V == 4 else "f32") }}
 
 fn run(group: u32, lane: u32) {
     let row = share_of(group, lane);
     let start = line_start(row.index);
 {% call(item) summed("sum", {"values": load}) %}
         let x = {{ held("values", load, item) }};
-        own += {{ ("select(pow(abs(x), Vec(params.p)), Vec(), x == Vec())", "abs(x)", "x * x")[POWER] }};
+        own += {{ ("magnitude_to(x, params.p)", "abs(x)", "x * x")[POWER] }};
 {% endcall %}
-    let norm = {{ ("select(pow(sum, 1.0 / params.p), sum, sum == 0.0 || !is_finite(sum))", "sum", "sqrt(sum)")[POWER] }};
+    let norm = {{ ("part(magnitude_to(Vec(sum), 1.0 / params.p), 0u)", "sum", "sqrt(sum)")[POWER] }};
     if (row.leads) { store_norms(row.index, norm); }
     let scale = 1.0 / or_nan(norm, max(norm, params.eps));
 {% call(item) each() %}

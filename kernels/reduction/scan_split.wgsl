@@ -82,7 +82,7 @@ fn run(group: u32, lane: u32) {
         scan_piece(lane);  // while the notes travel
         let earliest = max(piece - piece % {{ RUN }}u, 1u) - 1u;
         let missing = collect(slots + earliest, piece - earliest, own, lane);
-        if (closes && missing == DONE) { post(slots + piece, lane, collected(lane) + whole); }
+        if (closes && missing == DONE && lane < {{ COLUMNS }}u) { post(slots + piece, lane, collected(lane) + whole); }
         piece = next_task(own, piece, select(earliest + missing, DONE, missing == DONE));
     }
     let carry = collected(lane);

@@ -1,14 +1,15 @@
 {# What each KIND of reduction keeps, in a State of V lanes: EMPTY is that of no elements, `lift` makes that of one
    (or, with LATER, of an earlier stage's results), `join` merges two, and `absorb` adds four that come in order. #}
 {% from "common/order.wgsl" import order_key %}
+{% from "common/power.wgsl" import magnitude_to %}
 {% set A = "i32" if KIND in ("max", "min") or first and first.scalar == input.scalar == "i32" else "f32" %}
 alias Scalar = {{ A }};
 alias A = {{ "vec4<Scalar>" if V == 4 else "Scalar" }};
-alias Marks = {{ "vec4<i32>" if V == 4 else "i32" }};
 struct State { a: A, b: A, n: f32 }
 
 {% if KIND in ("sum", "power", "dot") %}
 const EMPTY = State();
+{{ magnitude_to("vec4<f32>" if V == 4 else "f32") }}
 
 fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
     let x = A(found);
@@ -16,8 +17,7 @@ fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
     return State(x, {{ "other" if LATER else "x * (other - centre)" }}, 0.0);
   {% elif KIND == "power" and not LATER %}
     if (params.p == 2.0) { return State(x * x, A(), 0.0); }
-    let raised = select(pow(abs(x), A(params.p)), A(), (bitcast<Marks>(x) & Marks(0x7fffffff)) == Marks());
-    return State(select(raised, abs(x), params.p == 1.0), A(), 0.0);
+    return State(select(magnitude_to(x, params.p), abs(x), params.p == 1.0), A(), 0.0);
   {% else %}
     return State(x, A(), 0.0);
   {% endif %}

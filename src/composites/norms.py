@@ -38,7 +38,7 @@ def _by_batch(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The result, and each channel's mean, 1 / deviation and variance."""
     batch, channels, _, plane = x.shape
-    run = formulas.channel_run(plane)
+    run = formulas.channel_run(channels, plane)
     side_by_side = channels if run == plane else 1
     if x.numel() and in_one_launch(channels // side_by_side, batch * plane, side_by_side, run=run):
         return ops.batch_norm_rows(x, eps, weight, bias)

@@ -201,3 +201,10 @@ def test_sampling_follows_the_probabilities_that_the_filters_leave():
     counts = np.bincount(tokens, minlength=5)
     assert counts[0] == counts[4] == 0
     assert_close(counts / 20_000, np.array([0, 0.4, 0.15, 0.3, 0]) / 0.85, 0.01)
+
+
+@pytest.mark.parametrize("dim", [1, (0, 2)], ids=["in one launch", "in two"])
+@pytest.mark.parametrize("p", [0.5, 3])
+def test_a_nan_spoils_a_norm_of_any_order(p, dim):
+    values = np.float32([np.nan, 1, 0, 2]).reshape((1, 4, 1) if dim == 1 else (2, 1, 2))
+    assert np.isnan(ops.normalize(ow.tensor(values), p, dim).numpy()).all()

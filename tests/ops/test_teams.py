@@ -5,7 +5,7 @@ import pytest
 from support import among_nans, assert_close, normal
 
 import opwright as ow
-from opwright.generated import ops
+from opwright.generated import formulas, ops
 from opwright.references import activation, loss, norm
 from opwright.runtime.device import current
 from opwright.runtime.observe import forcing
@@ -38,7 +38,7 @@ def test_one_bad_element_spoils_its_own_line_in_every_piece(poison):
 @pytest.mark.parametrize(("width", "cores"), [(50_001, 132), (60_000, 4)], ids=["held", "read again"])
 def test_layer_norm_of_pieces_with_different_means(width, cores, monkeypatch):
     monkeypatch.setattr(current(), "cores", cores)
-    values = normal(2, width) + np.linspace(1000, 1020, width, dtype=np.float32)
+    values = normal(3, width) + np.linspace(1000, 1020, width, dtype=np.float32)
     weight, bias = normal(2, width, seed=1)
     found = in_a_team("layer_norm", ow.tensor(values), (width,), ow.tensor(weight), ow.tensor(bias))
     assert_close(found, norm.layer_norm(values.astype(float), (width,), weight, bias, 1e-5), 1e-4)
@@ -52,6 +52,27 @@ def test_batch_norm_keeps_neighbouring_channels_apart(shape):
     found = in_a_team("batch_norm_rows", among_nans(values, 0), 1e-9, None, ow.tensor(channels))
     for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), 1e-9, None, channels), strict=True):
         assert_close(actual, expected)
+
+
+def test_batch_norm_of_one_channel_on_a_gpu_without_subgroups(monkeypatch):
+    monkeypatch.setattr(current(), "software", False)
+    monkeypatch.setattr(current(), "subgroups", False)
+    values = normal(2000, 1, 3, 3).astype(float)
+    found = ops.batch_norm(ow.tensor(values), None, None, training=True, eps=0)
+    assert_close(found, (values - values.mean()) / values.std())
+
+
+@pytest.mark.parametrize("max_threads", [256, 1024])
+@pytest.mark.parametrize("cores", [1, 16, 132])
+def test_a_plan_fits_the_adapter(cores, max_threads):
+    sizes = np.exp(np.random.default_rng(0).uniform(0, np.log([2**21, 4096, 256]), (3000, 3))).astype(int).tolist()
+    for number, (length, inner, plane) in enumerate(sizes):
+        run = formulas.channel_run(inner, plane) if number % 2 else 1
+        plan = formulas.team_plan(length * run, inner, run, inner, 1, 1, False, cores, max_threads, False)
+        columns, lanes, pieces, held = plan
+        assert 0 < columns * lanes <= max_threads
+        assert 0 < pieces <= 20 * lanes
+        assert not held or length * run <= 96 * lanes * pieces
 
 
 def test_smoothed_cross_entropy_of_a_long_row():
