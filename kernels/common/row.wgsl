@@ -8,7 +8,8 @@
    ITEMS      loads that cover a lane's share of the row, which then stays in registers. 0 loops instead.
    UNROLL     loads in a turn of that loop, which keeps a long row under Mesa's cap on iterations
    ACROSS     optional: neighbouring invocations take neighbouring rows, for rows that lie side by side in memory
-   STAGED     optional: a workgroup takes a multiple of this many rows, for common/staging.wgsl #}
+   STAGED     optional: a workgroup takes a multiple of this many rows, for common/staging.wgsl
+   OVERLAP    optional, with ACROSS: so many of a workgroup's last rows are also the next one's first #}
 {% set TOGETHER = STAGED if STAGED is defined and STAGED else 1 %}
 {% set ROWS = THREADS // LANES // TOGETHER * TOGETHER %}
 {% set TURNED = ACROSS is defined and ACROSS %}
@@ -88,7 +89,7 @@ fn {{ name }}(value: {{ type }}, lane: u32) -> {{ type }} {
 struct Row { index: u32, first: u32, end: u32, leads: bool }
 
 fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
-    let own = group * {{ ROWS }}u + lane {{ "%% %d" % ROWS if TURNED else "/ %d" % LANES }}u;
+    let own = group * {{ ROWS - OVERLAP | default(0) if TURNED else ROWS }}u + lane {{ "%% %d" % ROWS if TURNED else "/ %d" % LANES }}u;
     let index = {{ "select(rows, own, lane < %du)" % (ROWS * LANES) if ROWS * LANES < THREADS else "own" }};
     let first = lane {{ "/ %d" % ROWS if TURNED else "%% %d" % LANES }}u * V;
     return Row(min(index, rows - 1u), first, select(0u, width, index < rows), first == 0u && index < rows);

@@ -41,6 +41,9 @@ fn piece_of(team: u32, piece: u32, lane: u32) -> Row {
 
 fn share_of(group: u32, lane: u32) -> Row {
     let team = group / params.pieces;
+  {% if OVERLAP %}
+    tile_row = max(lane % {{ THREADS // LANES }}u, select(0u, {{ OVERLAP }}u, team == 0u));
+  {% endif %}
     return piece_of(team, group - team * params.pieces, lane);
 }
 {% else %}

@@ -26,6 +26,14 @@ def test_softmax_with_whole_pieces_masked(shape):
     assert_close(found, activation.log_softmax(values.astype(float), 1))
 
 
+def test_overlapping_teams_store_every_element(monkeypatch):
+    monkeypatch.setattr(current(), "cores", 16)
+    values = normal(2, 2100, 131)
+    assert formulas.team_plan(2100, 131, 1, 262, 1, 1, False, 16, current().max_threads, False)[4] > 0
+    found = in_a_team("softmax_lines", ow.tensor(values), 1, True, ow.float32)
+    assert_close(found, activation.log_softmax(values.astype(float), 1))
+
+
 @pytest.mark.parametrize("poison", [np.nan, np.inf, np.uint32(0xFFFFFFFF).view(np.float32)], ids=["nan", "inf", "ones"])
 def test_one_bad_element_spoils_its_own_line_in_every_piece(poison):
     values = normal(2, 3001, 7)
@@ -69,8 +77,8 @@ def test_a_plan_fits_the_adapter(cores, max_threads):
     for number, (length, inner, plane) in enumerate(sizes):
         run = formulas.channel_run(inner, plane) if number % 2 else 1
         plan = formulas.team_plan(length * run, inner, run, inner, 1, 1, False, cores, max_threads, False)
-        columns, lanes, pieces, held = plan
-        assert 0 < columns * lanes <= max_threads
+        columns, lanes, pieces, held, overlap = plan
+        assert overlap < columns <= max_threads // lanes
         assert 0 < pieces <= 20 * lanes
         assert not held or length * run <= 96 * lanes * pieces
 
