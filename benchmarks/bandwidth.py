@@ -126,8 +126,8 @@ def _hard_lines() -> Iterator[Case]:
         images = t.lines(21, 55 * 55)
         return f.cross_entropy(images, t.indices((len(images), 55 * 55), images.shape[1]), reduction="none")
 
-    def batch_norm(f: Any, t: Operands, side: int) -> Any:
-        images = t.lines(512, side * side)
+    def batch_norm(f: Any, t: Operands, channels: int, side: int) -> Any:
+        images = t.lines(channels, min(side, t.width) ** 2)
         weight = t.y.view(-1)[: images.shape[1]]
         return f.batch_norm(images, None, None, weight, weight, True)
 
@@ -141,11 +141,14 @@ def _hard_lines() -> Iterator[Case]:
     yield _along("softmax", 1 << 23, twice=True)
     yield _row_norm("rms_norm", 1 << 23, twice=True)
     yield Case("gather within rows of 50,257", 3, gather)
-    for length, inner in ((1001, 7), (1001, 33), (20001, 3), (1001, 1001), (8001, 1001)):
+    for length, inner in ((1001, 7), (1001, 33), (20001, 3), (1001, 1001), (8001, 1001), (16384, 4095), (65535, 1024)):
         yield from (_along(name, length, inner) for name in ("cumsum", "softmax"))
+    yield _along("cumsum", 262143, 256)
+    yield _along("softmax", 262143, 256, twice=True)
     yield Case("group_norm of planes of 55 x 55", 2, group_norm)
-    for side in (7, 55):
-        yield Case(f"batch_norm of planes of {side} x {side}", 2, functools.partial(batch_norm, side=side))
+    for channels, side in ((512, 7), (512, 55), (256, 13), (96, 27), (512, 4), (32, 149)):
+        work = functools.partial(batch_norm, channels=channels, side=side)
+        yield Case(f"batch_norm of {channels} planes of {side} x {side}", 2, work)
     yield _row_norm("layer_norm", 3)
     yield Case("cross_entropy of rows of 3", 5 / 3, cross_entropy)
     yield Case("cross_entropy of 21 classes a pixel", 23 / 21, pixel_entropy)

@@ -9,18 +9,22 @@
 {% import "common/row.wgsl" as rows with context %}
 {% from "common/board.wgsl" import notes_of with context %}
 
-{# `kind` names the reduction: "sum", "sums", "peak", "peak and sum" or "moments". #}
-{% macro frame(kind) %}
-{{ rows.frame() }}
-{% if NOTES %}
-  {% if kind == "moments" %}
-{{ notes_of("vec3<f32>", "Note()") }}
+{% macro join_moments() %}
 // A count, a mean, and the sum of squared distances from it.
 fn join(a: Note, b: Note) -> Note {
     let share = b.x / max(a.x + b.x, 1.0);
     let gap = b.y - a.y;
     return Note(a.x + b.x, select(a.y + gap * share, b.y, a.x == 0.0), a.z + b.z + gap * (gap * (a.x * share)));
 }
+{% endmacro %}
+
+{# `kind` names the reduction: "sum", "sums", "peak", "peak and sum" or "moments". #}
+{% macro frame(kind) %}
+{{ rows.frame() }}
+{% if NOTES %}
+  {% if kind == "moments" %}
+{{ notes_of("vec3<f32>", "Note()") }}
+{{ join_moments() }}
   {% elif "peak" in kind %}
 {{ notes_of("vec2<f32>", "Note(LOWEST, 0.0)") if kind == "peak" else notes_of("vec3<f32>", "Note(LOWEST, 0.0, 0.0)") }}
 fn join(a: Note, b: Note) -> Note {

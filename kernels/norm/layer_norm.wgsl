@@ -35,14 +35,7 @@ fn channel_of(row: u32, first: u32, column: u32) -> u32 { return row; }
 {% set load_x = "load_input(place_of(row.index, first, column))" %}
 {{ frame("moments") }}
 
-fn run(group: u32, invocation: u32) {
-{% if RUN is defined and RUN > 1 %}
-  {% set lines = THREADS // LANES %}
-    // RUN neighbouring invocations read one plane. In the frame's numbering, neighbours have different rows.
-    let lane = (invocation / {{ lines * RUN }}u * {{ RUN }}u + invocation % {{ RUN }}u) * {{ lines }}u + invocation / {{ RUN }}u % {{ lines }}u;
-{% else %}
-    let lane = invocation;
-{% endif %}
+fn run(group: u32, lane: u32) {
     let row = share_of(group, lane);
 {{ moments(load_x, by_column) }}
     let scale = inverseSqrt(variance + params.eps);

@@ -14,11 +14,11 @@ from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import DType, device, float32
 
 
-def in_one_launch(outer: int, length: int, inner: int, holds: int = 1, run: int = 1) -> bool:
+def in_one_launch(outer: int, length: int, inner: int, holds: int = 1) -> bool:
     """For a kernel that holds so many tensors. A software adapter, whose barriers are slow, gives up sooner."""
     if device().software:
         return length <= 1024 if inner > 1 else length <= 16384 or outer >= 128
-    return bool(formulas.team_columns(length, max(inner, 1), run, holds, device().cores, device().max_threads))
+    return bool(formulas.team_columns(length, max(inner, 1), holds, device().cores, device().max_threads))
 
 
 def softmax(input: Tensor, dim: int, logarithm: bool, dtype: DType) -> Tensor:

@@ -12,7 +12,7 @@ from opwright.composites import reductions
 from opwright.composites.lines import in_one_launch
 from opwright.generated import formulas, ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import float32
+from opwright.runtime.v1 import device, float32
 
 
 def _grouped(tensor: Tensor, groups: int) -> Tensor:
@@ -33,15 +33,30 @@ def group_norm(
     return ops.view(ops.standardize(x, centres, scales, weight, bias), input.shape), centres, scales
 
 
+def _in_rows(batch: int, channels: int, plane: int) -> bool:
+    """Whether a channel fits on the chip, and can be read apart from its neighbours with little waste."""
+    if plane == 1:
+        return in_one_launch(1, batch, channels)
+    shortest = 32 if plane % 4 == 0 else 256 if batch <= 32 else 4096
+    return (channels == 1 or plane >= shortest) and in_one_launch(channels, batch * plane, 1)
+
+
+def _in_tiles(batch: int, channels: int, plane: int) -> bool:
+    if device().software:
+        return in_one_launch(1, batch * plane, channels)
+    vector = 1 if channels * plane % 4 else 4
+    return plane > 1 and formulas.tile_plan(batch, channels, plane, vector, device().cores, device().max_threads)[2]
+
+
 def _by_batch(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The result, and each channel's mean, 1 / deviation and variance."""
     batch, channels, _, plane = x.shape
-    run = formulas.channel_run(channels, plane)
-    side_by_side = channels if run == plane else 1
-    if x.numel() and in_one_launch(channels // side_by_side, batch * plane, side_by_side, run=run):
+    if x.numel() and _in_rows(batch, channels, plane):
         return ops.batch_norm_rows(x, eps, weight, bias)
+    if x.numel() and _in_tiles(batch, channels, plane):
+        return ops.batch_norm_tiles(x, eps, weight, bias)
     centres, variances = reductions.pair("moments", x, (0, 2, 3), scale=1 / max(batch * plane, 1))
     scales = ops.rsqrt(variances + eps)
     return ops.standardize(x, centres, scales, weight, bias), centres, scales, variances

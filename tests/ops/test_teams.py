@@ -18,6 +18,10 @@ def in_a_team(name, *arguments):
     return results
 
 
+def drawn_sizes(*limits):
+    return np.exp(np.random.default_rng(0).uniform(0, np.log(limits), (3000, len(limits)))).astype(int).tolist()
+
+
 @pytest.mark.parametrize("shape", [(1, 130_001, 1), (2, 3001, 7), (1, 700, 259)])
 def test_softmax_with_whole_pieces_masked(shape):
     values = normal(*shape) + 1000
@@ -26,10 +30,12 @@ def test_softmax_with_whole_pieces_masked(shape):
     assert_close(found, activation.log_softmax(values.astype(float), 1))
 
 
-def test_overlapping_teams_store_every_element(monkeypatch):
-    monkeypatch.setattr(current(), "cores", 16)
-    values = normal(2, 2100, 131)
-    assert formulas.team_plan(2100, 131, 1, 262, 1, 1, False, 16, current().max_threads, False)[4] > 0
+@pytest.mark.parametrize(("length", "inner", "cores", "overlap"), [(2100, 131, 16, 8), (2500, 40, 4, 0)])
+def test_teams_of_tall_columns_store_every_element(length, inner, cores, overlap, monkeypatch):
+    monkeypatch.setattr(current(), "cores", cores)
+    values = normal(2, length, inner)
+    plan = formulas.team_plan(length, inner, 2 * inner, 1, 1, False, cores, 1024, False)
+    assert (plan[0], plan[4]) == (32, overlap)
     found = in_a_team("softmax_lines", ow.tensor(values), 1, True, ow.float32)
     assert_close(found, activation.log_softmax(values.astype(float), 1))
 
@@ -52,14 +58,45 @@ def test_layer_norm_of_pieces_with_different_means(width, cores, monkeypatch):
     assert_close(found, norm.layer_norm(values.astype(float), (width,), weight, bias, 1e-5), 1e-4)
 
 
-@pytest.mark.parametrize("shape", [(150, 12, 1, 49), (900, 20, 1, 4), (1100, 40, 1, 1), (90, 2, 1, 301)])
+TILED = [(150, 12, 1, 49), (900, 20, 1, 4), (90, 3, 1, 301), (40, 8, 1, 1025), (700, 3, 1, 3), (2, 70, 1, 9)]
+
+
+@pytest.mark.parametrize("shape", [*TILED, (1100, 40, 1, 1), (90, 2, 1, 300)], ids=str)
 def test_batch_norm_keeps_neighbouring_channels_apart(shape):
     channels = np.arange(shape[1], dtype=np.float32)
     values = normal(*shape) * (1 + channels[:, None, None]) + channels[:, None, None]
     values[:, 0] = 7.3  # a constant, whose mean must be exact
-    found = in_a_team("batch_norm_rows", among_nans(values, 0), 1e-9, None, ow.tensor(channels))
+    arguments = among_nans(values, 0), 1e-9, None, ow.tensor(channels)
+    found = ops.batch_norm_tiles(*arguments) if shape in TILED else in_a_team("batch_norm_rows", *arguments)
     for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), 1e-9, None, channels), strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("place", [0, -1])
+def test_a_bad_element_at_a_planes_edge_spoils_one_channel_of_a_tile(poison, place):
+    values = normal(150, 12, 1, 49)
+    values[100, 5, 0, place] = poison
+    spoiled = np.isnan(ops.batch_norm_tiles(ow.tensor(values), 1e-5, None, None)[0].numpy())
+    assert spoiled[:, 5].all()
+    assert spoiled.sum() == 150 * 49
+
+
+def test_tiles_find_a_small_variance_around_a_large_mean():
+    values = normal(150, 12, 1, 49) + 10_000
+    variances = ops.batch_norm_tiles(ow.tensor(values), 1e-5, None, None)[3]
+    assert_close(variances, values.astype(float).var((0, 3), keepdims=True), 1e-3)
+
+
+@pytest.mark.parametrize("software", [False, True])
+@pytest.mark.parametrize(
+    "shape", [(20, 6, 7, 7), (40, 3, 17, 17), (5, 3, 17, 17), (9, 4, 8, 8), (300, 5, 1, 1)], ids=str
+)
+def test_batch_norm_is_right_by_whichever_kernel_its_shape_picks(shape, software, monkeypatch):
+    monkeypatch.setattr(current(), "software", software)
+    values = normal(*shape).astype(float) + np.arange(shape[1])[:, None, None]
+    found = ops.batch_norm(ow.tensor(values), None, None, training=True, eps=0)
+    assert_close(found, (values - values.mean((0, 2, 3), keepdims=True)) / values.std((0, 2, 3), keepdims=True))
 
 
 def test_batch_norm_of_one_channel_on_a_gpu_without_subgroups(monkeypatch):
@@ -73,14 +110,27 @@ def test_batch_norm_of_one_channel_on_a_gpu_without_subgroups(monkeypatch):
 @pytest.mark.parametrize("max_threads", [256, 1024])
 @pytest.mark.parametrize("cores", [1, 16, 132])
 def test_a_plan_fits_the_adapter(cores, max_threads):
-    sizes = np.exp(np.random.default_rng(0).uniform(0, np.log([2**21, 4096, 256]), (3000, 3))).astype(int).tolist()
-    for number, (length, inner, plane) in enumerate(sizes):
-        run = formulas.channel_run(inner, plane) if number % 2 else 1
-        plan = formulas.team_plan(length * run, inner, run, inner, 1, 1, False, cores, max_threads, False)
+    for length, inner in drawn_sizes(2**21, 4096):
+        plan = formulas.team_plan(length, inner, inner, 1, 1, False, cores, max_threads, False)
         columns, lanes, pieces, held, overlap = plan
         assert overlap < columns <= max_threads // lanes
         assert 0 < pieces <= 20 * lanes
-        assert not held or length * run <= 96 * lanes * pieces
+        assert not held or length <= 96 * lanes * pieces
+
+
+@pytest.mark.parametrize("max_threads", [256, 1024])
+def test_a_tile_has_a_place_for_each_channel_that_its_team_touches(max_threads):
+    for batch, channels, plane in drawn_sizes(2**17, 300, 2**13):
+        vector = 1 if channels * plane % 4 else 4
+        threads, wide, *_ = formulas.tile_plan(batch, channels, plane, vector, 132, max_threads)
+        strip, width = wide * vector, channels * plane
+        places, reach = formulas.strip_team(strip, channels, plane)
+        assert max(wide, places) <= threads <= max_threads
+        left = np.arange(0, width, strip)
+        low, high = left // plane, (np.minimum(left + strip, width) - 1) // plane
+        first, last = low * plane // strip, ((high + 1) * plane - 1) // strip
+        assert (last - first < reach).all()
+        assert (np.maximum(high[last] - low, high - low[first]) < places).all()
 
 
 def test_smoothed_cross_entropy_of_a_long_row():

@@ -1,0 +1,125 @@
+// Batch normalisation in one launch. The input is seen as [batch, width], and cut into strips of WIDE loads with no regard
+// for channels, so loads and stores are whole and aligned whatever the size of a plane. A workgroup holds a tile: one of
+// a strip's `params.pieces` pieces. An invocation's items lie down the batch, so each of its columns stays in one channel.
+//
+// A tile posts a note for each channel that it touches, in place `channel % PLACES`, and collects those of every strip
+// that touches one of them. There are enough places to keep those strips' other channels apart from its own.
+{% from "common/board.wgsl" import notes_of, COLUMNS with context %}
+{% from "common/team.wgsl" import join_moments with context %}
+{% include "common/vector.wgsl" %}
+{% set DOWN = THREADS // WIDE %}
+{{ notes_of("vec3<f32>", "Note()") }}
+{{ join_moments() }}
+const STRIP = {{ WIDE * V }}u;
+const DOWN = {{ DOWN }}u;
+const PLACES = {{ COLUMNS }}u;
+var<workgroup> means: array<Vec, WORKGROUP>;
+var<workgroup> spreads: array<Vec, WORKGROUP>;
+var<workgroup> affine: array<vec2<f32>, PLACES>;
+
+fn plane() -> u32 { return {{ "%du" % PLANE if PLANE else "params.plane" }}; }
+
+struct Tile { left: u32, right: u32, top: u32, bottom: u32 }
+
+// A piece has ITEMS turns of DOWN images, or one fewer if it is among the first `params.shorter`.
+fn top_of(piece: u32) -> u32 { return (piece * {{ ITEMS }}u - min(piece, params.shorter)) * DOWN; }
+
+fn tile_of(group: u32) -> Tile {
+    let strip = group / params.pieces;
+    let piece = group - strip * params.pieces;
+    return Tile(strip * STRIP, min(strip * STRIP + STRIP, params.width), top_of(piece), min(top_of(piece + 1u), params.batch));
+}
+
+// Whether the invocations `down` rows into a tile have their last item.
+fn has_last(tile: Tile, down: u32) -> bool { return tile.top + down + {{ (ITEMS - 1) * DOWN }}u < tile.bottom; }
+
+// The tile's channel that has this invocation's place. It may have none, and then gets one past its last.
+fn channel_of(tile: Tile, lane: u32) -> u32 {
+    let first = tile.left / plane();
+    return first + (lane + PLACES - first % PLACES) % PLACES;
+}
+
+// An invocation's share of the columns that its channel has in the tile.
+fn note_for(tile: Tile, lane: u32) -> Note {
+    let start = channel_of(tile, lane) * plane();
+    let begin = clamp(start, tile.left, tile.right) - tile.left;
+    let size = min(start + plane(), tile.right) - tile.left - begin;
+    var note = Note();
+    var pivot = 0.0;
+    for (var i = lane / PLACES; i < size * DOWN; i += {{ LANES }}u) {
+        let down = i % DOWN;
+        let at = down * STRIP + begin + i / DOWN;
+        let seen = {{ ITEMS - 1 }}.0 + f32(has_last(tile, down));
+        let mean = part(means[at / V], at % V);
+        pivot = select(pivot, mean, note.x == 0.0);
+        let gap = mean - pivot;
+        note += Note(seen, seen * gap, part(spreads[at / V], at % V) + seen * gap * gap);
+    }
+    let off = note.y / max(note.x, 1.0);
+    return Note(note.x, pivot + off, abs(note.z - off * note.y));
+}
+
+fn run(group: u32, lane: u32) {
+    let own = tile_of(group);
+    let first = own.left / plane() * plane() / STRIP * params.pieces;
+    let count = ((((own.right - 1u) / plane() + 1u) * plane() - 1u) / STRIP + 1u) * params.pieces - first;
+    let across = lane % {{ WIDE }}u * V;
+    let down = min(lane / {{ WIDE }}u, DOWN - 1u);  // spare invocations repeat loads, and store nothing
+    let step = DOWN * params.width;
+    var values: array<Vec, {{ ITEMS }}>;
+    let channel = channel_of(own, lane);
+    if (lane < PLACES) {
+        let present = min(channel, (own.right - 1u) / plane());
+        affine[lane] = vec2({{ "load_weight(present)" if weight else "1.0" }}, {{ "load_bias(present)" if bias else "0.0" }});
+    }
+    for (var task = group - first; task != DONE;) {
+        let tile = tile_of(first + task);
+        let start = (tile.top + down) * params.width + min(tile.left + across, params.width - V);
+        let last = has_last(tile, down);
+        var mean = Vec();
+        var spread = Vec();
+{% for item in range(ITEMS) %}
+        {{ "if (last) " if loop.last else "" }}{ values[{{ item }}] = load_input(start + {{ item }}u * step); }
+{% endfor %}
+{% for item in range(ITEMS) %}
+        {{ "if (last) " if loop.last else "" }}{
+            let gap = values[{{ item }}] - mean;
+            mean += gap * {{ 1 / loop.index }};
+            spread += gap * (values[{{ item }}] - mean);
+        }
+{% endfor %}
+        means[lane] = mean;
+        spreads[lane] = spread;
+        workgroupBarrier();
+        post(first + task, lane, gather(note_for(tile, lane), lane));
+        task = next_task(group - first, task, collect(first, count, group - first, lane));
+    }
+
+    if (lane < PLACES && own.top == 0u && own.left <= channel * plane() && channel * plane() < own.right) {
+        let whole = collected(lane);
+        store_centres(channel, whole.y);
+        store_scales(channel, inverseSqrt(whole.z / whole.x + params.eps));
+        store_variances(channel, whole.z / whole.x);
+    }
+    let column = own.left + across;
+    if (column < own.right && lane < {{ WIDE * DOWN }}u) {
+        var centre: Vec;
+        var scale: Vec;
+        var shift: Vec;
+{% for i in range(V) %}
+  {% set at = "[%d]" % i if V > 1 else "" %}
+        {
+            let channel = (column + {{ i }}u) / plane();
+            let whole = collected(channel);
+            centre{{ at }} = whole.y;
+            scale{{ at }} = inverseSqrt(whole.z / whole.x + params.eps) * affine[channel % PLACES].x;
+            shift{{ at }} = affine[channel % PLACES].y;
+        }
+{% endfor %}
+        // This adds 0. A compiler that knew would keep each load's address in a register, for its store.
+        let start = (own.top + down + (params.groups >> 31u)) * params.width + column;
+{% for item in range(ITEMS) %}
+        {{ "if (has_last(own, down)) " if loop.last else "" }}{ store_result(start + {{ item }}u * step, (values[{{ item }}] - centre) * scale + shift); }
+{% endfor %}
+    }
+}
