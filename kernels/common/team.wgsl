@@ -9,7 +9,8 @@
 {% import "common/row.wgsl" as rows with context %}
 {% from "common/board.wgsl" import notes_of with context %}
 
-{% macro join_moments() %}
+{% macro notes_of_moments() %}
+{{ notes_of("vec3<f32>", "Note()") }}
 // A count, a mean, and the sum of squared distances from it.
 fn join(a: Note, b: Note) -> Note {
     let share = b.x / max(a.x + b.x, 1.0);
@@ -23,8 +24,7 @@ fn join(a: Note, b: Note) -> Note {
 {{ rows.frame() }}
 {% if NOTES %}
   {% if kind == "moments" %}
-{{ notes_of("vec3<f32>", "Note()") }}
-{{ join_moments() }}
+{{ notes_of_moments() }}
   {% elif "peak" in kind %}
 {{ notes_of("vec2<f32>", "Note(LOWEST, 0.0)") if kind == "peak" else notes_of("vec3<f32>", "Note(LOWEST, 0.0, 0.0)") }}
 fn join(a: Note, b: Note) -> Note {

@@ -4,12 +4,11 @@
 //
 // A tile posts a note for each channel that it touches, in place `channel % PLACES`, and collects those of every strip
 // that touches one of them. There are enough places to keep those strips' other channels apart from its own.
-{% from "common/board.wgsl" import notes_of, COLUMNS with context %}
-{% from "common/team.wgsl" import join_moments with context %}
+{% from "common/board.wgsl" import COLUMNS with context %}
+{% from "common/team.wgsl" import notes_of_moments with context %}
 {% include "common/vector.wgsl" %}
 {% set DOWN = THREADS // WIDE %}
-{{ notes_of("vec3<f32>", "Note()") }}
-{{ join_moments() }}
+{{ notes_of_moments() }}
 const STRIP = {{ WIDE * V }}u;
 const DOWN = {{ DOWN }}u;
 const PLACES = {{ COLUMNS }}u;
@@ -17,7 +16,7 @@ var<workgroup> means: array<Vec, WORKGROUP>;
 var<workgroup> spreads: array<Vec, WORKGROUP>;
 var<workgroup> affine: array<vec2<f32>, PLACES>;
 
-fn plane() -> u32 { return {{ "%du" % PLANE if PLANE else "params.plane" }}; }
+{% include "norm/plane.wgsl" %}
 
 struct Tile { left: u32, right: u32, top: u32, bottom: u32 }
 
@@ -33,7 +32,7 @@ fn tile_of(group: u32) -> Tile {
 // Whether the invocations `down` rows into a tile have their last item.
 fn has_last(tile: Tile, down: u32) -> bool { return tile.top + down + {{ (ITEMS - 1) * DOWN }}u < tile.bottom; }
 
-// The tile's channel that has this invocation's place. It may have none, and then gets one past its last.
+// The tile's channel that has this invocation's place. It may have none, and then gets a channel beyond its last.
 fn channel_of(tile: Tile, lane: u32) -> u32 {
     let first = tile.left / plane();
     return first + (lane + PLACES - first % PLACES) % PLACES;

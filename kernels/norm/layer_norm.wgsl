@@ -12,8 +12,7 @@ fn channel_of(row: u32, first: u32, column: u32) -> u32 { return column; }
 
 // @kernel group_norm_rows, batch_norm_rows
 {% set by_column = [] %}
-// A GPU divides by a constant several times faster. A software adapter would rather not compile again.
-fn plane() -> u32 { return {{ "%du" % PLANE if PLANE else "params.plane" }}; }
+{% include "norm/plane.wgsl" %}
 
 // column / plane(). An item's distance from `first` is a constant too, so all of a lane's items share one division.
 fn plane_of(first: u32, column: u32) -> u32 {

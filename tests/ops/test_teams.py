@@ -34,7 +34,7 @@ def test_softmax_with_whole_pieces_masked(shape):
 def test_teams_of_tall_columns_store_every_element(length, inner, cores, overlap, monkeypatch):
     monkeypatch.setattr(current(), "cores", cores)
     values = normal(2, length, inner)
-    plan = formulas.team_plan(length, inner, 2 * inner, 1, 1, False, cores, 1024, False)
+    plan = formulas.team_plan(length, inner, 2 * inner, 1, 1, False, cores, current().max_threads, False)
     assert (plan[0], plan[4]) == (32, overlap)
     found = in_a_team("softmax_lines", ow.tensor(values), 1, True, ow.float32)
     assert_close(found, activation.log_softmax(values.astype(float), 1))
