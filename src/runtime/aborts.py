@@ -1,67 +1,166 @@
-"""Gives a Python error the last word where a C library would abort.
+"""Comes back from a call into a Rust library that panics, which would otherwise end the process.
 
-Nothing can return or raise through a call that has begun to abort, so the process still ends. Making such calls on a
-thread that could be left behind would avoid that, but waking it costs about as much as a submit.
+The calls are given as an iterator built from `map` and `itertools`. While it runs there is no Python frame of its own,
+so it can be abandoned without harm to the interpreter, and no signal handler can run in the middle of it. It runs on a
+side stack, which the panic's handler leaves.
+
+Making the calls on a thread that could be left behind would be simpler, but waking one for each can halve the speed of
+decoding.
 """
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
+import mmap
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from types import FrameType, TracebackType
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import repeat
+from operator import call
 
-_ACTION_BYTES = 256  # more than any system's struct sigaction, whose fields only the C library reads
+_STACK_BYTES = 8 << 20
+_ACTION_BYTES = 256  # more than a struct sigaction, whose fields only the C library reads
+_Entry = ctypes.CFUNCTYPE(None)
 
 
-class AbortTrap:
-    """SIGABRT is handled only during `call`, and calls must not overlap. Windows aborts without a signal."""
+class _Pointer(ctypes.c_void_p):
+    """As a result, it stays a pointer rather than becoming an int."""
 
-    def __init__(self, explain: Callable[[], BaseException]) -> None:
-        self._explain = explain
-        self._caller = 0
-        self._handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(self._on_abort)
+
+class _Context(ctypes.Structure):
+    """glibc's ucontext_t, which starts alike on x86-64 and Arm, and has under 5 KiB on both."""
+
+    _fields_ = (
+        ("flags", ctypes.c_ulong),
+        ("link", ctypes.c_void_p),
+        ("stack", ctypes.c_void_p),
+        ("stack_flags", ctypes.c_int),
+        ("stack_size", ctypes.c_size_t),
+        ("rest", ctypes.c_char * 8192),
+    )
+
+
+def _handler(response: Callable[[], Callable[[], object]]) -> Callable[..., object]:
+    """A handler that asks what to do, and does it once the frame that answered has ended."""
+    return partial(next, map(call, map(call, repeat(response))))
+
+
+class _LinuxStack:
+    """A panic ends in SIGABRT."""
+
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, _STACK_BYTES, mmap.MAP_PRIVATE)
+        self._bottom = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self._side, self._home = (ctypes.pointer(_Context()) for _ in range(2))
+        self._caller, self._aborted = 0, False
+        # Calls through PyDLL keep the GIL. A jump is made without it, as the code at its other end expects.
+        self._libc, self._jumps = ctypes.PyDLL(None), ctypes.CDLL(None)
+        self._handler = _Entry(_handler(self._response))
         self._ours, self._theirs = (ctypes.create_string_buffer(_ACTION_BYTES) for _ in range(2))
-        self._sigaction: Callable[..., object] = lambda *_: None
-        if os.name == "posix":
-            libc = ctypes.PyDLL(None)  # keeps the GIL, which a busy thread would be slow to give back
-            self._sigaction = libc.sigaction
-            self._sigaction(signal.SIGABRT, None, self._theirs)
+        self._libc.sigaction(signal.SIGABRT, None, self._theirs)
+        try:
+            self._libc.signal(signal.SIGABRT, self._handler)
+        finally:
+            self._libc.sigaction(signal.SIGABRT, self._theirs, self._ours)
+
+    def survives(self, run: Callable[[], object]) -> bool:
+        self._caller, self._aborted, entry = threading.get_ident(), False, _Entry(run)
+        self._libc.getcontext(self._side)
+        side = self._side.contents
+        side.link, side.stack, side.stack_size = ctypes.addressof(self._home.contents), self._bottom, _STACK_BYTES
+        self._libc.makecontext(self._side, entry, 0)
+        try:
+            self._libc.sigaction(signal.SIGABRT, self._ours, self._theirs)
+            self._jumps.swapcontext(self._home, self._side)
+        finally:
+            self._libc.sigaction(signal.SIGABRT, self._theirs, None)
+        return not self._aborted
+
+    def _response(self) -> Callable[[], object]:
+        """Another thread's abort goes to the program's own handler."""
+        if threading.get_ident() == self._caller:
+            self._aborted = True
+            return partial(self._jumps.setcontext, self._home)
+        self._libc.sigaction(signal.SIGABRT, self._theirs, None)
+        return partial(signal.raise_signal, signal.SIGABRT)
+
+
+class _WindowsStack:
+    """A panic is an exception that nothing may catch, since unwinding it aborts. The side stack is a fiber, which waits
+    inside a callback between calls, and so belongs to one thread.
+    """
+
+    def __init__(self) -> None:
+        self._kernel, self._jumps = ctypes.PyDLL("kernel32"), ctypes.CDLL("kernel32")
+        for name in ("CreateFiber", "ConvertThreadToFiber", "SetUnhandledExceptionFilter"):
+            getattr(self._kernel, name).restype = _Pointer
+        self._work: deque[Callable[[], object]] = deque()
+        self._entry = _Entry(partial(deque, map(call, iter(self._work.popleft, None)), 0))
+        self._fiber = self._kernel.CreateFiber(ctypes.c_size_t(0), self._entry, None)
+        self._handler = ctypes.CFUNCTYPE(ctypes.c_long)(_handler(self._response))
+        self._caller, self._aborted = threading.get_ident(), False
+
+    def __del__(self) -> None:
+        self._kernel.DeleteFiber(self._fiber)
+
+    def survives(self, run: Callable[[], object]) -> bool:
+        home = self._kernel.ConvertThreadToFiber(None)
+        if not home:  # it already is one
+            run()
+            return True
+        try:
+            self._leave = partial(self._jumps.SwitchToFiber, home)
+            self._work.clear()
+            self._work += run, self._leave
+            theirs = self._kernel.SetUnhandledExceptionFilter(self._handler)
             try:
-                libc.signal(signal.SIGABRT, self._handler)
+                self._jumps.SwitchToFiber(self._fiber)
             finally:
-                self._sigaction(signal.SIGABRT, self._theirs, self._ours)
-
-    def call(self, function: Callable[..., Any], *args: Any) -> None:
-        self._caller = threading.get_ident()
-        try:
-            self._sigaction(signal.SIGABRT, self._ours, self._theirs)
-            function(*args)
+                self._kernel.SetUnhandledExceptionFilter(theirs)
         finally:
-            self._sigaction(signal.SIGABRT, self._theirs, None)
+            self._kernel.ConvertFiberToThread()
+        return not self._aborted
 
-    def _on_abort(self, number: int) -> None:
-        self._sigaction(signal.SIGABRT, self._theirs, None)
+    def _response(self) -> Callable[[], object]:
+        """Another thread's exception gets 0, and so ends the process."""
         if threading.get_ident() != self._caller:
-            signal.raise_signal(number)
-            return
-        try:
-            error = self._explain().with_traceback(_traceback_to(sys._getframe(1)))
-            sys.excepthook(type(error), error, error.__traceback__)
-        finally:
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(Exception):
-                    stream.flush()
-            os._exit(1)
+            return int
+        self._aborted = True
+        return self._leave
 
 
-def _traceback_to(frame: FrameType | None) -> TracebackType | None:
-    trace = None
-    while frame is not None:
-        trace, frame = TracebackType(trace, frame, frame.f_lasti, frame.f_lineno), frame.f_back
-    return trace
+class _Spare(threading.local):
+    """A signal handler that interrupts a call, and makes its own, needs a second stack."""
+
+    def __init__(self) -> None:
+        self.stacks: list[_LinuxStack | _WindowsStack] = []
+
+
+def _kind_of_stack() -> type[_LinuxStack | _WindowsStack] | None:
+    """macOS needs none, as Metal reports no loss in a submit, nor in a wait while nothing else submits."""
+    if sys.version_info[:3] == (3, 14, 0):  # it takes a change of stack for an overflow
+        return None
+    if os.name == "nt":
+        return _WindowsStack
+    return _LinuxStack if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "makecontext") else None
+
+
+_Stack, _spare = _kind_of_stack(), _Spare()
+
+
+def survives(steps: Iterator[object]) -> bool:
+    """Run an iterator to its end, and say whether it got there. Threads must take turns, and stop at the first no."""
+    run = partial(deque, steps, 0)
+    if _Stack is None:
+        run()
+        return True
+    stacks = _spare.stacks
+    stack = stacks.pop() if stacks else _Stack()
+    try:
+        return stack.survives(run)
+    finally:
+        stacks.append(stack)

@@ -3,7 +3,8 @@
 Objects that are made once go through wgpu-py. Bind groups, dispatches and reads call wgpu-native's
 C entry points through wgpu-py's cffi handle, which costs a third of the host time.
 
-Buffers are released and never destroyed: a submit that uses a destroyed buffer aborts the process.
+wgpu-native panics at any error in a submit or a wait, so those calls go through `aborts`. Buffers are released and
+never destroyed, since a submit that uses a destroyed buffer is such an error.
 """
 
 from __future__ import annotations
@@ -14,8 +15,9 @@ import os
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Protocol, TypeAlias
 
 import wgpu
@@ -23,11 +25,11 @@ from wgpu.backends.wgpu_native._api import libf as checked
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from opwright.errors import DeviceError, KernelError, OutOfMemoryError
-from opwright.runtime.aborts import AbortTrap
+from opwright.runtime.aborts import survives
 
 Buffer: TypeAlias = Any
 PUSH_BYTES = 128
-MAX_TIMED_DISPATCHES = 2048  # a query set holds 4,096 timestamps
+MAX_DISPATCHES = 2048  # in one submit, since a query set holds 4,096 timestamps
 
 _UNIFORM_STRIDE = 256
 _IN_FLIGHT = 64  # submits that the host may run ahead of the device
@@ -71,6 +73,14 @@ class Bound(Protocol):
 Command: TypeAlias = tuple[Bound, bytes, int, int]
 """A dispatch: what it runs on, its push constants, and its workgroups along x and y."""
 
+Claim: TypeAlias = Iterable[object]
+"""Gives one item if a submit is still wanted. It is asked at the moment of the submit, and must run no Python code."""
+
+
+def _never_close() -> None:
+    for owner in (wgpu.GPUObjectBase, wgpu.GPUAdapter, wgpu.GPUBuffer):
+        owner.__del__ = lambda _: None
+
 
 class _Drivers:
     """A fork copies the drivers' state but not their threads, so the child can neither use nor close anything."""
@@ -82,8 +92,7 @@ class _Drivers:
     def abandon(cls) -> None:
         if cls.loaded:
             cls.forked = True
-            for owner in (wgpu.GPUObjectBase, wgpu.GPUAdapter, wgpu.GPUBuffer):
-                owner.__del__ = lambda _: None
+            _never_close()
             # Mesa's exit handler joins its threads. This one runs first, once Python has finished, and ends it there.
             if hasattr(libc := ctypes.CDLL(None), "on_exit"):
                 libc.on_exit(libc._exit, None)
@@ -128,7 +137,7 @@ class _LossWatch(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
         self._thread = threading.local()
-        self.lost = False
+        self.failure = ""
 
     def filter(self, record: logging.LogRecord) -> bool:
         text = str(record.msg)
@@ -136,20 +145,21 @@ class _LossWatch(logging.Filter):
             ("DEVICE LOST", "The WGPU device was lost")
         ):
             return True
-        self.lost = True
+        self.failure = (
+            "the device was lost, and its tensors with it; restart the program. A driver reset, or a launch "
+            "that ran past the system's time limit, can cause this"
+        )
+        _never_close()  # closing a device waits for it
         return False
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             self._thread.calling = True
-            result = None if self.lost else function(*args, **kwargs)
+            result = None if self.failure else function(*args, **kwargs)
         finally:
             self._thread.calling = False
-        if self.lost:
-            raise DeviceError(
-                "the device was lost, and its tensors with it; restart the program. A driver reset, or a launch "
-                "that ran past the system's time limit, can cause this"
-            )
+        if self.failure:
+            raise DeviceError(self.failure)
         return result
 
 
@@ -167,13 +177,9 @@ class Backend:
         self._handle = self._device._internal
         self._queue = self._device.queue._internal
         self._submitted: deque[int] = deque()
-        self.last_submit: deque[int] = deque([0], maxlen=1)
-        """It changes with the submit itself, so it tells whether an interrupted one happened."""
-        watch = _LossWatch()
-        logging.getLogger("wgpu").addFilter(watch)
-        self._unless_lost = watch.call
-        self._fatally = AbortTrap(self._fatal_error).call
-        """For submits and waits, in which wgpu-native aborts at any error."""
+        self._watch = _LossWatch()
+        logging.getLogger("wgpu").addFilter(self._watch)
+        self._unless_lost = self._watch.call
         self._staging: Buffer = None
         self._uniforms: Buffer = None
         self._uniform_group: Any = None
@@ -181,16 +187,10 @@ class Backend:
         self._uniform_layout = self._device.create_bind_group_layout(
             entries=[{"binding": 0, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": uniform}]
         )
-        self._reads = 0
-        self._map_status: dict[int, int] = {}
-        """By the read's number, since an interrupted read may report during a later one."""
-        self._interrupts: list[BaseException] = []
-        # cffi swallows what a callback raises, so a Ctrl-C that lands there is kept and raised after the wait.
-        self._on_mapped = ffi.callback(
-            "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
-            lambda status, _, read, __: self._map_status.update({int(ffi.cast("size_t", read)): status}),
-            onerror=lambda _kind, error, _traceback: self._interrupts.append(error),
-        )
+        self._mapped: list[int] = []
+        # Python code in a callback would swallow a Ctrl-C. This one ignores all arguments but the status.
+        self._note_mapped = ffi.callback("void(WGPUMapAsyncStatus)", self._mapped.append)
+        self._on_mapped = ffi.cast("WGPUBufferMapCallback", self._note_mapped)
 
     def create_buffer(self, size: int) -> Buffer:
         try:
@@ -237,14 +237,14 @@ class Backend:
         except wgpu.GPUError as error:
             raise DeviceError(f"the device refused a bind group: {error}") from error
 
-    def submit(self, commands: Sequence[Command]) -> None:
+    def submit(self, commands: Sequence[Command], claim: Claim) -> None:
         """Queue dispatches and return without waiting for them."""
         self._stage_uniforms(commands)
         encoder = self._encoder()
         self._encode(encoder, commands, ffi.NULL, 0)
-        self._finish(encoder)
+        self._finish(encoder, claim)
 
-    def submit_timed(self, commands: Sequence[Command]) -> list[tuple[float, float]]:
+    def submit_timed(self, commands: Sequence[Command], claim: Claim) -> list[tuple[float, float]]:
         """Run dispatches, a pass each, and return when each began and ended, in nanoseconds."""
         self._stage_uniforms(commands)
         count = 2 * len(commands)
@@ -257,7 +257,7 @@ class Backend:
             writes.beginningOfPassWriteIndex, writes.endOfPassWriteIndex = 2 * index, 2 * index + 1
             self._encode(encoder, [command], ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}), index)
         lib.wgpuCommandEncoderResolveQuerySet(encoder, queries._internal, 0, count, resolved._internal, 0)
-        self._finish(encoder)
+        self._finish(encoder, claim)
         ticks = memoryview(self.read([(resolved, 0, 8 * count)])).cast("Q")
         period = lib.wgpuQueueGetTimestampPeriod(self._queue)
         return [(ticks[i] * period, ticks[i + 1] * period) for i in range(0, count, 2)]
@@ -290,18 +290,20 @@ class Backend:
 
     def wait(self) -> None:
         self._finish(self._encoder())  # pending writes travel with a submit
-        self._poll()
+        self._guarded(self._polling())
         self._submitted.clear()
 
-    def _poll(self, submit: Any = ffi.NULL) -> None:
-        self._fatally(lib.wgpuDevicePoll, self._handle, True, submit)
+    def _polling(self, submit: Any = ffi.NULL) -> Iterator[object]:
+        return map(lib.wgpuDevicePoll, [self._handle], [True], [submit])
 
-    def _fatal_error(self) -> DeviceError:
-        try:
-            self._encoder()
-        except DeviceError as lost:
-            return lost
-        return DeviceError("the driver failed in a submit or a wait, for the reason printed above; restart the program")
+    def _guarded(self, steps: Iterator[object]) -> None:
+        if not self._unless_lost(survives, steps):
+            _never_close()
+            self._encoder()  # raises if the device was lost
+            self._watch.failure = (
+                "the driver failed in a submit or a wait, for the reason printed above; restart the program"
+            )
+            raise DeviceError(self._watch.failure)
 
     def _encoder(self) -> Any:
         encoder = self._unless_lost(lib.wgpuDeviceCreateCommandEncoder, self._handle, ffi.NULL)
@@ -339,17 +341,16 @@ class Backend:
             lib.wgpuComputePassEncoderEnd(compute)
             lib.wgpuComputePassEncoderRelease(compute)
 
-    def _finish(self, encoder: Any) -> None:
+    def _finish(self, encoder: Any, claim: Claim = (True,)) -> None:
         try:  # validation errors surface here; submitting an invalid buffer would abort
             finished = self._unless_lost(checked.wgpuCommandEncoderFinish, encoder, ffi.NULL)
         except wgpu.GPUError as error:
             raise DeviceError(f"the device refused a batch of launches: {error}") from error
         buffer = ffi.gc(finished, lib.wgpuCommandBufferRelease)
-        # No Python runs between the submit and its note, so no Ctrl-C can land there.
-        self._fatally(self.last_submit.extend, map(lib.wgpuQueueSubmitForIndex, [self._queue], [1], [[buffer]]))
-        self._submitted += self.last_submit
+        submitting = map(self._submitted.append, map(lib.wgpuQueueSubmitForIndex, [self._queue], [1], [[buffer]]))
+        self._guarded(zip(claim, submitting, strict=False))
         if len(self._submitted) > _IN_FLIGHT:
-            self._poll([self._submitted.popleft()])
+            self._guarded(self._polling([self._submitted.popleft()]))
 
     def _read_staged(self, pieces: Sequence[tuple[Buffer, int, int]], into: memoryview) -> None:
         # Taken out while it is mapped, so that an interrupted read cannot leave a mapped buffer for the next.
@@ -363,17 +364,13 @@ class Backend:
             lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer._internal, offset, staging._internal, size, length)
             size += length
         self._finish(encoder)
-        self._map_status.clear()
-        self._reads += 1
-        mode, read = lib.WGPUCallbackMode_AllowProcessEvents, self._reads
-        request = {"mode": mode, "callback": self._on_mapped, "userdata1": ffi.cast("void *", read)}
-        lib.wgpuBufferMapAsync(staging._internal, wgpu.MapMode.READ, 0, size, request)
-        while read not in self._map_status and not self._interrupts:
-            self._poll()
+        request = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": self._on_mapped}
+        mapping = map(lib.wgpuBufferMapAsync, [staging._internal], [wgpu.MapMode.READ], [0], [size], [request])
+        self._guarded(chain(map(list.clear, [self._mapped]), mapping, self._polling()))
+        while not self._mapped:
+            self._guarded(self._polling())
         self._submitted.clear()
-        if self._interrupts:
-            raise self._interrupts.pop()
-        if self._map_status[read] != lib.WGPUMapAsyncStatus_Success:
+        if self._mapped != [lib.WGPUMapAsyncStatus_Success]:
             raise DeviceError("the device was lost: its memory can no longer be read")
         ffi.memmove(into, lib.wgpuBufferGetConstMappedRange(staging._internal, 0, size), size)
         lib.wgpuBufferUnmap(staging._internal)

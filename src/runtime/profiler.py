@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from opwright.errors import ArgumentError, DeviceError
-from opwright.runtime.backend import MAX_TIMED_DISPATCHES, Command
+from opwright.runtime.backend import Claim, Command
 from opwright.runtime.device import current
 from opwright.runtime.state import refuse_in_capture
 from opwright.runtime.taps import Launched, Work, tapping
@@ -116,15 +116,11 @@ def profile() -> Iterator[Profile]:
     def note(launched: Launched) -> None:
         work[id(launched.command)] = launched.command, launched.work
 
-    def submit(commands: Sequence[Command]) -> None:
-        for first in range(0, len(commands), MAX_TIMED_DISPATCHES):
-            batch = commands[first : first + MAX_TIMED_DISPATCHES]
-            for command, (start, end) in zip(batch, device.backend.submit_timed(batch), strict=True):
-                if id(command) in work:
-                    done, seconds = work.pop(id(command))[1], max(end - start, 0) * 1e-9
-                    result.events.append(
-                        Event(done.op, done.kernel.label, start * 1e-9, seconds, done.bytes, done.flops)
-                    )
+    def submit(commands: Sequence[Command], claim: Claim) -> None:
+        for command, (start, end) in zip(commands, device.backend.submit_timed(commands, claim), strict=True):
+            if id(command) in work:
+                done, seconds = work.pop(id(command))[1], max(end - start, 0) * 1e-9
+                result.events.append(Event(done.op, done.kernel.label, start * 1e-9, seconds, done.bytes, done.flops))
 
     device.stream.flush()
     device.stream.submit = submit

@@ -5,9 +5,10 @@ from __future__ import annotations
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 from opwright.errors import DeviceError, OpwrightError
-from opwright.runtime.backend import Backend, Buffer, Command
+from opwright.runtime.backend import MAX_DISPATCHES, Backend, Buffer, Claim, Command
 
 STATUS_BYTES = 16
 _FIRST_BATCH = 16
@@ -26,9 +27,10 @@ class Stream:
         self._faults: list[Fault] = []
         self._codes: dict[object, int] = {}
         self.pending: list[Command] = []
+        self._wanted: list[bool] = []
         self.batch = _FIRST_BATCH
         self.status = backend.create_buffer(STATUS_BYTES)
-        self.submit: Callable[[Sequence[Command]], None] = backend.submit
+        self.submit: Callable[[Sequence[Command], Claim], None] = backend.submit
 
     def register_fault(self, key: object, fault: Fault) -> int:
         """Return the code under which a kernel reports this fault in the status buffer."""
@@ -49,18 +51,21 @@ class Stream:
 
     def flush(self) -> None:
         with self._lock:
-            commands = self.pending[:]
-            if commands:
-                count, before, refused = len(commands), self._backend.last_submit[0], False
-                try:
-                    self.submit(commands)
-                except DeviceError:  # it would refuse the same batch at every later flush
-                    refused = True
-                    raise
-                finally:  # after a Ctrl-C, each launch must still run exactly once
-                    if refused or self._backend.last_submit[0] != before:
-                        del self.pending[:count]  # other threads may have appended since
-                self.batch = min(2 * self.batch, _LARGEST_BATCH)
+            for _ in range(0, len(self.pending), MAX_DISPATCHES):
+                self._submit_batch()
+
+    def _submit_batch(self) -> None:
+        """Each launch runs exactly once, even if a signal handler raises, or flushes, at any point."""
+        self._wanted.clear()  # this takes over from a call that it has interrupted
+        wanted = self._wanted = [True]
+        commands = self.pending[:MAX_DISPATCHES]
+        claim = map(self.pending.__delitem__, compress([slice(len(commands))], wanted))
+        try:
+            self.submit(commands, claim)
+        except DeviceError:
+            next(claim, None)  # it would refuse the same batch at every later flush
+            raise
+        self.batch = min(2 * self.batch, _LARGEST_BATCH)
 
     def write(self, buffer: Buffer, data: memoryview) -> None:
         with self._lock:

@@ -97,7 +97,7 @@ def test_launches_are_submitted_in_batches_before_anything_is_read(monkeypatch):
     x, stream, sizes = ops.zeros(1), current().stream, []
     ow.synchronize()
     submit = stream.submit
-    monkeypatch.setattr(stream, "submit", lambda commands: (sizes.append(len(commands)), submit(commands)))
+    monkeypatch.setattr(stream, "submit", lambda batch, claim: (sizes.append(len(batch)), submit(batch, claim)))
     for _ in range(400):
         x.add_(1)
     assert sizes == [16, 32, 64, 128, 128]

@@ -14,6 +14,10 @@ import opwright as ow
 from opwright import ops, optim
 from opwright.runtime.device import current
 
+catches_panics = pytest.mark.skipif(
+    sys.platform == "darwin" or sys.version_info[:3] == (3, 14, 0), reason="there is no side stack"
+)
+
 
 @pytest.fixture
 def room():
@@ -125,36 +129,85 @@ for use in (lambda: (x + x).numpy(), lambda: x.exp(), lambda: ow.tensor([1] * 99
     assert python(code).splitlines() == ["the device was lost"] * 5
 
 
+@catches_panics
 @pytest.mark.parametrize(
-    "last", ["y.numpy()", "current().stream.flush(); current().backend._poll()"], ids=["read", "wait"]
+    "first",
+    [
+        "y.numpy",
+        "lambda: (backend := current().backend)._guarded(backend._polling())",
+        "lambda: ThreadPoolExecutor().submit(y.numpy).result()",
+    ],
+    ids=["submit", "wait", "another thread"],
 )
-def test_a_loss_that_the_driver_reports_in_a_submit_or_a_wait_ends_the_program_with_that_error(last):
+def test_a_loss_that_the_driver_reports_in_a_submit_or_a_wait_can_be_caught(first):
     if not ("llvmpipe" in current().adapter.name and current().adapter.api == "Vulkan"):
         pytest.skip("only lavapipe can be told to give up on a long launch")
     code = f"""
-import opwright as ow
+import atexit, sys, opwright as ow
+from concurrent.futures import ThreadPoolExecutor
 from opwright.runtime.device import current
+atexit.register(print, "left in order")
 x = ow.ops.ones(2048, 2048)
-print("so far", end="")
 y = x @ x @ x
-{last}
+current().stream.flush()
+for use in ({first}, y.numpy, lambda: x.sum().item(), lambda: ow.tensor(1), ow.empty_cache):
+    try:
+        use()
+    except ow.errors.DeviceError as error:
+        print(str(error)[:19])
+sys.exit(7)
 """
     done = run(sys.executable, "-c", code, MESA_VK_MAX_TIMEOUT="50")
-    assert (done.returncode, done.stdout) == (1, "so far")
-    assert 'File "<string>", line 7' in done.stderr
-    assert done.stderr.splitlines()[-1].startswith("opwright.errors.DeviceError: the device was lost")
+    assert done.stdout.splitlines() == ["the device was lost"] * 5 + ["left in order"]
+    assert done.returncode == 7
+
+
+@catches_panics
+def test_any_other_abort_in_a_submit_can_be_caught():
+    code = """
+import opwright as ow
+from opwright.runtime.backend import lib
+from opwright.runtime.device import current
+x, backend = ow.tensor([1.0]), current().backend
+encoder, doomed = backend._encoder(), backend.create_buffer(16)
+lib.wgpuCommandEncoderClearBuffer(encoder, doomed._internal, 0, 16)
+destroying = map(lib.wgpuBufferDestroy, [doomed._internal])
+for use in (lambda: backend._finish(encoder, destroying), x.item):
+    try:
+        use()
+    except ow.errors.DeviceError as error:
+        print(str(error)[:29])
+"""
+    assert python(code).splitlines() == ["the driver failed in a submit"] * 2
+
+
+def test_ops_run_while_python_exits():
+    code = """
+import atexit, opwright as ow
+def show(tensor=ow.tensor, print=print):
+    print((tensor(2.0) * 3).item())
+class Last:
+    def __del__(self, show=show):
+        show()
+last = Last()
+atexit.register(show)
+show()
+"""
+    assert python(code).split() == ["6.0"] * 3
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="an abort sends no signal")
-@pytest.mark.parametrize("abort", ["os.abort()", "trap.call(lambda: (other.start(), other.join()))"])
+@pytest.mark.parametrize(
+    "abort", ["os.abort()", "survives(map(lambda _: (other.start(), other.join()), [0]))"], ids=["later", "elsewhere"]
+)
 def test_an_abort_that_is_not_wgpus_still_reaches_the_programs_own_handler(abort):
     code = f"""
 import faulthandler, os, resource, threading
-from opwright.runtime.aborts import AbortTrap
+from opwright.runtime.aborts import survives
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-trap, other = AbortTrap(ValueError), threading.Thread(target=os.abort)
+other = threading.Thread(target=os.abort)
 faulthandler.enable()
-trap.call(int)
+assert survives(iter([0]))
 {abort}
 """
     done = run(sys.executable, "-c", code)
@@ -199,6 +252,47 @@ for _ in range(500):
 print("usable")
 """
     assert python(code) == "usable\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no timer signal")
+def test_a_signal_handler_may_read_at_any_point():
+    code = """
+import random, signal, opwright as ow
+count, seen, steps = ow.ops.zeros(1), [], 0
+count.add_(0).item()
+
+def look(*_):
+    seen.append(count.item() - steps)
+    if len(seen) < 500:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 3e-3))
+
+signal.signal(signal.SIGALRM, look)
+look()
+while len(seen) < 500:
+    count.add_(1)
+    steps += 1
+    assert steps % 40 or count.item() == steps
+print(set(seen) <= {0, 1}, count.item() == steps)
+"""
+    assert python(code) == "True True\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no timer signal")
+def test_a_program_exits_in_order_after_ctrl_c_in_a_long_read():
+    code = """
+import signal, sys, opwright as ow
+x = ow.ops.ones(512, 512)
+(x @ x).numpy()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+y = x @ x @ x @ x
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    while True:
+        y.numpy()
+except KeyboardInterrupt:
+    sys.exit(7)
+"""
+    assert run(sys.executable, "-c", code).returncode == 7
 
 
 def test_memory_stays_flat_over_5000_steps_of_changing_shapes():
