@@ -37,7 +37,7 @@ class _Context(ctypes.Structure):
     _fields_ = (
         ("flags", ctypes.c_ulong),
         ("link", ctypes.c_void_p),
-        ("stack", ctypes.c_void_p),
+        ("stack_bottom", ctypes.c_void_p),
         ("stack_flags", ctypes.c_int),
         ("stack_size", ctypes.c_size_t),
         ("rest", ctypes.c_char * 8192),
@@ -71,7 +71,8 @@ class _LinuxStack:
         self._caller, self._aborted, entry = threading.get_ident(), False, _Entry(run)
         self._libc.getcontext(self._side)
         side = self._side.contents
-        side.link, side.stack, side.stack_size = ctypes.addressof(self._home.contents), self._bottom, _STACK_BYTES
+        side.link = ctypes.addressof(self._home.contents)
+        side.stack_bottom, side.stack_size = self._bottom, _STACK_BYTES
         self._libc.makecontext(self._side, entry, 0)
         try:
             self._libc.sigaction(signal.SIGABRT, self._ours, self._theirs)

@@ -19,6 +19,7 @@ from opwright.runtime.dtypes import DType
 from opwright.runtime.kernel import Kernel
 from opwright.runtime.memory import Block
 from opwright.runtime.stream import STATUS_BYTES
+from opwright.runtime.workgroup_memory import workgroup_bytes
 
 _MAX_BIND_GROUPS = 16384
 _MAX_PROGRAMS = 2048
@@ -121,6 +122,11 @@ def _compile(
         else None,
     }
     source = text + shader.render(kernel, "prelude/module.wgsl", frame)
+    if (shared := workgroup_bytes(source)) > device.shared_bytes:
+        raise LimitError(
+            f"{kernel.name}: it takes {shared} bytes of workgroup memory, and the adapter has {device.shared_bytes} "
+            "(max-compute-workgroup-storage-size)"
+        )
     try:
         pipeline = device.backend.create_pipeline(kernel.label, source, writable + [True] * reports)
     except KernelError as error:
