@@ -18,7 +18,7 @@ from .harness import DEVICE, Result, Scale, agree, pair
 from .lean_llama import rotary_tables, rotate
 
 TWICE = " (reads twice)"
-"""Such lines do not fit on the chip, so they are reduced first and then read again."""
+"""Such a line, with its weights, is 64 MiB. The chip cannot hold that, so it is reduced first and then read again."""
 
 _REDUCTIONS = ("sum", "amax", "argmax", "var", "logsumexp")
 
@@ -138,15 +138,16 @@ def _hard_lines() -> Iterator[Case]:
         yield from (_along(name, length) for name in ("cumsum", "softmax"))
         yield from (_row_norm(name, length) for name in ("rms_norm", "layer_norm"))
     yield Case("cumsum of everything", 2, lambda f, t: t.x.view(-1).cumsum(0))
-    yield _along("softmax", 1 << 23, twice=True)
+    yield from (_along("softmax", length) for length in (1 << 21, 1 << 23))
+    yield _along("softmax", 1 << 24, twice=True)
+    yield _row_norm("rms_norm", 1 << 21)
     yield _row_norm("rms_norm", 1 << 23, twice=True)
     yield Case("gather within rows of 50,257", 3, gather)
     for length, inner in ((1001, 7), (1001, 33), (20001, 3), (1001, 1001), (8001, 1001), (16384, 4095), (65535, 1024)):
         yield from (_along(name, length, inner) for name in ("cumsum", "softmax"))
-    yield _along("cumsum", 262143, 256)
-    yield _along("softmax", 262143, 256, twice=True)
+    yield from (_along(name, 262143, 256) for name in ("cumsum", "softmax"))
     yield Case("group_norm of planes of 55 x 55", 2, group_norm)
-    for channels, side in ((512, 7), (512, 55), (256, 13), (96, 27), (512, 4), (32, 149)):
+    for channels, side in ((512, 7), (512, 55), (256, 13), (96, 27), (512, 4), (20, 112), (64, 111), (32, 149)):
         work = functools.partial(batch_norm, channels=channels, side=side)
         yield Case(f"batch_norm of {channels} planes of {side} x {side}", 2, work)
     yield _row_norm("layer_norm", 3)

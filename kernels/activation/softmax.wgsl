@@ -1,6 +1,6 @@
 // Softmax and log-softmax along one dimension, and their gradients. A row's elements stand `inner` apart.
 {% from "common/row.wgsl" import held with context %}
-{% from "common/team.wgsl" import frame, each, peak_and_mass, summed with context %}
+{% from "common/team.wgsl" import frame, each, in_registers, in_round, peak_and_mass, rounds, storing, summed with context %}
 {% from "common/staging.wgsl" import staging, along_dim with context %}
 {% include "common/math.wgsl" %}
 {{ staging() }}
@@ -8,17 +8,30 @@
 
 // @kernel softmax
 {% set load = "load_input(start + column * spacing())" %}
+{# Saving the second exponential measures faster for the longest lines, and a little slower for the rest. #}
+{% set keep_weights = (OVERLAP or SHELF) and not LOG %}
+{% macro from_value(item) %}
+        let shifted = {{ held("values", load, item) }} - peak;
+        write_result(group, start + column * spacing(), {{ "shifted - factor" if LOG else "exp(shifted) * factor" }});
+{% endmacro %}
 {{ frame("peak") }}
 
 fn run(group: u32, lane: u32) {
     let row = share_of(group, lane);
     let start = line_start(row.index);
-{{ peak_and_mass(load) }}
+{{ peak_and_mass(load, keep_weights=keep_weights) }}
     let factor = {{ "select(log(mass), mass, is_nan(mass))" if LOG else "1.0 / mass" }};
-{% call(item) each() %}
-        let shifted = {{ held("values", load, item) }} - peak;
-        write_result(group, start + column * spacing(), {{ "shifted - factor" if LOG else "exp(shifted) * factor" }});
-{% endcall %}
+{% if keep_weights %}
+    let own_factor = exp(own_peak - peak) * factor;
+  {% call storing() %}
+    {% call rounds() %}{% call(item) in_round() %}{{ from_value(item) }}{% endcall %}{% endcall %}
+    {% call(item) in_registers(true) %}
+        write_result(group, start + column * spacing(), values[{{ item }}] * own_factor);
+    {% endcall %}
+  {% endcall %}
+{% else %}
+  {% call(item) each() %}{{ from_value(item) }}{% endcall %}
+{% endif %}
     finish(group, lane);
 }
 

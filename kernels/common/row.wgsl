@@ -136,29 +136,14 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
 
 {% macro held(name, load, item) %}{{ "%s[%d]" % (name, item) if ITEMS else load }}{% endmacro %}
 
-{# The two halves of `peak_and_mass`: for an invocation's share, and for the row unless that is `known` as a vector. #}
-{% macro own_peak_and_mass(name, load, each) %}
-{% set also = caller %}
-    var own_peak = LOWEST;
-    var own_mass = 0.0;
-  {% if ITEMS %}
-    {% call(item) each() %}
-        own_peak = max(own_peak, largest({{ held(name, load, item) }}));
-    {% endcall %}
-  {% endif %}
-  {% call(item) each() %}
-        let x = {{ held(name, load, item) }};
-  {% if ITEMS %}
-        own_mass += total(exp(x - own_peak));
-  {% else %}
+{# Takes `x` into `own_peak` and `own_mass`, whatever its size. #}
+{% macro weigh_one() %}
         let higher = max(own_peak, largest(x));
         own_mass = own_mass * exp(own_peak - higher) + total(exp(x - higher));
         own_peak = higher;
-  {% endif %}
-{{ also() }}
-  {% endcall %}
 {% endmacro %}
 
+{# The row's `peak` and `mass`, from each invocation's, unless they are `known` as a vector. #}
 {% macro whole_peak_and_mass(known) %}
     let peak = {{ known ~ ".x" if known else "row_max(own_peak, lane)" }};
     let summed = {{ known ~ ".y" if known else "row_sum(own_mass * exp(own_peak - peak), lane)" }};
@@ -169,7 +154,18 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
    caller sees each `x` too. #}
 {% macro peak_and_mass(name, load) %}
 {% set also = caller if caller is defined else none %}
-{% call own_peak_and_mass(name, load, each) %}{{ also() if also else "" }}{% endcall %}
+    var own_peak = LOWEST;
+    var own_mass = 0.0;
+  {% if ITEMS %}
+    {% call(item) each() %}
+        own_peak = max(own_peak, largest({{ held(name, load, item) }}));
+    {% endcall %}
+  {% endif %}
+  {% call(item) each() %}
+        let x = {{ held(name, load, item) }};
+{{ "        own_mass += total(exp(x - own_peak));" if ITEMS else weigh_one() }}
+{{ also() if also else "" }}
+  {% endcall %}
 {{ whole_peak_and_mass(none) }}
 {% endmacro %}
 

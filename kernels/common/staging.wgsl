@@ -16,16 +16,7 @@ fn finish(group: u32, lane: u32) {
 {{ copy_out(THREADS, ITEMS) }}
 }
 {% else %}
-  {% if OVERLAP %}
-// A sector that two workgroups write at different times must be read too. So each is left to the one that has its first
-// element in a row before the overlap. `tile_row` is the invocation's row in its workgroup, or OVERLAP if none comes before.
-var<private> tile_row: u32;
-fn write_result(group: u32, i: u32, value: Vec) {
-    if (tile_row - i % {{ OVERLAP }}u < {{ ROWS - OVERLAP }}u) { store_result(i, value); }
-}
-  {% else %}
 fn write_result(group: u32, i: u32, value: Vec) { store_result(i, value); }
-  {% endif %}
 fn finish(group: u32, lane: u32) {}
 {% endif %}
 {% endmacro %}

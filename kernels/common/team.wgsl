@@ -4,6 +4,9 @@
    with the others, so a row is still read only once. A piece has `params.turns` loads a lane, or one fewer if it is
    among the first `params.shorter`. The `split` form chooses all this.
 
+   A lane keeps ITEMS of them in registers. With SHELF above 0, a kernel that holds only "values" keeps so many more in
+   workgroup memory. They come first in the piece, and are handled in `params.rounds` rounds of ROUND, which spares registers.
+
    A kernel starts with `frame`, takes its `row` from `share_of`, and makes one of the reductions below. Their `holds`
    maps names to loads, which `held` then gives. #}
 {% import "common/row.wgsl" as rows with context %}
@@ -22,6 +25,9 @@ fn join(a: Note, b: Note) -> Note {
 {# `kind` names the reduction: "sum", "sums", "peak", "peak and sum" or "moments". #}
 {% macro frame(kind) %}
 {{ rows.frame() }}
+{% if SHELF %}
+var<workgroup> shelf: array<Vec, {{ SHELF * THREADS }}>;
+{% endif %}
 {% if NOTES %}
   {% if kind == "moments" %}
 {{ notes_of_moments() }}
@@ -45,37 +51,89 @@ fn piece_of(team: u32, piece: u32, lane: u32) -> Row {
 
 fn share_of(group: u32, lane: u32) -> Row {
     let team = group / params.pieces;
-  {% if OVERLAP %}
-    tile_row = max(lane % {{ THREADS // LANES }}u, select(0u, {{ OVERLAP }}u, team == 0u));
-  {% endif %}
     return piece_of(team, group - team * params.pieces, lane);
 }
+  {% if OVERLAP %}
+
+// A sector that two workgroups write at different times must be read too. So each is left to the one that has its first
+// element in a row before the overlap. LANES is a multiple of OVERLAP, so all of a lane's items lie alike in theirs.
+fn owns_sectors(group: u32, lane: u32, row: Row) -> bool {
+    let place = (row.index / params.interleaved * params.width + row.first) * params.interleaved + row.index % params.interleaved;
+    let in_team = max(lane % {{ THREADS // LANES }}u, select(0u, {{ OVERLAP }}u, group < params.pieces));
+    return in_team - place % {{ OVERLAP }}u < {{ THREADS // LANES - OVERLAP }}u;
+}
+  {% endif %}
 {% else %}
 {{ rows.reducer("row_sums", "Add", "vec2<f32>") }}
 fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.rows, params.width); }
 {% endif %}
 {% endmacro %}
 
-{# As in common/row.wgsl, but only the last item can be past the end. Tests between items would cost registers, and keep
-   their loads from being in flight together. An invocation with no row repeats the last row's loads, and `stores` nothing.
-   The body also sees `first`, the first item's column. #}
-{% macro each(stores=true) %}
-{% set body = caller %}
-    {{ "if (row.end > 0u) " if stores and THREADS > LANES else "" }}{
+{# These run the caller's body for some of an invocation's items, and pass it the item's number. It sees the item's `column`,
+   and `first`, a column that is a constant distance before it. Only the last item can be past the end. Tests between items
+   would cost registers, and keep their loads from being in flight together. #}
+{% macro in_registers(stores=false) %}
+    {
     // This adds 0. A compiler that knew would keep each load's address in a register, for its store.
-    let first = row.first{{ " + (params.groups >> 31u)" if stores else "" }};
-{% if ITEMS %}
-  {% for item in range(ITEMS) %}
+    let first = row.first{{ " + %du" % (SHELF * LANES * V) if SHELF else "" }}{{ " + (params.groups >> 31u)" if stores else "" }};
+{% for item in range(ITEMS) %}
     { let column = first + {{ item * LANES * V }}u; {{ "if (column < row.end) " if loop.last else "" }}{
-{{ body(item) }}    } }
-  {% endfor %}
-{% else %}
-  {% call(item) rows.each() %}{{ body(item) }}{% endcall %}
-{% endif %}
+{{ caller(item) }}    } }
+{% endfor %}
     }
 {% endmacro %}
 
-{% macro reading() %}{% set body = caller %}{% call(item) each(false) %}{{ body(item) }}{% endcall %}{% endmacro %}
+{% macro in_round() %}
+{% for item in range(ROUND) %}
+    { let column = first + {{ item * LANES * V }}u;
+{{ caller(item) }}    }
+{% endfor %}
+{% endmacro %}
+
+{# Runs the caller's body with each round of the shelf as `values`. Given a `load`, it fills the shelf too. #}
+{% macro rounds(load=none) %}
+{% if SHELF %}
+    for (var turn = 0u; turn < params.rounds; turn++) {
+    let first = row.first + turn * {{ ROUND * LANES * V }}u;
+    var values: array<Vec, {{ ROUND }}>;
+  {% set place = "shelf[(turn * %du + %%du) * WORKGROUP + lane]" % ROUND %}
+  {% call(item) in_round() %}values[{{ item }}] = {{ load or place % item }};{% endcall %}
+  {% for item in range(ROUND) if load %}
+    {{ place % item }} = values[{{ item }}];
+  {% endfor %}
+{{ caller() }}
+    }
+{% endif %}
+{% endmacro %}
+
+{% macro all_items(load, stores) %}
+{% set body = caller %}
+{% if ITEMS %}
+  {% call rounds(load) %}{% call(item) in_round() %}{{ body(item) }}{% endcall %}{% endcall %}
+  {% call(item) in_registers(stores) %}{{ body(item) }}{% endcall %}
+{% else %}
+    {
+    let first = row.first;
+  {% call(item) rows.each() %}{{ body(item) }}{% endcall %}
+    }
+{% endif %}
+{% endmacro %}
+
+{# For a reduction, where `load` reads "values". An invocation with no row repeats the last row's loads. #}
+{% macro reading(load) %}{% set body = caller %}{% call(item) all_items(load, false) %}{{ body(item) }}{% endcall %}{% endmacro %}
+
+{# The caller's body runs in the invocations that have results to store. #}
+{% macro storing() %}
+    if ({{ "row.end > 0u" if THREADS > LANES else "true" }}{{ " && owns_sectors(group, lane, row)" if OVERLAP else "" }}) {
+{{ caller() }}
+    }
+{% endmacro %}
+
+{# For the stores, as in common/row.wgsl. #}
+{% macro each() %}
+{% set body = caller %}
+{% call storing() %}{% call(item) all_items(none, true) %}{{ body(item) }}{% endcall %}{% endcall %}
+{% endmacro %}
 
 {# The caller's body reduces an invocation's share of `row`. In a team, `whole` is then the join of each one's `note`.
    `soon` names bindings with an element for each column, which are drawn into the cache while the notes travel. #}
@@ -92,7 +150,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     let row = piece_of(team, piece, lane);
 {% endif %}
 {% for name, load in holds.items() if ITEMS %}
-  {% call(item) reading() %}
+  {% call(item) in_registers() %}
         {{ name }}[{{ item }}] = {{ load }};
   {% endcall %}
 {% endfor %}
@@ -120,7 +178,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% call in_pieces(holds, note, soon) %}
     var own = Vec();
     var also = Vec();
-  {% call(item) reading() %}{{ add(item) }}{% endcall %}
+  {% call(item) reading(holds.get("values")) %}{{ add(item) }}{% endcall %}
 {% endcall %}
     let {{ name }} = {{ "whole" if NOTES else "%s(%s, lane)" % ("row_sums" if both else "row_sum", note) }};
 {% endmacro %}
@@ -133,13 +191,41 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% endcall %}
 {% endmacro %}
 
-{# Holds "values", and defines `peak` and `mass` as common/row.wgsl does. `with_sum` adds their `sum`. #}
-{% macro peak_and_mass(load, with_sum=false) %}
+{# Takes the `values` that `items` goes through into `own_peak`, `own_mass` and `own_sum`. #}
+{% macro weigh(items, keep=false) %}
+    {
+    let before = own_peak;
+{% call(item) items() %}
+        own_peak = max(own_peak, largest(values[{{ item }}]));
+{% endcall %}
+    {{ "own_mass *= exp(before - own_peak);" if SHELF else "" }}
+{% call(item) items() %}
+        let weight = exp(values[{{ item }}] - own_peak);
+        own_mass += total(weight);
+        own_sum += total(values[{{ item }}]);
+        {{ "values[%d] = weight;" % item if keep else "" }}
+{% endcall %}
+    }
+{% endmacro %}
+
+{# Holds "values", and defines `peak` and `mass` as common/row.wgsl does. `with_sum` adds their `sum`. `keep_weights`
+   replaces the values in registers with exp(value - own_peak). #}
+{% macro peak_and_mass(load, with_sum=false, keep_weights=false) %}
+    var own_peak: f32;
 {% call in_pieces({"values": load}, "Note(own_peak, own_mass%s)" % (", own_sum" if with_sum else "")) %}
+    own_peak = LOWEST;
+    var own_mass = 0.0;
     var own_sum = 0.0;
-  {% call rows.own_peak_and_mass("values", load, reading) %}
+  {% if ITEMS %}
+    {% call rounds(load) %}{{ weigh(in_round) }}{% endcall %}
+{{ weigh(in_registers, keep_weights) }}
+  {% else %}
+    {% call(item) reading(load) %}
+        let x = {{ load }};
+{{ rows.weigh_one() }}
         own_sum += total(x);
-  {% endcall %}
+    {% endcall %}
+  {% endif %}
 {% endcall %}
 {{ rows.whole_peak_and_mass("whole" if NOTES else none) }}
 {% if with_sum %}
@@ -154,7 +240,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     var seen = 0.0;
     var mean = Vec();
     var spread = Vec();
-    {% call(item) reading() %}
+    {% call(item) reading(load) %}
         let x = {{ rows.held("values", load, item) }};
         let gap = x - mean;
         seen += 1.0;
@@ -175,7 +261,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     // A sum of large numbers rounds, so the second pass also measures how far the first mean is off.
     let rough = sum / f32(params.width);
     own = Vec();
-  {% call(item) reading() %}
+  {% call(item) reading(load) %}
         let x = {{ rows.held("values", load, item) }} - rough;
         own += x;
         also += x * x;

@@ -4,10 +4,15 @@
 //
 // A tile posts a note for each channel that it touches, in place `channel % PLACES`, and collects those of every strip
 // that touches one of them. There are enough places to keep those strips' other channels apart from its own.
+//
+// Tiles of the largest channels have more than ITEMS items an invocation, so that several teams fit on the chip. Their
+// first AGAIN items are not held but read again, from the cache, ROUND at a time. `params.again` is the same number, in a
+// form that keeps a compiler from unrolling the rounds.
 {% from "common/board.wgsl" import COLUMNS with context %}
 {% from "common/team.wgsl" import notes_of_moments with context %}
 {% include "common/vector.wgsl" %}
 {% set DOWN = THREADS // WIDE %}
+{% set TURNS = AGAIN + ITEMS %}
 {{ notes_of_moments() }}
 const STRIP = {{ WIDE * V }}u;
 const DOWN = {{ DOWN }}u;
@@ -20,8 +25,8 @@ var<workgroup> affine: array<vec2<f32>, PLACES>;
 
 struct Tile { left: u32, right: u32, top: u32, bottom: u32 }
 
-// A piece has ITEMS turns of DOWN images, or one fewer if it is among the first `params.shorter`.
-fn top_of(piece: u32) -> u32 { return (piece * {{ ITEMS }}u - min(piece, params.shorter)) * DOWN; }
+// A piece has TURNS turns of DOWN images, or one fewer if it is among the first `params.shorter`.
+fn top_of(piece: u32) -> u32 { return (piece * {{ TURNS }}u - min(piece, params.shorter)) * DOWN; }
 
 fn tile_of(group: u32) -> Tile {
     let strip = group / params.pieces;
@@ -30,7 +35,7 @@ fn tile_of(group: u32) -> Tile {
 }
 
 // Whether the invocations `down` rows into a tile have their last item.
-fn has_last(tile: Tile, down: u32) -> bool { return tile.top + down + {{ (ITEMS - 1) * DOWN }}u < tile.bottom; }
+fn has_last(tile: Tile, down: u32) -> bool { return tile.top + down + {{ (TURNS - 1) * DOWN }}u < tile.bottom; }
 
 // The tile's channel that has this invocation's place. It may have none, and then gets a channel beyond its last.
 fn channel_of(tile: Tile, lane: u32) -> u32 {
@@ -48,7 +53,7 @@ fn note_for(tile: Tile, lane: u32) -> Note {
     for (var i = lane / PLACES; i < size * DOWN; i += {{ LANES }}u) {
         let down = i % DOWN;
         let at = down * STRIP + begin + i / DOWN;
-        let seen = {{ ITEMS - 1 }}.0 + f32(has_last(tile, down));
+        let seen = {{ TURNS - 1 }}.0 + f32(has_last(tile, down));
         let mean = part(means[at / V], at % V);
         pivot = select(pivot, mean, note.x == 0.0);
         let gap = mean - pivot;
@@ -56,6 +61,13 @@ fn note_for(tile: Tile, lane: u32) -> Note {
     }
     let off = note.y / max(note.x, 1.0);
     return Note(note.x, pivot + off, abs(note.z - off * note.y));
+}
+
+// Moves a running mean, and the sum of squared distances from it, by a value that has this share in them.
+fn take(value: Vec, share: f32, mean: ptr<function, Vec>, spread: ptr<function, Vec>) {
+    let gap = value - *mean;
+    *mean += gap * share;
+    *spread += gap * (value - *mean);
 }
 
 fn run(group: u32, lane: u32) {
@@ -78,14 +90,20 @@ fn run(group: u32, lane: u32) {
         var mean = Vec();
         var spread = Vec();
 {% for item in range(ITEMS) %}
-        {{ "if (last) " if loop.last else "" }}{ values[{{ item }}] = load_input(start + {{ item }}u * step); }
+        {{ "if (last) " if loop.last else "" }}{ values[{{ item }}] = load_input(start + {{ AGAIN + item }}u * step); }
 {% endfor %}
-{% for item in range(ITEMS) %}
-        {{ "if (last) " if loop.last else "" }}{
-            let gap = values[{{ item }}] - mean;
-            mean += gap * {{ 1 / loop.index }};
-            spread += gap * (values[{{ item }}] - mean);
+{% if AGAIN %}
+        for (var turn = 0u; turn < params.again; turn += {{ ROUND }}u) {
+  {% for item in range(ROUND) %}
+            let x{{ item }} = load_input(start + (turn + {{ item }}u) * step);
+  {% endfor %}
+  {% for item in range(ROUND) %}
+            take(x{{ item }}, 1.0 / f32(turn + {{ item + 1 }}u), &mean, &spread);
+  {% endfor %}
         }
+{% endif %}
+{% for item in range(ITEMS) %}
+        {{ "if (last) " if loop.last else "" }}{ take(values[{{ item }}], {{ 1 / (AGAIN + loop.index) }}, &mean, &spread); }
 {% endfor %}
         means[lane] = mean;
         spreads[lane] = spread;
@@ -117,8 +135,19 @@ fn run(group: u32, lane: u32) {
 {% endfor %}
         // This adds 0. A compiler that knew would keep each load's address in a register, for its store.
         let start = (own.top + down + (params.groups >> 31u)) * params.width + column;
+{% if AGAIN %}
+        // Backwards, as the last to be read are the likeliest to be in the cache.
+        for (var turn = params.again; turn > 0u; turn -= {{ ROUND }}u) {
+  {% for item in range(ROUND) %}
+            let x{{ item }} = load_input(start + (turn - {{ item + 1 }}u) * step);
+  {% endfor %}
+  {% for item in range(ROUND) %}
+            store_result(start + (turn - {{ item + 1 }}u) * step, (x{{ item }} - centre) * scale + shift);
+  {% endfor %}
+        }
+{% endif %}
 {% for item in range(ITEMS) %}
-        {{ "if (has_last(own, down)) " if loop.last else "" }}{ store_result(start + {{ item }}u * step, (values[{{ item }}] - centre) * scale + shift); }
+        {{ "if (has_last(own, down)) " if loop.last else "" }}{ store_result(start + {{ AGAIN + item }}u * step, (values[{{ item }}] - centre) * scale + shift); }
 {% endfor %}
     }
 }

@@ -37,8 +37,13 @@ def _in_rows(batch: int, channels: int, plane: int) -> bool:
     """Whether a channel fits on the chip, and can be read apart from its neighbours with little waste."""
     if plane == 1:
         return in_one_launch(1, batch, channels)
-    shortest = 32 if plane % 4 == 0 else 256 if batch <= 32 else 4096
-    return (channels == 1 or plane >= shortest) and in_one_launch(channels, batch * plane, 1)
+    if channels == 1 or plane % 4 == 0:
+        suits = channels == 1 or plane >= 32
+    elif plane < 4096:
+        suits = plane >= 256 and batch <= 32
+    else:
+        suits = batch <= 16 or not _in_tiles(batch, channels, plane)
+    return suits and in_one_launch(channels, batch * plane, 1)
 
 
 def _in_tiles(batch: int, channels: int, plane: int) -> bool:

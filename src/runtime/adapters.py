@@ -28,6 +28,11 @@ def estimate_cores(adapter: Adapter) -> int:
     return next((cores for name, cores in _CORES.items() if name in adapter.name), default)
 
 
+def known_registers(adapter: Adapter) -> int:
+    """How many floats the registers of each of those cores hold. It is 0 unless the card is known, and whole."""
+    return 65536 if any(name in adapter.name for name in _CORES) and "MIG" not in adapter.name else 0
+
+
 def choose(adapters: Sequence[Adapter], wanted: str = "", turn: int = 0) -> Adapter:
     """Return the fastest adapter whose description contains `wanted`, in any case. `turn` goes round its equals."""
     if not adapters:

@@ -25,7 +25,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 class Device:
-    """An open adapter. A schema may read `software`, `subgroups`, `cores`, `shared_bytes` and `max_threads`."""
+    """An open adapter. A schema may read the attributes that docs/schema.md lists."""
 
     def __init__(self, adapter: Adapter) -> None:
         limits = adapter.limits
@@ -39,6 +39,7 @@ class Device:
         self.software = adapters.is_software(adapter)
         self.subgroups = "subgroup" in self.features
         self.cores = _setting("OPWRIGHT_CORES", adapters.estimate_cores(adapter))
+        self.registers = adapters.known_registers(adapter)
         self.shared_bytes = limits["max-compute-workgroup-storage-size"]
         self.max_threads = min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"])
         self.max_bindings = limits["max-storage-buffers-per-shader-stage"]

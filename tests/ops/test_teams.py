@@ -30,6 +30,35 @@ def test_softmax_with_whole_pieces_masked(shape):
     assert_close(found, activation.log_softmax(values.astype(float), 1))
 
 
+@pytest.fixture
+def small_gpu(monkeypatch):
+    """Plans as for a known card with few cores, so that modest lines fill it."""
+    for name, value in {"software": False, "cores": 3, "registers": 65536, "max_threads": 256}.items():
+        monkeypatch.setattr(current(), name, value)
+
+
+@pytest.mark.usefixtures("small_gpu")
+@pytest.mark.parametrize("logarithm", [False, True])
+@pytest.mark.parametrize("shape", [(2, 96_000, 1), (2, 90_001, 1), (1, 3001, 40), (2, 13_000, 7)], ids=str)
+def test_softmax_of_lines_that_overflow_the_registers(shape, logarithm):
+    _, lanes, pieces, floats, _ = formulas.filling_plan(*shape[1:], 2, 1, False, current().shared_bytes, 3, 65536, 256)
+    assert shape[1] > lanes * pieces * floats
+    values = normal(*shape) + np.linspace(1000, 1010, shape[1], dtype=np.float32)[:, None]
+    values[0, : shape[1] // 3 + 99] = -np.inf
+    values[-1, 5] += 15  # a peak on the shelf
+    found = in_a_team("softmax_lines", among_nans(values, 0), 1, logarithm, ow.float32)
+    expected = activation.log_softmax(values.astype(float), 1)
+    np.testing.assert_allclose(found, expected if logarithm else np.exp(expected), rtol=2e-5, atol=1e-5 * logarithm)
+
+
+@pytest.mark.usefixtures("small_gpu")
+@pytest.mark.parametrize("shape", [(2, 96_000, 1), (1, 3001, 40), (1, 800, 67), (1, 100_000, 1)], ids=str)
+def test_normalize_of_lines_that_fill_the_gpu_or_more(shape):
+    values = normal(*shape).astype(float)
+    found = ops.normalize(ow.tensor(values), dim=1)
+    assert_close(found, values / np.linalg.norm(values, axis=1, keepdims=True))
+
+
 @pytest.mark.parametrize(("length", "inner", "cores", "overlap"), [(2100, 131, 16, 8), (2500, 40, 4, 0)])
 def test_teams_of_tall_columns_store_every_element(length, inner, cores, overlap, monkeypatch):
     monkeypatch.setattr(current(), "cores", cores)
@@ -69,6 +98,16 @@ def test_batch_norm_keeps_neighbouring_channels_apart(shape):
     arguments = among_nans(values, 0), 1e-9, None, ow.tensor(channels)
     found = ops.batch_norm_tiles(*arguments) if shape in TILED else in_a_team("batch_norm_rows", *arguments)
     for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), 1e-9, None, channels), strict=True):
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("batch", [63, 77])
+def test_batch_norm_reads_part_of_the_largest_tiles_again(batch, monkeypatch):
+    monkeypatch.setattr(current(), "cores", 16)
+    assert 4 * batch > 96 * max(formulas.tile_plan(batch, 4, 8195, 4, 16, 512)[3], 2)
+    values = normal(batch, 4, 1, 8195) + np.arange(batch, dtype=np.float32)[:, None, None, None]
+    found = ops.batch_norm_tiles(among_nans(values, 0), 1e-5, None, None)
+    for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), 1e-5, None, None), strict=True):
         assert_close(actual, expected)
 
 
@@ -114,8 +153,24 @@ def test_a_plan_fits_the_adapter(cores, max_threads):
         plan = formulas.team_plan(length, inner, inner, 1, 1, False, cores, max_threads, False)
         columns, lanes, pieces, held, overlap = plan
         assert overlap < columns <= max_threads // lanes
+        assert not overlap or lanes % overlap == 0
         assert 0 < pieces <= 20 * lanes
         assert not held or length <= 96 * lanes * pieces
+
+
+@pytest.mark.parametrize("spare", [0, 32768, 49152])
+def test_a_team_that_fills_the_gpu_is_resident_all_at_once(spare):
+    planned = 0
+    for length, inner, outer in drawn_sizes(2**24, 4096, 100):
+        assert not formulas.filling_plan(length, inner, outer * inner, 1, False, spare, 132, 0, 1024)
+        if plan := formulas.filling_plan(length, inner, outer * inner, 1, False, spare, 132, 65536, 1024):
+            columns, lanes, pieces, floats, overlap = plan
+            assert pieces <= 132
+            assert columns * lanes <= 512
+            assert length <= (floats + 20 * (spare > 32768)) * lanes * pieces
+            assert not overlap or lanes % overlap == 0
+            planned += 1
+    assert planned > 100
 
 
 @pytest.mark.parametrize("max_threads", [256, 1024])

@@ -72,7 +72,7 @@ CONSTANTS = {
 }
 TENSOR_ATTRIBUTES = ("shape", "strides", "dtype", "ndim")
 DTYPE_ATTRIBUTES = ("is_floating_point", "itemsize")
-DEVICE_ATTRIBUTES = ("software", "subgroups", "shared_bytes", "cores", "max_threads")
+DEVICE_ATTRIBUTES = ("software", "subgroups", "shared_bytes", "cores", "registers", "max_threads")
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 OPERATORS: dict[str, tuple[tuple[str, str], ...]] = {
