@@ -155,7 +155,7 @@ _Stack, _spare = _kind_of_stack(), _Spare()
 
 def survives(steps: Iterator[object]) -> bool:
     """Run an iterator to its end, and say whether it got there. Threads must take turns, and stop at the first no."""
-    run = partial(deque, steps, 0)
+    run: Callable[[], object] = partial(deque, steps, 0)
     if _Stack is None:
         run()
         return True
