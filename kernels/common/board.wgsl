@@ -5,6 +5,8 @@
    WebGPU does not promise that two workgroups ever run together, so none waits for long. `collect` names a slot that is
    still empty, and the caller does that slot's work itself. The same code gives the same bits, whoever runs it. #}
 {% set COLUMNS = THREADS // LANES %}
+{# So many notes mean a team that fills the GPU. Its workgroups start together, and have few registers left. #}
+{% set CROWDED = NOTES > 8 %}
 
 {% macro joined(items) %}{% set half = items | length // 2 %}
 {{- "join(%s, %s)" % (joined(items[:half]), joined(items[half:])) if half else items[0] -}}
@@ -72,26 +74,28 @@ fn look(at: u32) -> Words {
 fn collect(first: u32, count: u32, salt: u32, lane: u32) -> u32 {
     if (lane == 0u) {
         atomicStore(&lacking, 0u);
-{% if gated %}
+{% if gated and not CROWDED %}
         // Many readers that ask again and again would clog the cache, so one waits for the slot that starts last.
         while (count > 8u && patience > 0u && load_board((first + count - 1u) * {{ COLUMNS }}u) == 0) { patience -= 1u; }
 {% endif %}
     }
     workgroupBarrier();
     if (lane < {{ READERS * COLUMNS }}u) {
-{% set items = [] %}
-{% for n in range(NOTES) %}
-  {% set _ = items.append("note_of(words%d)" % n) %}
+        var note: Note;
+{% for batch in range(NOTES) | batch(5 if CROWDED else NOTES) %}
+  {% set items = [] if loop.first else ["note"] %}
+  {% for n in batch %}
+    {% set _ = items.append("note_of(words%d)" % n) %}
         var words{{ n }} = select(words_of({{ neutral }}), Words(), lane + {{ n * READERS * COLUMNS }}u < count * {{ COLUMNS }}u);
-{% endfor %}
+  {% endfor %}
         loop {
             var empty = DONE;
-{% for n in range(NOTES) %}
+  {% for n in batch %}
             if (any(words{{ n }} == Words())) { words{{ n }} = look((first + {{ n * READERS }}u) * {{ COLUMNS }}u + lane); }
-{% endfor %}
-{% for n in range(NOTES) %}
+  {% endfor %}
+  {% for n in batch %}
             if (any(words{{ n }} == Words())) { empty = lane / {{ COLUMNS }}u + {{ n * READERS }}u; }
-{% endfor %}
+  {% endfor %}
             if (empty == DONE) { break; }
             if (patience == 0u) {
                 atomicMax(&lacking, (empty + salt * 40503u % count) % count + 1u);
@@ -99,7 +103,9 @@ fn collect(first: u32, count: u32, salt: u32, lane: u32) -> u32 {
             }
             patience -= 1u;
         }
-        parts[lane] = {{ joined(items) }};
+        note = {{ joined(items) }};
+{% endfor %}
+        parts[lane] = note;
     }
 {{ join_parts(READERS) if READERS > 1 else "    workgroupBarrier();" }}
     if (lane == 0u) { wanted = atomicLoad(&lacking); }

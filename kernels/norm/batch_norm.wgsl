@@ -43,11 +43,38 @@ fn channel_of(tile: Tile, lane: u32) -> u32 {
     return first + (lane + PLACES - first % PLACES) % PLACES;
 }
 
+// How many values the invocation `other` has in each of its columns, or 0 outside the `size` columns from `begin` on.
+fn seen_in(tile: Tile, other: u32, begin: u32, size: u32) -> Vec {
+    let down = other / {{ WIDE }}u;
+    let column = other % {{ WIDE }}u * V{{ " + vec4(0u, 1u, 2u, 3u)" if V == 4 else "" }};
+    let seen = select(0.0, {{ TURNS - 1 }}.0 + f32(has_last(tile, down)), down < DOWN);
+    return seen * Vec(column - begin < {{ "vec4(size)" if V == 4 else "size" }});
+}
+
 // An invocation's share of the columns that its channel has in the tile.
 fn note_for(tile: Tile, lane: u32) -> Note {
     let start = channel_of(tile, lane) * plane();
     let begin = clamp(start, tile.left, tile.right) - tile.left;
     let size = min(start + plane(), tile.right) - tile.left - begin;
+{% if COLUMNS <= 4 and (DOWN == 1 or V == 1) %}
+    // One channel has most of the columns. Loading them all at once, and masking, shortens the whole team's wait.
+    let pivot = select(0.0, part(means[min(begin, STRIP - 1u) / V], begin % V), size > 0u);
+    var count = Vec();
+    var gaps = Vec();
+  {% for i in range(COLUMNS) %}
+    let at{{ i }} = lane / PLACES + {{ i * LANES }}u;
+    let seen{{ i }} = seen_in(tile, at{{ i }}, begin, size);
+    let gap{{ i }} = select(Vec(), means[at{{ i }}] - pivot, seen{{ i }} > Vec());
+    count += seen{{ i }};
+    gaps += seen{{ i }} * gap{{ i }};
+  {% endfor %}
+    let off = total(gaps) / max(total(count), 1.0);
+    var spread = Vec();
+  {% for i in range(COLUMNS) %}
+    spread += select(Vec(), spreads[at{{ i }}] + seen{{ i }} * (gap{{ i }} - off) * (gap{{ i }} - off), seen{{ i }} > Vec());
+  {% endfor %}
+    return Note(total(count), pivot + off, total(spread));
+{% else %}
     var note = Note();
     var pivot = 0.0;
     for (var i = lane / PLACES; i < size * DOWN; i += {{ LANES }}u) {
@@ -61,6 +88,7 @@ fn note_for(tile: Tile, lane: u32) -> Note {
     }
     let off = note.y / max(note.x, 1.0);
     return Note(note.x, pivot + off, abs(note.z - off * note.y));
+{% endif %}
 }
 
 // Moves a running mean, and the sum of squared distances from it, by a value that has this share in them.

@@ -51,6 +51,13 @@ def test_softmax_of_lines_that_overflow_the_registers(shape, logarithm):
     np.testing.assert_allclose(found, expected if logarithm else np.exp(expected), rtol=2e-5, atol=1e-5 * logarithm)
 
 
+def test_a_team_with_more_notes_than_it_collects_at_once(monkeypatch):
+    monkeypatch.setattr(formulas, "team_plan", lambda *_: (32, 2, 23, 4, 0))
+    values = normal(1, 181, 40) + np.linspace(0, 9, 181, dtype=np.float32)[:, None]
+    found = in_a_team("softmax_lines", ow.tensor(values), 1, True, ow.float32)
+    assert_close(found, activation.log_softmax(values.astype(float), 1))
+
+
 @pytest.mark.usefixtures("small_gpu")
 @pytest.mark.parametrize("shape", [(2, 96_000, 1), (1, 3001, 40), (1, 800, 67), (1, 100_000, 1)], ids=str)
 def test_normalize_of_lines_that_fill_the_gpu_or_more(shape):
@@ -87,7 +94,15 @@ def test_layer_norm_of_pieces_with_different_means(width, cores, monkeypatch):
     assert_close(found, norm.layer_norm(values.astype(float), (width,), weight, bias, 1e-5), 1e-4)
 
 
-TILED = [(150, 12, 1, 49), (900, 20, 1, 4), (90, 3, 1, 301), (40, 8, 1, 1025), (700, 3, 1, 3), (2, 70, 1, 9)]
+TILED = [
+    (150, 12, 1, 49),
+    (900, 20, 1, 4),
+    (90, 3, 1, 301),
+    (40, 8, 1, 1025),
+    (700, 3, 1, 3),
+    (2, 70, 1, 9),
+    (17, 4, 1, 2049),
+]
 
 
 @pytest.mark.parametrize("shape", [*TILED, (1100, 40, 1, 1), (90, 2, 1, 300)], ids=str)
@@ -113,16 +128,18 @@ def test_batch_norm_reads_part_of_the_largest_tiles_again(batch, monkeypatch):
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 @pytest.mark.parametrize("place", [0, -1])
-def test_a_bad_element_at_a_planes_edge_spoils_one_channel_of_a_tile(poison, place):
-    values = normal(150, 12, 1, 49)
-    values[100, 5, 0, place] = poison
+@pytest.mark.parametrize(("batch", "plane"), [(150, 49), (17, 2049)])
+def test_a_bad_element_at_a_planes_edge_spoils_one_channel_of_a_tile(batch, plane, poison, place):
+    values = normal(batch, 12, 1, plane)
+    values[10, 5, 0, place] = poison
     spoiled = np.isnan(ops.batch_norm_tiles(ow.tensor(values), 1e-5, None, None)[0].numpy())
     assert spoiled[:, 5].all()
-    assert spoiled.sum() == 150 * 49
+    assert spoiled.sum() == batch * plane
 
 
-def test_tiles_find_a_small_variance_around_a_large_mean():
-    values = normal(150, 12, 1, 49) + 10_000
+@pytest.mark.parametrize(("batch", "plane"), [(150, 49), (17, 2049)])
+def test_tiles_find_a_small_variance_around_a_large_mean(batch, plane):
+    values = normal(batch, 12, 1, plane) + 10_000
     variances = ops.batch_norm_tiles(ow.tensor(values), 1e-5, None, None)[3]
     assert_close(variances, values.astype(float).var((0, 3), keepdims=True), 1e-3)
 
