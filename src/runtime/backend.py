@@ -9,6 +9,7 @@ never destroyed, since a submit that uses a destroyed buffer is such an error.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import logging
 import os
@@ -77,9 +78,20 @@ Claim: TypeAlias = Iterable[object]
 """Gives one item if a submit is still wanted. It is asked at the moment of the submit, and must run no Python code."""
 
 
+def _skip_exit_handlers() -> None:
+    """Once Python has finished, flush C's files and end the process. The handlers added last run first."""
+    if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.on_exit(libc._exit, None)
+        libc.__cxa_atexit(libc.fflush, None, None)
+
+
 def _never_close() -> None:
+    """For a driver that cannot be waited for. Its exit handlers would join its threads, or free what they still use."""
     for owner in (wgpu.GPUObjectBase, wgpu.GPUAdapter, wgpu.GPUBuffer):
         owner.__del__ = lambda _: None
+    if os.name == "posix":
+        _skip_exit_handlers()
+        atexit.register(_skip_exit_handlers)  # those threads may add handlers until then
 
 
 class _Drivers:
@@ -93,9 +105,6 @@ class _Drivers:
         if cls.loaded:
             cls.forked = True
             _never_close()
-            # Mesa's exit handler joins its threads. This one runs first, once Python has finished, and ends it there.
-            if hasattr(libc := ctypes.CDLL(None), "on_exit"):
-                libc.on_exit(libc._exit, None)
 
 
 if hasattr(os, "register_at_fork"):
@@ -132,7 +141,9 @@ def list_adapters() -> list[Adapter]:
 
 
 class _LossWatch(logging.Filter):
-    """wgpu reports a lost device only to its log, during the call that meets it. Submitting after that would abort."""
+    """wgpu reports a lost device in its log, or as a validation error, during the call that meets it. Submitting after
+    that would abort.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -145,17 +156,25 @@ class _LossWatch(logging.Filter):
             ("DEVICE LOST", "The WGPU device was lost")
         ):
             return True
+        self._note_loss()
+        return False
+
+    def _note_loss(self) -> None:
         self.failure = (
             "the device was lost, and its tensors with it; restart the program. A driver reset, or a launch "
             "that ran past the system's time limit, can cause this"
         )
-        _never_close()  # closing a device waits for it
-        return False
+        _never_close()
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             self._thread.calling = True
             result = None if self.failure else function(*args, **kwargs)
+        except wgpu.GPUError as error:
+            if str(error.message).rstrip().endswith("Parent device is lost"):
+                self._note_loss()
+            elif not self.failure:
+                raise
         finally:
             self._thread.calling = False
         if self.failure:
@@ -200,6 +219,13 @@ class Backend:
             raise OutOfMemoryError(str(error)) from error
 
     def create_pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Pipeline:
+        try:
+            pipeline: Pipeline = self._unless_lost(self._compile, label, source, writable)
+        except wgpu.GPUError as error:
+            raise KernelError(str(error.message)) from None
+        return pipeline
+
+    def _compile(self, label: str, source: str, writable: Sequence[bool]) -> Pipeline:
         device = self._device
         entries = [
             {
@@ -209,18 +235,15 @@ class Backend:
             }
             for index, write in enumerate(writable)
         ]
-        try:
-            module = self._unless_lost(device.create_shader_module, label=label, code=source)
-            group = device.create_bind_group_layout(entries=entries)
-            if self.immediates:
-                layout = device.create_pipeline_layout(bind_group_layouts=[group], immediate_size=PUSH_BYTES)
-            else:
-                layout = device.create_pipeline_layout(bind_group_layouts=[group, self._uniform_layout])
-            pipeline = device.create_compute_pipeline(
-                label=label, layout=layout, compute={"module": module, "entry_point": "entry_point"}
-            )
-        except wgpu.GPUError as error:
-            raise KernelError(str(error.message)) from None
+        module = device.create_shader_module(label=label, code=source)
+        group = device.create_bind_group_layout(entries=entries)
+        if self.immediates:
+            layout = device.create_pipeline_layout(bind_group_layouts=[group], immediate_size=PUSH_BYTES)
+        else:
+            layout = device.create_pipeline_layout(bind_group_layouts=[group, self._uniform_layout])
+        pipeline = device.create_compute_pipeline(
+            label=label, layout=layout, compute={"module": module, "entry_point": "entry_point"}
+        )
         return Pipeline(pipeline, pipeline._internal, group)
 
     def create_bind_group(self, pipeline: Pipeline, ranges: Sequence[tuple[Buffer, int, int]]) -> Any:
@@ -248,8 +271,9 @@ class Backend:
         """Run dispatches, a pass each, and return when each began and ended, in nanoseconds."""
         self._stage_uniforms(commands)
         count = 2 * len(commands)
-        queries = self._device.create_query_set(type="timestamp", count=count)
-        resolved = self._device.create_buffer(size=8 * count, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
+        queries = self._unless_lost(self._device.create_query_set, type="timestamp", count=count)
+        usage = _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC
+        resolved = self._unless_lost(self._device.create_buffer, size=8 * count, usage=usage)
         encoder = self._encoder()
         for index, command in enumerate(commands):
             writes = ffi.new("WGPUPassTimestampWrites *")
@@ -315,9 +339,10 @@ class Backend:
             return
         data = b"".join(command[1].ljust(_UNIFORM_STRIDE, b"\0") for command in commands)
         if self._uniforms is None or self._uniforms.size < len(data):
-            uniforms = self._device.create_buffer(size=2 * len(data), usage=_USAGE.UNIFORM | _USAGE.COPY_DST)
+            usage = _USAGE.UNIFORM | _USAGE.COPY_DST
+            uniforms = self._unless_lost(self._device.create_buffer, size=2 * len(data), usage=usage)
             entry = {"binding": 0, "resource": {"buffer": uniforms, "offset": 0, "size": PUSH_BYTES}}
-            group = self._device.create_bind_group(layout=self._uniform_layout, entries=[entry])
+            group = self._unless_lost(self._device.create_bind_group, layout=self._uniform_layout, entries=[entry])
             self._uniforms, self._uniform_group = uniforms, group
         self.write(self._uniforms, memoryview(data))
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import platform
 import signal
 import sys
 import threading
@@ -129,6 +130,32 @@ for use in (lambda: (x + x).numpy(), lambda: x.exp(), lambda: ow.tensor([1] * 99
     assert python(code).splitlines() == ["the device was lost"] * 5
 
 
+@pytest.mark.parametrize(
+    ("queued", "first", "disabled"),
+    [
+        ("None", "x.item()", ""),
+        ("(x + x).shape", "x.exp()", ""),
+        ("None", "ow.tensor([2.0] * 9999)", ""),
+        ("x + x", "x.item()", "immediates"),
+        ("ow.profile().__enter__(), x + x", "x.item()", ""),
+    ],
+    ids=["first read", "new kernel", "new tensor", "uniforms", "timestamps"],
+)
+def test_any_call_may_be_the_first_to_meet_a_loss(queued, first, disabled):
+    code = f"""
+import opwright as ow
+from opwright.runtime.device import current
+x = ow.tensor([1.0])
+kept = {queued}
+current().backend._device.destroy()
+try:
+    {first}
+except ow.errors.DeviceError as error:
+    print(str(error)[:19])
+"""
+    assert python(code, OPWRIGHT_DISABLE=disabled).strip() == "the device was lost"
+
+
 @catches_panics
 @pytest.mark.parametrize(
     "first",
@@ -139,7 +166,7 @@ for use in (lambda: (x + x).numpy(), lambda: x.exp(), lambda: ow.tensor([1] * 99
     ],
     ids=["submit", "wait", "another thread"],
 )
-def test_a_loss_that_the_driver_reports_in_a_submit_or_a_wait_can_be_caught(first):
+def test_a_loss_that_the_driver_reports_in_a_submit_or_a_wait_can_be_caught(first, tmp_path):
     if not ("llvmpipe" in current().adapter.name and current().adapter.api == "Vulkan"):
         pytest.skip("only lavapipe can be told to give up on a long launch")
     code = f"""
@@ -157,9 +184,31 @@ for use in ({first}, y.numpy, lambda: x.sum().item(), lambda: ow.tensor(1), ow.e
         print(str(error)[:19])
 sys.exit(7)
 """
-    done = run(sys.executable, "-c", code, MESA_VK_MAX_TIMEOUT="50")
+    # With no cached shaders, the driver is still compiling when the program ends.
+    done = run(sys.executable, "-c", code, MESA_VK_MAX_TIMEOUT="50", MESA_SHADER_CACHE_DIR=str(tmp_path))
     assert done.stdout.splitlines() == ["the device was lost"] * 5 + ["left in order"]
     assert done.returncode == 7
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc lets exit handlers be skipped")
+def test_after_a_loss_the_exit_flushes_files_and_skips_the_drivers_handlers(tmp_path):
+    code = """
+import ctypes, sys, opwright as ow
+from opwright.runtime.device import current
+libc = ctypes.CDLL(None)
+libc.fopen.restype = ctypes.c_void_p
+libc.fputs(b"from C", ctypes.c_void_p(libc.fopen(b"log", b"w")))
+x = ow.tensor([1.0])
+libc.on_exit(libc.abort, None)
+current().backend._device.destroy()
+try:
+    x.item()
+except ow.errors.DeviceError:
+    libc.on_exit(libc.abort, None)  # a driver that is still at work may add more
+    sys.exit(7)
+"""
+    assert run(sys.executable, "-c", code, cwd=tmp_path).returncode == 7
+    assert (tmp_path / "log").read_text() == "from C"
 
 
 @catches_panics
