@@ -17,9 +17,6 @@ from opwright import ops
 from .harness import DEVICE, Result, Scale, agree, pair
 from .lean_llama import rotary_tables, rotate
 
-TWICE = " (reads twice)"
-"""Such a line, with its weights, is 64 MiB. The chip cannot hold that, so it is reduced first and then read again."""
-
 _REDUCTIONS = ("sum", "amax", "argmax", "var", "logsumexp")
 
 
@@ -27,7 +24,7 @@ _REDUCTIONS = ("sum", "amax", "argmax", "var", "logsumexp")
 class Case:
     name: str
     passes: float
-    """The bytes that it must move, as a multiple of x's."""
+    """The bytes of its inputs and outputs, each counted once, as a multiple of x's."""
     work: Callable[..., Any]
     """Takes a library and its operands."""
     peer: Callable[..., Any] | None = None
@@ -89,19 +86,28 @@ def _reductions() -> Iterator[Case]:
         yield Case(f"{name} of columns", 2, lambda f, t, name=name: getattr(t.x, name)(0))
 
 
-def _along(name: str, length: int, inner: int = 1, twice: bool = False) -> Case:
+def _along(name: str, length: int, inner: int = 1) -> Case:
     """A method along the second axis of [n, length, inner]."""
     where = f"of rows of {length:,}" if inner == 1 else f"down blocks of {length:,} x {inner}"
-    passes = 1 + 1 / length if name in _REDUCTIONS else 2 + twice
-    return Case(f"{name} {where}{TWICE * twice}", passes, lambda f, t: getattr(t.lines(length, inner), name)(1))
+    passes = 1 + 1 / length if name in _REDUCTIONS else 2
+    return Case(f"{name} {where}", passes, lambda f, t: getattr(t.lines(length, inner), name)(1))
 
 
-def _row_norm(name: str, length: int, twice: bool = False) -> Case:
+def _row_norm(name: str, length: int) -> Case:
     def work(f: Any, t: Operands) -> Any:
         rows = t.lines(length)
         return getattr(f, name)(rows, (rows.shape[1],), t.y.view(-1)[: rows.shape[1]], eps=1e-6)
 
-    return Case(f"{name} of rows of {length:,}{TWICE * twice}", 2 + twice, work)
+    return Case(f"{name} of rows of {length:,}", 2, work)
+
+
+def _batch_norm(channels: int, side: int) -> Case:
+    def work(f: Any, t: Operands) -> Any:
+        images = t.lines(channels, min(side, t.width) ** 2)
+        weight = t.y.view(-1)[: images.shape[1]]
+        return f.batch_norm(images, None, None, weight, weight, True)
+
+    return Case(f"batch_norm of {channels} planes of {side} x {side}", 2, work)
 
 
 def _odd_lines() -> Iterator[Case]:
@@ -112,7 +118,7 @@ def _odd_lines() -> Iterator[Case]:
 
 
 def _hard_lines() -> Iterator[Case]:
-    """The shapes that the kernels suit least: very long lines, very short ones, and long odd middle axes."""
+    """Shapes that need kernels of their own: very long lines, very short ones, and long odd middle axes."""
 
     def gather(_: Any, t: Operands) -> Any:
         rows = t.lines(50257)
@@ -126,11 +132,6 @@ def _hard_lines() -> Iterator[Case]:
         images = t.lines(21, 55 * 55)
         return f.cross_entropy(images, t.indices((len(images), 55 * 55), images.shape[1]), reduction="none")
 
-    def batch_norm(f: Any, t: Operands, channels: int, side: int) -> Any:
-        images = t.lines(channels, min(side, t.width) ** 2)
-        weight = t.y.view(-1)[: images.shape[1]]
-        return f.batch_norm(images, None, None, weight, weight, True)
-
     def group_norm(f: Any, t: Operands) -> Any:
         return f.group_norm(t.lines(4, 55 * 55), 1, t.channels[:4], t.channels[:4])
 
@@ -139,22 +140,36 @@ def _hard_lines() -> Iterator[Case]:
         yield from (_row_norm(name, length) for name in ("rms_norm", "layer_norm"))
     yield Case("cumsum of everything", 2, lambda f, t: t.x.view(-1).cumsum(0))
     yield from (_along("softmax", length) for length in (1 << 21, 1 << 23))
-    yield _along("softmax", 1 << 24, twice=True)
     yield _row_norm("rms_norm", 1 << 21)
-    yield _row_norm("rms_norm", 1 << 23, twice=True)
     yield Case("gather within rows of 50,257", 3, gather)
     for length, inner in ((1001, 7), (1001, 33), (20001, 3), (1001, 1001), (8001, 1001), (16384, 4095), (65535, 1024)):
         yield from (_along(name, length, inner) for name in ("cumsum", "softmax"))
     yield from (_along(name, 262143, 256) for name in ("cumsum", "softmax"))
     yield Case("group_norm of planes of 55 x 55", 2, group_norm)
     for channels, side in ((512, 7), (512, 55), (256, 13), (96, 27), (512, 4), (20, 112), (64, 111), (32, 149)):
-        work = functools.partial(batch_norm, channels=channels, side=side)
-        yield Case(f"batch_norm of {channels} planes of {side} x {side}", 2, work)
+        yield _batch_norm(channels, side)
     yield _row_norm("layer_norm", 3)
     yield Case("cross_entropy of rows of 3", 5 / 3, cross_entropy)
     yield Case("cross_entropy of 21 classes a pixel", 23 / 21, pixel_entropy)
     yield _along("argmax", 197)
     yield from (_along(name, 2) for name in ("argmax", "var", "logsumexp"))
+
+
+def _slowest_lines() -> Iterator[Case]:
+    """The shapes that the kernels suit least: lines that fill much of the chip, or that it cannot hold at all."""
+
+    def batch_norm(f: Any, t: Operands) -> Any:
+        return f.batch_norm(t.x.view(64, 16, -1), None, None, t.channels[:16], t.channels[:16], True)
+
+    def group_norm(f: Any, t: Operands) -> Any:
+        return f.group_norm(t.x.view(16, 4, -1), 1, t.channels[:4], t.channels[:4])
+
+    for length, inner in ((32768, 2047), (65536, 1023), (196607, 320), (1000003, 7), (1 << 24, 1)):
+        yield _along("softmax", length, inner)
+    yield from (_row_norm("rms_norm", length) for length in (1 << 22, 1 << 23, (1 << 23) + 1))
+    yield from (_batch_norm(channels, side) for channels, side in ((33, 149), (512, 111)))
+    yield Case("batch_norm of channels of 4,194,304", 2, batch_norm)
+    yield Case("group_norm of groups of 4,194,304", 2, group_norm)
 
 
 def _drawn_lines() -> Iterator[Case]:
@@ -241,7 +256,7 @@ def run(scale: Scale) -> Iterator[Result]:
     ours, theirs = (Operands(*side) for side in sides)
     size, target = 4 * rows * width, torch.empty_like(theirs.x)
     copy = 2e-9 * size / scale.peer(lambda: target.copy_(theirs.x))
-    lines = (_reductions, _odd_lines, _hard_lines, _drawn_lines)
+    lines = (_reductions, _odd_lines, _hard_lines, _slowest_lines, _drawn_lines)
     for family in (_elementwise, *lines, _norms, _images, _sequences, _indexing):
         for case in family():
             work, peer = functools.partial(case.work, ops, ours), functools.partial(case.peer or case.work, F, theirs)
