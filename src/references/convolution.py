@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -13,14 +15,24 @@ def _pair(value: Array) -> Array:
     return np.broadcast_to(value, 2)
 
 
+def _taps(
+    length: int, outputs: int, size: int, stride: int, padding: int, dilation: int
+) -> Iterator[tuple[int, slice, slice]]:
+    """The links along one axis. They are slices, which index many times faster than arrays."""
+    for tap in range(size):
+        reads = range(tap * dilation - padding, length, stride)[:outputs]
+        first = bisect_left(reads, 0)
+        kept = reads[first:]
+        yield tap, slice(first, len(reads)), slice(kept[0], kept[-1] + 1, stride) if kept else slice(0)
+
+
 def _links(
     image: Array, grid: Array, size: Array, stride: Array, padding: Array, dilation: Array
 ) -> Iterator[tuple[Array, Array, Array]]:
     """For each place in a filter: its index, then the output pixels that read the image there, and what they read."""
-    for tap in np.ndindex(*size):
-        reads = [np.arange(grid[d]) * stride[d] + tap[d] * dilation[d] - padding[d] for d in (0, 1)]
-        kept = [np.flatnonzero((reads[d] >= 0) & (reads[d] < image[d])) for d in (0, 1)]
-        yield (..., *tap), (..., *np.ix_(*kept)), (..., *np.ix_(reads[0][kept[0]], reads[1][kept[1]]))
+    down, across = (list(_taps(image[d], grid[d], size[d], stride[d], padding[d], dilation[d])) for d in (0, 1))
+    for (i, rows, rows_read), (j, columns, columns_read) in product(down, across):
+        yield (..., i, j), (..., rows, columns), (..., rows_read, columns_read)
 
 
 def _split(tensor: Array, groups: int, axis: int = 1) -> Array:
