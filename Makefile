@@ -20,7 +20,7 @@ test-install: .venv/dev adapter
 	$(BIN)/pytest -q --numprocesses 2 -m install
 
 test-peers: .venv/peers adapter
-	$(BIN)/pytest -q --numprocesses 2 -m peer
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m peer
 
 examples: .venv/examples adapter
 	$(BIN)/python examples/digits.py
