@@ -24,6 +24,7 @@ from operator import call
 
 _STACK_BYTES = 8 << 20
 _ACTION_BYTES = 256  # more than a struct sigaction, whose fields only the C library reads
+_STATE_BYTES = 864  # of a thread state in Python 3.14.0, to just past its stack limits
 _Entry = ctypes.CFUNCTYPE(None)
 
 
@@ -134,17 +135,33 @@ class _WindowsStack:
         return self._leave
 
 
+def _overflow_mark() -> ctypes.c_size_t | None:
+    """The word to clear while on a side stack, or None if it cannot be found.
+
+    Python 3.14.0 takes any address below a mark for an overflow. Its thread state holds the stack's top, that mark and
+    a hard limit in a row, the last two a fixed margin apart. Other versions get a word that nothing reads.
+    """
+    if sys.version_info[:3] != (3, 14, 0):
+        return ctypes.c_size_t()
+    state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))()
+    size = ctypes.sizeof(ctypes.c_size_t)
+    words = [ctypes.c_size_t.from_address(state + offset) for offset in range(0, _STATE_BYTES, size)]
+    for top, mark, limit in zip(words, words[1:], words[2:], strict=False):
+        if top.value > mark.value > limit.value >= 1 << 16 and mark.value - limit.value in (size << 11, size << 12):
+            return mark
+    return None
+
+
 class _Spare(threading.local):
     """A signal handler that interrupts a call, and makes its own, needs a second stack."""
 
     def __init__(self) -> None:
         self.stacks: list[_LinuxStack | _WindowsStack] = []
+        self.mark = _overflow_mark()
 
 
 def _kind_of_stack() -> type[_LinuxStack | _WindowsStack] | None:
     """macOS needs none, as Metal reports no loss in a submit, nor in a wait while nothing else submits."""
-    if sys.version_info[:3] == (3, 14, 0):  # it takes a change of stack for an overflow
-        return None
     if os.name == "nt":
         return _WindowsStack
     return _LinuxStack if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "makecontext") else None
@@ -156,12 +173,14 @@ _Stack, _spare = _kind_of_stack(), _Spare()
 def survives(steps: Iterator[object]) -> bool:
     """Run an iterator to its end, and say whether it got there. Threads must take turns, and stop at the first no."""
     run: Callable[[], object] = partial(deque, steps, 0)
-    if _Stack is None:
+    stacks, mark = _spare.stacks, _spare.mark
+    if _Stack is None or mark is None:
         run()
         return True
-    stacks = _spare.stacks
-    stack = stacks.pop() if stacks else _Stack()
+    stack, address = stacks.pop() if stacks else _Stack(), mark.value
     try:
+        mark.value = 0
         return stack.survives(run)
     finally:
+        mark.value = address
         stacks.append(stack)

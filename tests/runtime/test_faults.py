@@ -15,9 +15,7 @@ import opwright as ow
 from opwright import ops, optim
 from opwright.runtime.device import current
 
-catches_panics = pytest.mark.skipif(
-    sys.platform == "darwin" or sys.version_info[:3] == (3, 14, 0), reason="there is no side stack"
-)
+catches_panics = pytest.mark.skipif(sys.platform == "darwin", reason="there is no side stack")
 
 
 @pytest.fixture
@@ -228,6 +226,27 @@ for use in (lambda: backend._finish(encoder, destroying), x.item):
         print(str(error)[:29])
 """
     assert python(code).splitlines() == ["the driver failed in a submit"] * 2
+
+
+def test_python_still_catches_an_overflow_after_a_call_on_the_side_stack():
+    code = """
+import threading
+from opwright.runtime.aborts import survives
+def overflow():
+    assert survives(map(lambda n: repr([[n]]), range(3)))
+    nested = []
+    for _ in range(500_000):
+        nested = [nested]
+    try:
+        repr(nested)
+    except RecursionError:
+        print("caught")
+overflow()
+other = threading.Thread(target=overflow)
+other.start()
+other.join()
+"""
+    assert python(code).split() == ["caught"] * 2
 
 
 def test_ops_run_while_python_exits():
