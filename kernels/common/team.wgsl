@@ -4,13 +4,14 @@
    with the others, so a row is still read only once. A piece has `params.turns` loads a lane, or one fewer if it is
    among the first `params.shorter`. The `split` form chooses all this.
 
-   A lane keeps ITEMS of them in registers. With SHELF above 0, a kernel that holds only "values" keeps so many more in
-   workgroup memory. They come first in the piece, and are handled in `params.rounds` rounds of ROUND, which spares registers.
+   With ALIGN above 0, a row of odd length is taken from its first multiple of ALIGN in memory, and its head comes last. So
+   neighbouring lanes fill whole sectors.
 
    A kernel starts with `frame`, takes its `row` from `share_of`, and makes one of the reductions below. Their `holds`
-   maps names to loads, which `held` then gives. #}
+   maps names to loads, which `held` then gives. An invocation with no row repeats the last row's loads. #}
 {% import "common/row.wgsl" as rows with context %}
 {% from "common/board.wgsl" import notes_of with context %}
+{% from "common/items.wgsl" import all_items, in_registers, in_round, rounds with context %}
 
 {% macro notes_of_moments() %}
 {{ notes_of("vec3<f32>", "Note()") }}
@@ -26,7 +27,7 @@ fn join(a: Note, b: Note) -> Note {
 {% macro frame(kind) %}
 {{ rows.frame() }}
 {% if SHELF %}
-var<workgroup> shelf: array<Vec, {{ SHELF * THREADS }}>;
+var<workgroup> shelf: array<Vec, {{ ROUND * THREADS }}>;
 {% endif %}
 {% if NOTES %}
   {% if kind == "moments" %}
@@ -46,7 +47,13 @@ fn begin_of(piece: u32) -> u32 { return (piece * params.turns - min(piece, param
 
 fn piece_of(team: u32, piece: u32, lane: u32) -> Row {
     let row = row_of(team, lane, params.rows, params.width);
-    return Row(row.index, begin_of(piece) + row.first, min(begin_of(piece + 1u), row.end), row.leads && piece == 0u);
+    var share = Row(row.index, begin_of(piece) + row.first, min(begin_of(piece + 1u), row.end), row.leads && piece == 0u);
+  {% if ALIGN %}
+    let head = (0u - row.index / params.interleaved * params.width) % {{ ALIGN }}u;
+    share.first += head;
+    share.end += select(0u, head, row.end > 0u);
+  {% endif %}
+    return share;
 }
 
 fn share_of(group: u32, lane: u32) -> Row {
@@ -69,59 +76,6 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% endif %}
 {% endmacro %}
 
-{# These run the caller's body for some of an invocation's items, and pass it the item's number. It sees the item's `column`,
-   and `first`, a column that is a constant distance before it. Only the last item can be past the end. Tests between items
-   would cost registers, and keep their loads from being in flight together. #}
-{% macro in_registers(stores=false) %}
-    {
-    // This adds 0. A compiler that knew would keep each load's address in a register, for its store.
-    let first = row.first{{ " + %du" % (SHELF * LANES * V) if SHELF else "" }}{{ " + (params.groups >> 31u)" if stores else "" }};
-{% for item in range(ITEMS) %}
-    { let column = first + {{ item * LANES * V }}u; {{ "if (column < row.end) " if loop.last else "" }}{
-{{ caller(item) }}    } }
-{% endfor %}
-    }
-{% endmacro %}
-
-{% macro in_round() %}
-{% for item in range(ROUND) %}
-    { let column = first + {{ item * LANES * V }}u;
-{{ caller(item) }}    }
-{% endfor %}
-{% endmacro %}
-
-{# Runs the caller's body with each round of the shelf as `values`. Given a `load`, it fills the shelf too. #}
-{% macro rounds(load=none) %}
-{% if SHELF %}
-    for (var turn = 0u; turn < params.rounds; turn++) {
-    let first = row.first + turn * {{ ROUND * LANES * V }}u;
-    var values: array<Vec, {{ ROUND }}>;
-  {% set place = "shelf[(turn * %du + %%du) * WORKGROUP + lane]" % ROUND %}
-  {% call(item) in_round() %}values[{{ item }}] = {{ load or place % item }};{% endcall %}
-  {% for item in range(ROUND) if load %}
-    {{ place % item }} = values[{{ item }}];
-  {% endfor %}
-{{ caller() }}
-    }
-{% endif %}
-{% endmacro %}
-
-{% macro all_items(load, stores) %}
-{% set body = caller %}
-{% if ITEMS %}
-  {% call rounds(load) %}{% call(item) in_round() %}{{ body(item) }}{% endcall %}{% endcall %}
-  {% call(item) in_registers(stores) %}{{ body(item) }}{% endcall %}
-{% else %}
-    {
-    let first = row.first;
-  {% call(item) rows.each() %}{{ body(item) }}{% endcall %}
-    }
-{% endif %}
-{% endmacro %}
-
-{# For a reduction, where `load` reads "values". An invocation with no row repeats the last row's loads. #}
-{% macro reading(load) %}{% set body = caller %}{% call(item) all_items(load, false) %}{{ body(item) }}{% endcall %}{% endmacro %}
-
 {# The caller's body runs in the invocations that have results to store. #}
 {% macro storing() %}
     if ({{ "row.end > 0u" if THREADS > LANES else "true" }}{{ " && owns_sectors(group, lane, row)" if OVERLAP else "" }}) {
@@ -130,9 +84,9 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% endmacro %}
 
 {# For the stores, as in common/row.wgsl. #}
-{% macro each() %}
+{% macro each(holds) %}
 {% set body = caller %}
-{% call storing() %}{% call(item) all_items(none, true) %}{{ body(item) }}{% endcall %}{% endcall %}
+{% call storing() %}{% call(item) all_items(holds, true) %}{{ body(item) }}{% endcall %}{% endcall %}
 {% endmacro %}
 
 {# The caller's body reduces an invocation's share of `row`. In a team, `whole` is then the join of each one's `note`.
@@ -146,6 +100,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     let seat = {{ "lane" if ACROSS else "lane %% %du * %du + lane / %du" % (LANES, THREADS // LANES, LANES) }};
     let team = group / params.pieces;
     let slots = team * params.pieces;
+    {{ "patience += 32u * params.rounds;" if ROUND else "" }}
     for (var piece = group - slots; piece != DONE;) {
     let row = piece_of(team, piece, lane);
 {% endif %}
@@ -157,7 +112,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {{ caller() }}
 {% if NOTES %}
     post(slots + piece, seat, gather({{ note }}, seat));
-  {% if soon and ITEMS %}
+  {% if soon and ITEMS and not ROUND %}
     var touched = 0.0;
     {% for sector in range(0, ITEMS * V * LANES, 8 * THREADS) %}
       {% for name in soon %}
@@ -178,7 +133,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% call in_pieces(holds, note, soon) %}
     var own = Vec();
     var also = Vec();
-  {% call(item) reading(holds.get("values")) %}{{ add(item) }}{% endcall %}
+  {% call(item) all_items(holds) %}{{ add(item) }}{% endcall %}
 {% endcall %}
     let {{ name }} = {{ "whole" if NOTES else "%s(%s, lane)" % ("row_sums" if both else "row_sum", note) }};
 {% endmacro %}
@@ -198,7 +153,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% call(item) items() %}
         own_peak = max(own_peak, largest(values[{{ item }}]));
 {% endcall %}
-    {{ "own_mass *= exp(before - own_peak);" if SHELF else "" }}
+    {{ "own_mass *= exp(before - own_peak);" if ROUND else "" }}
 {% call(item) items() %}
         let weight = exp(values[{{ item }}] - own_peak);
         own_mass += total(weight);
@@ -209,18 +164,20 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% endmacro %}
 
 {# Holds "values", and defines `peak` and `mass` as common/row.wgsl does. `with_sum` adds their `sum`. `keep_weights`
-   replaces the values in registers with exp(value - own_peak). #}
+   replaces the values in registers with exp(value - held_peak). #}
 {% macro peak_and_mass(load, with_sum=false, keep_weights=false) %}
     var own_peak: f32;
+    var held_peak: f32;
 {% call in_pieces({"values": load}, "Note(own_peak, own_mass%s)" % (", own_sum" if with_sum else "")) %}
     own_peak = LOWEST;
     var own_mass = 0.0;
     var own_sum = 0.0;
   {% if ITEMS %}
-    {% call rounds(load) %}{{ weigh(in_round) }}{% endcall %}
 {{ weigh(in_registers, keep_weights) }}
+    held_peak = own_peak;
+    {% call rounds({"values": load}) %}{{ weigh(in_round) }}{% endcall %}
   {% else %}
-    {% call(item) reading(load) %}
+    {% call(item) all_items({"values": load}) %}
         let x = {{ load }};
 {{ rows.weigh_one() }}
         own_sum += total(x);
@@ -240,7 +197,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     var seen = 0.0;
     var mean = Vec();
     var spread = Vec();
-    {% call(item) reading(load) %}
+    {% call(item) all_items({"values": load}) %}
         let x = {{ rows.held("values", load, item) }};
         let gap = x - mean;
         seen += 1.0;
@@ -261,7 +218,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     // A sum of large numbers rounds, so the second pass also measures how far the first mean is off.
     let rough = sum / f32(params.width);
     own = Vec();
-  {% call(item) reading(load) %}
+  {% call(item) all_items({"values": load}) %}
         let x = {{ rows.held("values", load, item) }} - rough;
         own += x;
         also += x * x;

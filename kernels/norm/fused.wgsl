@@ -14,10 +14,11 @@
 fn run(group: u32, lane: u32) {
     let row = share_of(group, lane);
     let start = row.index * params.width;
-{{ sum_of_squares({"gates": "load_gate(start + column)", "values": load}, ["weight"]) }}
+{% set holds = {"gates": "load_gate(start + column)", "values": load} %}
+{{ sum_of_squares(holds, ["weight"]) }}
     let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
-{% call(item) each() %}
+{% call(item) each(holds) %}
         let opening = silu_of({{ held("gates", "load_gate(start + column)", item) }});
         store_result(start + column, {{ held("values", load, item) }} * scale * load_weight(column) * opening);
 {% endcall %}
@@ -30,11 +31,12 @@ fn run(group: u32, lane: u32) {
     let row = share_of(group, lane);
     let start = row.index * params.width;
     let scale = load_scales(row.index);
-{% call(item) summed("sum", {"values": normed, "grads": weighted, "gates": opening}) %}
+{% set holds = {"values": normed, "grads": weighted, "gates": opening} %}
+{% call(item) summed("sum", holds) %}
         own += {{ held("grads", weighted, item) }} * {{ held("values", normed, item) }} * silu_of({{ held("gates", opening, item) }});
 {% endcall %}
     let along = sum / f32(params.width);
-{% call(item) each() %}
+{% call(item) each(holds) %}
         let y = {{ held("values", normed, item) }};
         let g = {{ held("grads", weighted, item) }};
         let z = {{ held("gates", opening, item) }};

@@ -43,7 +43,7 @@ fn run(group: u32, lane: u32) {
         {{ "store_scales(row.index, scale);" if scales else "" }}
         {{ "store_variances(row.index, variance);" if variances else "" }}
     }
-{% call(item) each() %}
+{% call(item) each({"values": load_x}) %}
         let channel = channel_of(row.index, first, column);
         let y = ({{ held("values", load_x, item) }} - centre) * scale;
         write_result(group, place_of(row.index, first, column), y{{ " * load_weight(channel)" if weight else "" }}{{ " + load_bias(channel)" if bias else "" }});
@@ -62,14 +62,15 @@ fn run(group: u32, lane: u32) {
     let start = row.index * params.width;
     let centre = load_centres(row.index);
     let scale = load_scales(row.index);
-{% call(item) summed("sums", {"values": load_y, "grads": load_g}, both=true) %}
+{% set holds = {"values": load_y, "grads": load_g} %}
+{% call(item) summed("sums", holds, both=true) %}
         let g = {{ held("grads", load_g, item) }};
         own += g;
         also += g * {{ held("values", load_y, item) }};
 {% endcall %}
     let level = sums.x / f32(params.width);
     let along = sums.y / f32(params.width);
-{% call(item) each() %}
+{% call(item) each(holds) %}
         let dx = ({{ held("grads", load_g, item) }} - level - {{ held("values", load_y, item) }} * along) * scale;
         write_result(group, start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
 {% endcall %}

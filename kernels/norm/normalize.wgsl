@@ -23,7 +23,7 @@ fn run(group: u32, lane: u32) {
     let norm = {{ ("part(magnitude_to(Vec(sum), 1.0 / params.p), 0u)", "sum", "sqrt(sum)")[POWER] }};
     if (row.leads) { store_norms(row.index, norm); }
     let scale = 1.0 / or_nan(norm, max(norm, params.eps));
-{% call(item) each() %}
+{% call(item) each({"values": load}) %}
         write_result(group, start + column * spacing(), {{ held("values", load, item) }} * scale);
 {% endcall %}
     finish(group, lane);

@@ -15,7 +15,7 @@ fn run(group: u32, lane: u32) {
 {{ sum_of_squares({"values": load_x}, ["weight"] if weight else []) }}
     let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
-{% call(item) each() %}
+{% call(item) each({"values": load_x}) %}
         var y = {{ held("values", load_x, item) }} * scale;
   {% if weight %}
         y *= params.shift + load_weight(column);
@@ -35,11 +35,12 @@ fn run(group: u32, lane: u32) {
     let row = share_of(group, lane);
     let start = row.index * params.width;
     let scale = load_scales(row.index);
-{% call(item) summed("sum", {"values": load_x, "grads": load_g}) %}
+{% set holds = {"values": load_x, "grads": load_g} %}
+{% call(item) summed("sum", holds) %}
         own += {{ held("grads", load_g, item) }} * ({{ held("values", load_x, item) }} * scale);
 {% endcall %}
     let along = sum / f32(params.width);
-{% call(item) each() %}
+{% call(item) each(holds) %}
         let dx = ({{ held("grads", load_g, item) }} - {{ held("values", load_x, item) }} * scale * along) * scale;
         write_result(group, start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
 {% endcall %}

@@ -1,6 +1,6 @@
 """Ops that scale each line of a tensor by something that they find out about the whole line.
 
-Lines that fit on the chip take one launch. Longer ones are reduced first, and read again.
+Lines that fit on the chip, or nearly, take one launch. Longer ones are reduced first, and read again.
 """
 
 from __future__ import annotations
@@ -14,22 +14,21 @@ from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import DType, device, float32
 
 
-def in_one_launch(outer: int, length: int, inner: int, holds: int = 1, shelves: bool = False) -> bool:
+def in_one_launch(outer: int, length: int, inner: int, holds: int = 1) -> bool:
     """For a kernel of the `split` form. A software adapter, whose barriers are slow, gives up sooner."""
     gpu, inner = device(), max(inner, 1)
     if gpu.software:
         return length <= 1024 if inner > 1 else length <= 16384 or outer >= 128
-    spare = gpu.shared_bytes * shelves
     return bool(
         formulas.team_columns(length, inner, holds, gpu.cores, gpu.max_threads)
         or formulas.filling_plan(
-            length, inner, outer * inner, holds, False, spare, gpu.cores, gpu.registers, gpu.max_threads
+            length, inner, outer * inner, 1, holds, False, False, gpu.cores, gpu.registers, gpu.max_threads
         )
     )
 
 
 def softmax(input: Tensor, dim: int, logarithm: bool, dtype: DType) -> Tensor:
-    if in_one_launch(*around(input.shape, dim), shelves=True):
+    if in_one_launch(*around(input.shape, dim)):
         return ops.softmax_lines(input, dim, logarithm, dtype)
     return ops.softmax_finish(input, *reductions.pair("peak", input, (dim,)), logarithm, dtype)
 
@@ -45,7 +44,7 @@ def normalize(input: Tensor, axes: Sequence[int], p: float, eps: float) -> tuple
     """The result, and each line's norm."""
     if axes and axes[-1] - axes[0] < len(axes) and input.numel():  # neighbouring axes
         lines = ops.flatten(input, axes[0], axes[-1])
-        if in_one_launch(*around(lines.shape, axes[0]), shelves=True):
+        if in_one_launch(*around(lines.shape, axes[0])):
             result, norms = ops.normalize_lines(lines, axes[0], eps, p)
             return ops.view(result, input.shape), ops.view(norms, reductions.reduced_shape(input.shape, axes))
     norms = reductions.fold("power", input, axes, True, float32, p=p) ** (1 / p)

@@ -30,25 +30,12 @@ def test_softmax_with_whole_pieces_masked(shape):
     assert_close(found, activation.log_softmax(values.astype(float), 1))
 
 
-@pytest.fixture
-def small_gpu(monkeypatch):
-    """Plans as for a known card with few cores, so that modest lines fill it."""
-    for name, value in {"software": False, "cores": 3, "registers": 65536, "max_threads": 256}.items():
-        monkeypatch.setattr(current(), name, value)
-
-
-@pytest.mark.usefixtures("small_gpu")
-@pytest.mark.parametrize("logarithm", [False, True])
-@pytest.mark.parametrize("shape", [(2, 96_000, 1), (2, 90_001, 1), (1, 3001, 40), (2, 13_000, 7)], ids=str)
-def test_softmax_of_lines_that_overflow_the_registers(shape, logarithm):
-    _, lanes, pieces, floats, _ = formulas.filling_plan(*shape[1:], 2, 1, False, current().shared_bytes, 3, 65536, 256)
-    assert shape[1] > lanes * pieces * floats
-    values = normal(*shape) + np.linspace(1000, 1010, shape[1], dtype=np.float32)[:, None]
-    values[0, : shape[1] // 3 + 99] = -np.inf
-    values[-1, 5] += 15  # a peak on the shelf
-    found = in_a_team("softmax_lines", among_nans(values, 0), 1, logarithm, ow.float32)
-    expected = activation.log_softmax(values.astype(float), 1)
-    np.testing.assert_allclose(found, expected if logarithm else np.exp(expected), rtol=2e-5, atol=1e-5 * logarithm)
+@pytest.mark.parametrize(("width", "inner", "lanes"), [(129, 1, 32), (159, 1, 32), (161, 1, 32), (33, 3, 8)])
+def test_the_head_of_an_odd_row_wraps_round_to_its_last_items(width, inner, lanes, monkeypatch):
+    monkeypatch.setattr(formulas, "team_plan", lambda *_: (max(inner, 2), lanes, 2, 4, 0))
+    values = normal(33, width, inner)
+    found = in_a_team("softmax_lines", among_nans(values, 1), 1, True, ow.float32)
+    assert_close(found, activation.log_softmax(values.astype(float), 1))
 
 
 def test_a_team_with_more_notes_than_it_collects_at_once(monkeypatch):
@@ -56,14 +43,6 @@ def test_a_team_with_more_notes_than_it_collects_at_once(monkeypatch):
     values = normal(1, 181, 40) + np.linspace(0, 9, 181, dtype=np.float32)[:, None]
     found = in_a_team("softmax_lines", ow.tensor(values), 1, True, ow.float32)
     assert_close(found, activation.log_softmax(values.astype(float), 1))
-
-
-@pytest.mark.usefixtures("small_gpu")
-@pytest.mark.parametrize("shape", [(2, 96_000, 1), (1, 3001, 40), (1, 800, 67), (1, 100_000, 1)], ids=str)
-def test_normalize_of_lines_that_fill_the_gpu_or_more(shape):
-    values = normal(*shape).astype(float)
-    found = ops.normalize(ow.tensor(values), dim=1)
-    assert_close(found, values / np.linalg.norm(values, axis=1, keepdims=True))
 
 
 @pytest.mark.parametrize(("length", "inner", "cores", "overlap"), [(2100, 131, 16, 8), (2500, 40, 4, 0)])
@@ -175,17 +154,19 @@ def test_a_plan_fits_the_adapter(cores, max_threads):
         assert not held or length <= 96 * lanes * pieces
 
 
-@pytest.mark.parametrize("spare", [0, 32768, 49152])
-def test_a_team_that_fills_the_gpu_is_resident_all_at_once(spare):
+@pytest.mark.parametrize(("holds", "weighted"), [(1, False), (1, True), (2, False)])
+@pytest.mark.parametrize("vector", [1, 4])
+def test_a_team_that_fills_the_gpu_is_resident_all_at_once(vector, holds, weighted):
     planned = 0
-    for length, inner, outer in drawn_sizes(2**24, 4096, 100):
-        assert not formulas.filling_plan(length, inner, outer * inner, 1, False, spare, 132, 0, 1024)
-        if plan := formulas.filling_plan(length, inner, outer * inner, 1, False, spare, 132, 65536, 1024):
+    for length, inner, outer in drawn_sizes(2**26, 4096 if (vector, holds, weighted) == (1, 1, False) else 1, 100):
+        line = length, inner, outer * inner, vector, holds, weighted, True, 132
+        assert not formulas.filling_plan(*line, 0, 1024)
+        if plan := formulas.filling_plan(*line, 65536, 1024):
             columns, lanes, pieces, floats, overlap = plan
-            assert pieces <= 132
-            assert columns * lanes <= 512
-            assert length <= (floats + 20 * (spare > 32768)) * lanes * pieces
-            assert not overlap or lanes % overlap == 0
+            assert 0 < pieces <= 132
+            assert 0 < columns * lanes <= 512
+            assert floats * holds <= 104
+            assert not overlap or (lanes % overlap == 0 and length <= floats * lanes * pieces)
             planned += 1
     assert planned > 100
 
