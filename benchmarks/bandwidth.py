@@ -30,6 +30,14 @@ class Case:
     peer: Callable[..., Any] | None = None
     """The same for PyTorch, where it has no such op."""
     floor: float | None = 0.70
+    lines: tuple[int, int] | None = None
+    """If it takes x as `Operands.lines` of this length and inner size, only the part that fills them counts."""
+    weights: int = 0
+    """Floats that it reads besides, where they are enough to matter."""
+
+    def floats(self, operands: Operands) -> float:
+        x = operands.lines(*self.lines) if self.lines else operands.x
+        return self.passes * x.numel() + self.weights
 
 
 class Operands:
@@ -47,6 +55,7 @@ class Operands:
 
     def lines(self, length: int, inner: int = 1) -> Any:
         """As much of `x` as fills [n, length, inner], or [n, length] if `inner` is 1."""
+        inner = min(inner, self.width**2)  # these limits serve a quick run
         block = min(length, self.x.numel() // inner - 1) * inner
         return self.x.view(-1)[: self.x.numel() // block * block].view(-1, block // inner, inner).squeeze(2)
 
@@ -90,7 +99,7 @@ def _along(name: str, length: int, inner: int = 1) -> Case:
     """A method along the second axis of [n, length, inner]."""
     where = f"of rows of {length:,}" if inner == 1 else f"down blocks of {length:,} x {inner}"
     passes = 1 + 1 / length if name in _REDUCTIONS else 2
-    return Case(f"{name} {where}", passes, lambda f, t: getattr(t.lines(length, inner), name)(1))
+    return Case(f"{name} {where}", passes, lambda f, t: getattr(t.lines(length, inner), name)(1), lines=(length, inner))
 
 
 def _row_norm(name: str, length: int) -> Case:
@@ -98,16 +107,16 @@ def _row_norm(name: str, length: int) -> Case:
         rows = t.lines(length)
         return getattr(f, name)(rows, (rows.shape[1],), t.y.view(-1)[: rows.shape[1]], eps=1e-6)
 
-    return Case(f"{name} of rows of {length:,}", 2, work)
+    return Case(f"{name} of rows of {length:,}", 2, work, lines=(length, 1), weights=length)
 
 
 def _batch_norm(channels: int, side: int) -> Case:
     def work(f: Any, t: Operands) -> Any:
-        images = t.lines(channels, min(side, t.width) ** 2)
+        images = t.lines(channels, side * side)
         weight = t.y.view(-1)[: images.shape[1]]
         return f.batch_norm(images, None, None, weight, weight, True)
 
-    return Case(f"batch_norm of {channels} planes of {side} x {side}", 2, work)
+    return Case(f"batch_norm of {channels} planes of {side} x {side}", 2, work, lines=(channels, side * side))
 
 
 def _odd_lines() -> Iterator[Case]:
@@ -141,16 +150,16 @@ def _hard_lines() -> Iterator[Case]:
     yield Case("cumsum of everything", 2, lambda f, t: t.x.view(-1).cumsum(0))
     yield from (_along("softmax", length) for length in (1 << 21, 1 << 23))
     yield _row_norm("rms_norm", 1 << 21)
-    yield Case("gather within rows of 50,257", 3, gather)
+    yield Case("gather within rows of 50,257", 3, gather, lines=(50257, 1))
     for length, inner in ((1001, 7), (1001, 33), (20001, 3), (1001, 1001), (8001, 1001), (16384, 4095), (65535, 1024)):
         yield from (_along(name, length, inner) for name in ("cumsum", "softmax"))
     yield from (_along(name, 262143, 256) for name in ("cumsum", "softmax"))
-    yield Case("group_norm of planes of 55 x 55", 2, group_norm)
+    yield Case("group_norm of planes of 55 x 55", 2, group_norm, lines=(4, 55 * 55))
     for channels, side in ((512, 7), (512, 55), (256, 13), (96, 27), (512, 4), (20, 112), (64, 111), (32, 149)):
         yield _batch_norm(channels, side)
     yield _row_norm("layer_norm", 3)
-    yield Case("cross_entropy of rows of 3", 5 / 3, cross_entropy)
-    yield Case("cross_entropy of 21 classes a pixel", 23 / 21, pixel_entropy)
+    yield Case("cross_entropy of rows of 3", 5 / 3, cross_entropy, lines=(3, 1))
+    yield Case("cross_entropy of 21 classes a pixel", 23 / 21, pixel_entropy, lines=(21, 55 * 55))
     yield _along("argmax", 197)
     yield from (_along(name, 2) for name in ("argmax", "var", "logsumexp"))
 
@@ -262,6 +271,6 @@ def run(scale: Scale) -> Iterator[Result]:
             work, peer = functools.partial(case.work, ops, ours), functools.partial(case.peer or case.work, F, theirs)
             agree(case.name, work(), peer())
             seconds = scale.captured(work)
-            rate = 1e-9 * case.passes * size / seconds
+            rate = 4e-9 * case.floats(theirs) / seconds
             name = f"{case.name}, against a copy"
             yield Result(name, rate, copy, "GB/s", rate / copy, case.floor, beside=scale.peer(peer) / seconds)
