@@ -1,7 +1,7 @@
 {# For kernels of common/row.wgsl whose rows may be too long for one workgroup to hold. Import it `with context`.
 
    With NOTES above 0, a team of `params.pieces` workgroups shares the rows. Each reduces its piece and trades the result
-   with the others, so a row is still read only once. A piece has `params.turns` loads a lane, or one fewer if it is
+   with the others, so what it holds is read only once. A piece has `params.turns` loads a lane, or one fewer if it is
    among the first `params.shorter`. The `split` form chooses all this.
 
    With ALIGN above 0, a row of odd length is taken from its first multiple of ALIGN in memory, and its head comes last. So

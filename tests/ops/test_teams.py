@@ -49,7 +49,7 @@ def test_a_team_with_more_notes_than_it_collects_at_once(monkeypatch):
 def test_teams_of_tall_columns_store_every_element(length, inner, cores, overlap, monkeypatch):
     monkeypatch.setattr(current(), "cores", cores)
     values = normal(2, length, inner)
-    plan = formulas.team_plan(length, inner, 2 * inner, 1, 1, False, cores, current().max_threads, False)
+    plan = formulas.team_plan(length, inner, 2 * inner, 1, 1, False, True, cores, current().max_threads, False)
     assert (plan[0], plan[4]) == (32, overlap)
     found = in_a_team("softmax_lines", ow.tensor(values), 1, True, ow.float32)
     assert_close(found, activation.log_softmax(values.astype(float), 1))
@@ -146,7 +146,7 @@ def test_batch_norm_of_one_channel_on_a_gpu_without_subgroups(monkeypatch):
 @pytest.mark.parametrize("cores", [1, 16, 132])
 def test_a_plan_fits_the_adapter(cores, max_threads):
     for length, inner in drawn_sizes(2**21, 4096):
-        plan = formulas.team_plan(length, inner, inner, 1, 1, False, cores, max_threads, False)
+        plan = formulas.team_plan(length, inner, inner, 1, 1, False, True, cores, max_threads, False)
         columns, lanes, pieces, held, overlap = plan
         assert overlap < columns <= max_threads // lanes
         assert not overlap or lanes % overlap == 0
