@@ -78,7 +78,7 @@ def test_weighted_rows_and_gradients_that_overflow_the_registers(name, rows, wid
     assert name == "softmax" or overflows(width, lines=rows, weighted=True)
     assert overflows(width, lines=rows, holds=2)
     ours, theirs, slope = WEIGHTED[name]
-    values = np.float32(normal(rows, width) * np.linspace(0.25, 0.5, width) + np.arange(rows)[:, None])
+    values = np.float32(normal(rows, width) * np.linspace(0.25, 0.5, width) + np.arange(rows)[:, None] / 4)
     weight, upstream = normal(width, seed=1), normal(rows, width, seed=2)
     upstream += values * weight  # so that the rows' sums matter to the gradient
     x = leaf(values)
