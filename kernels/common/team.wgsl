@@ -7,6 +7,9 @@
    With ALIGN above 0, a row of odd length is taken from its first multiple of ALIGN in memory, and its head comes last. So
    neighbouring lanes fill whole sectors.
 
+   With the optional constant PARTS, a team reduces several rows as one. They are `params.teams` apart, and each has PARTS
+   pieces.
+
    A kernel starts with `frame`, takes its `row` from `share_of`, and makes one of the reductions below. Their `holds`
    maps names to loads, which `held` then gives. An invocation with no row repeats the last row's loads. #}
 {% import "common/row.wgsl" as rows with context %}
@@ -43,11 +46,20 @@ fn join(a: Note, b: Note) -> Note {
 fn join(a: Note, b: Note) -> Note { return a + b; }
   {% endif %}
 
-fn begin_of(piece: u32) -> u32 { return (piece * params.turns - min(piece, params.shorter)) * {{ LANES * V }}u; }
+  {% set before = "params.pieces * params.rounds * %du + piece * %du" % (ROUND, ITEMS) if ROUND else "piece * params.turns" %}
+fn begin_of(piece: u32) -> u32 { return ({{ before }} - min(piece, params.shorter)) * {{ LANES * V }}u; }
+  {% if ROUND %}
+
+// The rounds of all the pieces lie before what any of them holds. They take turns, so the team goes through memory in order.
+fn first_of_round(round: u32, piece: u32, row: Row) -> u32 {
+    return row.first - begin_of(piece) + (round * params.pieces + piece) * {{ ROUND * LANES * V }}u;
+}
+  {% endif %}
 
 fn piece_of(team: u32, piece: u32, lane: u32) -> Row {
-    let row = row_of(team, lane, params.rows, params.width);
-    var share = Row(row.index, begin_of(piece) + row.first, min(begin_of(piece + 1u), row.end), row.leads && piece == 0u);
+    let row = row_of(team{{ " + piece / %du * params.teams" % PARTS if PARTS is defined else "" }}, lane, params.rows, params.width);
+    let in_row = piece{{ " %% %du" % PARTS if PARTS is defined else "" }};
+    var share = Row(row.index, begin_of(in_row) + row.first, min(begin_of(in_row + 1u), row.end), row.leads && piece == 0u);
   {% if ALIGN %}
     let head = (0u - row.index / params.interleaved * params.width) % {{ ALIGN }}u;
     share.first += head;
@@ -83,15 +95,15 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     }
 {% endmacro %}
 
-{# For the stores, as in common/row.wgsl. #}
-{% macro each(holds) %}
+{# For the stores, as `all_items` in common/items.wgsl. #}
+{% macro each(holds, by_column=()) %}
 {% set body = caller %}
-{% call storing() %}{% call(item) all_items(holds, true) %}{{ body(item) }}{% endcall %}{% endcall %}
+{% call storing() %}{% call(item) all_items(holds, true, by_column) %}{{ body(item) }}{% endcall %}{% endcall %}
 {% endmacro %}
 
 {# The caller's body reduces an invocation's share of `row`. In a team, `whole` is then the join of each one's `note`.
-   `soon` names bindings with an element for each column, which are drawn into the cache while the notes travel. #}
-{% macro in_pieces(holds, note, soon=()) %}
+   `by_column` names bindings with an element for each column, which are drawn into the cache while the notes travel. #}
+{% macro in_pieces(holds, note, by_column=()) %}
 {% for name in holds if ITEMS %}
     var {{ name }}: array<Vec, {{ ITEMS }}>;
 {% endfor %}
@@ -112,10 +124,10 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {{ caller() }}
 {% if NOTES %}
     post(slots + piece, seat, gather({{ note }}, seat));
-  {% if soon and ITEMS and not ROUND %}
+  {% if by_column and ITEMS and not ROUND %}
     var touched = 0.0;
     {% for sector in range(0, ITEMS * V * LANES, 8 * THREADS) %}
-      {% for name in soon %}
+      {% for name in by_column %}
     touched += part(load_{{ name }}(min(begin_of(piece) + lane * 8u + {{ sector }}u, params.width - V)), 0u);
       {% endfor %}
     {% endfor %}
@@ -124,13 +136,14 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     piece = next_task(group - slots, piece, collect(slots, params.pieces, group - slots, seat));
     }
     let whole = collected(seat);
+    let piece = group - slots;
 {% endif %}
 {% endmacro %}
 
 {# Defines `name`, the row's sum of what the caller adds to `own` for each item. With `both`, a vec2 of that and `also`. #}
-{% macro summed(name, holds, both=false, soon=()) %}
+{% macro summed(name, holds, both=false, by_column=()) %}
 {% set add, note = caller, "vec2(total(own), total(also))" if both else "total(own)" %}
-{% call in_pieces(holds, note, soon) %}
+{% call in_pieces(holds, note, by_column) %}
     var own = Vec();
     var also = Vec();
   {% call(item) all_items(holds) %}{{ add(item) }}{% endcall %}
@@ -139,8 +152,8 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% endmacro %}
 
 {# Defines `squares`, the sum of the squares of what is held as "values". #}
-{% macro sum_of_squares(holds, soon) %}
-{% call(item) summed("squares", holds, soon=soon) %}
+{% macro sum_of_squares(holds, by_column) %}
+{% call(item) summed("squares", holds, by_column=by_column) %}
         let x = {{ rows.held("values", holds["values"], item) }};
         own += x * x;
 {% endcall %}
@@ -191,9 +204,9 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
 {% endmacro %}
 
 {# Holds "values", and defines their `centre` and `variance`. #}
-{% macro moments(load, soon) %}
+{% macro moments(load, by_column) %}
 {% if NOTES %}
-  {% call in_pieces({"values": load}, "own", soon) %}
+  {% call in_pieces({"values": load}, "own", by_column) %}
     var seen = 0.0;
     var mean = Vec();
     var spread = Vec();
@@ -210,7 +223,7 @@ fn share_of(group: u32, lane: u32) -> Row { return row_of(group, lane, params.ro
     {% endfor %}
   {% endcall %}
     let centre = whole.y;
-    let variance = whole.z / f32(params.width);
+    let variance = whole.z / whole.x;
 {% else %}
   {% call(item) summed("sum", {"values": load}) %}
         own += {{ rows.held("values", load, item) }};

@@ -18,9 +18,9 @@ fn run(group: u32, lane: u32) {
 {{ sum_of_squares(holds, ["weight"]) }}
     let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
-{% call(item) each(holds) %}
+{% call(item) each(holds, ["weight"]) %}
         let opening = silu_of({{ held("gates", "load_gate(start + column)", item) }});
-        store_result(start + column, {{ held("values", load, item) }} * scale * load_weight(column) * opening);
+        store_result(start + column, {{ held("values", load, item) }} * scale * weight_here * opening);
 {% endcall %}
 }
 

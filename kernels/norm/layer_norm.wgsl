@@ -6,12 +6,15 @@
 {{ staging() }}
 
 // @kernel layer_norm
-{% set by_column = [weight, bias] | select | map(attribute="name") | list %}
+{% set by_column, affine = [weight, bias] | select | map(attribute="name") | list, "%s_here" %}
+
+// @kernel group_norm_rows, batch_norm_rows, batch_norm_planes
+{% set by_column, affine = [], "load_%s(channel_of(row.index, first, column))" %}
+
+// @kernel layer_norm, group_norm_rows, batch_norm_planes
 fn place_of(row: u32, first: u32, column: u32) -> u32 { return row * params.width + column; }
-fn channel_of(row: u32, first: u32, column: u32) -> u32 { return column; }
 
 // @kernel group_norm_rows, batch_norm_rows
-{% set by_column = [] %}
 {% include "norm/plane.wgsl" %}
 
 // column / plane(). An item's distance from `first` is a constant too, so all of a lane's items share one division.
@@ -22,7 +25,6 @@ fn plane_of(first: u32, column: u32) -> u32 {
 
 // @kernel group_norm_rows
 // A row is one group of one image.
-fn place_of(row: u32, first: u32, column: u32) -> u32 { return row * params.width + column; }
 fn channel_of(row: u32, first: u32, column: u32) -> u32 { return row % params.num_groups * params.members + plane_of(first, column); }
 
 // @kernel batch_norm_rows
@@ -30,7 +32,11 @@ fn channel_of(row: u32, first: u32, column: u32) -> u32 { return row % params.nu
 fn place_of(row: u32, first: u32, column: u32) -> u32 { return (row + plane_of(first, column) * (params.rows - 1u)) * plane() + column; }
 fn channel_of(row: u32, first: u32, column: u32) -> u32 { return row; }
 
-// @kernel layer_norm, group_norm_rows, batch_norm_rows
+// @kernel batch_norm_planes
+// A row is one channel of one image, and a team has that channel's row of each.
+fn channel_of(row: u32, first: u32, column: u32) -> u32 { return row % params.teams; }
+
+// @kernel layer_norm, group_norm_rows, batch_norm_rows, batch_norm_planes
 {% set load_x = "load_input(place_of(row.index, first, column))" %}
 {{ frame("moments") }}
 
@@ -43,10 +49,9 @@ fn run(group: u32, lane: u32) {
         {{ "store_scales(row.index, scale);" if scales else "" }}
         {{ "store_variances(row.index, variance);" if variances else "" }}
     }
-{% call(item) each({"values": load_x}) %}
-        let channel = channel_of(row.index, first, column);
+{% call(item) each({"values": load_x}, by_column) %}
         let y = ({{ held("values", load_x, item) }} - centre) * scale;
-        write_result(group, place_of(row.index, first, column), y{{ " * load_weight(channel)" if weight else "" }}{{ " + load_bias(channel)" if bias else "" }});
+        write_result(group, place_of(row.index, first, column), y{{ " * " ~ affine % "weight" if weight else "" }}{{ " + " ~ affine % "bias" if bias else "" }});
 {% endcall %}
     finish(group, lane);
 }

@@ -9,16 +9,17 @@
 {{ staging() }}
 
 // @kernel rms_norm
+{% set by_column = ["weight"] if weight else [] %}
 fn run(group: u32, lane: u32) {
     let row = share_of(group, lane);
     let start = row.index * params.width;
-{{ sum_of_squares({"values": load_x}, ["weight"] if weight else []) }}
+{{ sum_of_squares({"values": load_x}, by_column) }}
     let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
-{% call(item) each({"values": load_x}) %}
+{% call(item) each({"values": load_x}, by_column) %}
         var y = {{ held("values", load_x, item) }} * scale;
   {% if weight %}
-        y *= params.shift + load_weight(column);
+        y *= params.shift + weight_here;
   {% endif %}
   {% if residual %}
         y += load_residual(start + column);

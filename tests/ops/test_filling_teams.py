@@ -18,7 +18,7 @@ def small_gpu(monkeypatch):
 
 
 def overflows(length, inner=1, lines=2, holds=1, weighted=False):
-    _, lanes, pieces, floats, _ = formulas.filling_plan(length, inner, lines, 4, holds, weighted, True, 3, 65536, 256)
+    _, lanes, pieces, floats, _ = formulas.filling_plan(length, inner, lines, holds, weighted, True, 3, 65536, 256)
     return length > lanes * pieces * floats
 
 
@@ -72,7 +72,14 @@ WEIGHTED = {
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "width"), [("rms_norm", 3, 48_000), ("layer_norm", 5, 80_000), ("softmax", 3, 50_001)]
+    ("name", "rows", "width"),
+    [
+        ("rms_norm", 3, 48_000),
+        ("rms_norm", 9, 80_001),
+        ("layer_norm", 5, 80_000),
+        ("layer_norm", 3, 40_003),
+        ("softmax", 3, 50_001),
+    ],
 )
 def test_weighted_rows_and_gradients_that_overflow_the_registers(name, rows, width):
     assert name == "softmax" or overflows(width, lines=rows, weighted=True)
@@ -89,6 +96,22 @@ def test_weighted_rows_and_gradients_that_overflow_the_registers(name, rows, wid
     assert_close(x.grad, slope(exact, upstream * weight))
 
 
+def test_weighted_rows_whose_teams_share_each_core(monkeypatch):
+    monkeypatch.setattr(current(), "cores", 4)
+    monkeypatch.setattr(current(), "max_threads", 512)
+    assert formulas.filling_plan(98_301, 1, 3, 1, True, True, 4, 65536, 512)[:3] == (1, 256, 4)
+    x, weight = normal(3, 98_301), normal(98_301, seed=1)
+    found = ops.rms_norm(ow.tensor(x), x.shape[1:], ow.tensor(weight), 0.0)
+    assert_close(found, x / rms(x.astype(float)) * weight)
+
+
+def test_a_team_of_one_workgroup_reads_in_rounds(monkeypatch):
+    monkeypatch.setattr(current(), "cores", 1)
+    assert formulas.filling_plan(40_001, 1, 2, 1, False, True, 1, 65536, 256)[:4] == (1, 256, 1, 88)
+    values = normal(2, 40_001).astype(float)
+    assert_close(ops.normalize(ow.tensor(values)), values / np.linalg.norm(values, axis=1, keepdims=True))
+
+
 def test_gated_rows_that_overflow_the_registers():
     assert overflows(48_000, holds=2)
     x, gate, weight = normal(2, 48_000), normal(2, 48_000, seed=1), normal(48_000, seed=2)
@@ -99,7 +122,7 @@ def test_gated_rows_that_overflow_the_registers():
 @pytest.mark.parametrize("plane", [40_000, 40_001])
 def test_groups_and_channels_that_overflow_the_registers(plane):
     assert overflows(3 * plane)
-    values = normal(3, 3, plane).astype(float) + np.linspace(100, 110, plane) + np.arange(9).reshape(3, 3, 1)
+    values = normal(3, 3, plane).astype(float) + np.linspace(40, 50, plane) + np.arange(9).reshape(3, 3, 1)
     x, weight = among_nans(values.astype(np.float32), 0), np.float32([[2], [3], [5]])
     exact = x.numpy().astype(float)
     by_group = standard(exact.reshape(3, -1)).reshape(exact.shape)

@@ -95,6 +95,17 @@ def test_batch_norm_keeps_neighbouring_channels_apart(shape):
         assert_close(actual, expected)
 
 
+@pytest.mark.parametrize("shape", [(5, 3, 1, 129), (67, 2, 1, 191), (3, 5, 1, 6145), (2, 3, 1, 24_833)], ids=str)
+def test_batch_norm_joins_the_planes_of_a_channel(shape):
+    batch, channels, _, plane = shape
+    weight = np.arange(1, channels + 1, dtype=np.float32)
+    values = normal(*shape) + np.arange(batch * channels, dtype=np.float32).reshape(batch, channels, 1, 1)
+    values += np.linspace(100, 105, plane, dtype=np.float32)
+    found = ops.batch_norm_planes(among_nans(values, 1), 1e-5, ow.tensor(weight), ow.tensor(-weight))
+    for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), 1e-5, weight, -weight), strict=True):
+        assert_close(actual, expected)
+
+
 @pytest.mark.parametrize("batch", [63, 77])
 def test_batch_norm_reads_part_of_the_largest_tiles_again(batch, monkeypatch):
     monkeypatch.setattr(current(), "cores", 16)
@@ -155,11 +166,11 @@ def test_a_plan_fits_the_adapter(cores, max_threads):
 
 
 @pytest.mark.parametrize(("holds", "weighted"), [(1, False), (1, True), (2, False)])
-@pytest.mark.parametrize("vector", [1, 4])
-def test_a_team_that_fills_the_gpu_is_resident_all_at_once(vector, holds, weighted):
+@pytest.mark.parametrize(("light", "widest"), [(False, 1), (True, 1), (True, 4096)])
+def test_a_team_that_fills_the_gpu_is_resident_all_at_once(light, widest, holds, weighted):
     planned = 0
-    for length, inner, outer in drawn_sizes(2**26, 4096 if (vector, holds, weighted) == (1, 1, False) else 1, 100):
-        line = length, inner, outer * inner, vector, holds, weighted, True, 132
+    for length, inner, outer in drawn_sizes(2**26, widest if (holds, weighted) == (1, False) else 1, 100):
+        line = length, inner, outer * inner, holds, weighted, light, 132
         assert not formulas.filling_plan(*line, 0, 1024)
         if plan := formulas.filling_plan(*line, 65536, 1024):
             columns, lanes, pieces, floats, overlap = plan
