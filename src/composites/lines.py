@@ -22,7 +22,7 @@ def in_one_launch(outer: int, length: int, inner: int, holds: int = 1) -> bool:
     return bool(
         formulas.team_columns(length, inner, holds, gpu.cores, gpu.max_threads)
         or formulas.filling_plan(
-            length, inner, outer * inner, holds, False, False, gpu.cores, gpu.registers, gpu.max_threads
+            length, inner, outer * inner, holds, 0, False, gpu.cores, gpu.registers, gpu.max_threads
         )
     )
 

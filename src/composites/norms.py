@@ -46,6 +46,13 @@ def _in_rows(batch: int, channels: int, plane: int) -> bool:
     return suits and in_one_launch(channels, batch * plane, 1)
 
 
+def _in_planes(batch: int, channels: int, plane: int) -> bool:
+    """Whether to take each plane alone. Long ones gain by it, where tiles would be loaded a float at a time."""
+    gpu = device()
+    suits = batch > 16 and channels > 1 and plane > 8192 and channels * plane % 4 > 0
+    return suits and not gpu.software and formulas.plane_plan(batch, plane, gpu.cores)[2]
+
+
 def _in_tiles(batch: int, channels: int, plane: int) -> bool:
     if device().software:
         return in_one_launch(1, batch * plane, channels)
@@ -58,6 +65,8 @@ def _by_batch(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The result, and each channel's mean, 1 / deviation and variance."""
     batch, channels, _, plane = x.shape
+    if _in_planes(batch, channels, plane):
+        return ops.batch_norm_planes(x, eps, weight, bias)
     if x.numel() and _in_rows(batch, channels, plane):
         return ops.batch_norm_rows(x, eps, weight, bias)
     if x.numel() and _in_tiles(batch, channels, plane):

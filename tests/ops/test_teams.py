@@ -136,7 +136,7 @@ def test_tiles_find_a_small_variance_around_a_large_mean(batch, plane):
 
 @pytest.mark.parametrize("software", [False, True])
 @pytest.mark.parametrize(
-    "shape", [(20, 6, 7, 7), (40, 3, 17, 17), (5, 3, 17, 17), (9, 4, 8, 8), (300, 5, 1, 1)], ids=str
+    "shape", [(20, 6, 7, 7), (40, 3, 17, 17), (5, 3, 17, 17), (9, 4, 8, 8), (300, 5, 1, 1), (17, 3, 91, 91)], ids=str
 )
 def test_batch_norm_is_right_by_whichever_kernel_its_shape_picks(shape, software, monkeypatch):
     monkeypatch.setattr(current(), "software", software)
@@ -165,11 +165,11 @@ def test_a_plan_fits_the_adapter(cores, max_threads):
         assert not held or length <= 96 * lanes * pieces
 
 
-@pytest.mark.parametrize(("holds", "weighted"), [(1, False), (1, True), (2, False)])
+@pytest.mark.parametrize(("holds", "weighted"), [(1, 0), (1, 1), (1, 2), (2, 0)])
 @pytest.mark.parametrize(("light", "widest"), [(False, 1), (True, 1), (True, 4096)])
 def test_a_team_that_fills_the_gpu_is_resident_all_at_once(light, widest, holds, weighted):
     planned = 0
-    for length, inner, outer in drawn_sizes(2**26, widest if (holds, weighted) == (1, False) else 1, 100):
+    for length, inner, outer in drawn_sizes(2**26, widest if (holds, weighted) == (1, 0) else 1, 100):
         line = length, inner, outer * inner, holds, weighted, light, 132
         assert not formulas.filling_plan(*line, 0, 1024)
         if plan := formulas.filling_plan(*line, 65536, 1024):
