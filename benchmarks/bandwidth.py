@@ -173,8 +173,14 @@ def _slowest_lines() -> Iterator[Case]:
     def group_norm(f: Any, t: Operands) -> Any:
         return f.group_norm(t.x.view(16, 4, -1), 1, t.channels[:4], t.channels[:4])
 
-    for length, inner in ((32768, 2047), (65536, 1023), (196607, 320), (1000003, 7), (1 << 24, 1)):
+    def layer_norm(f: Any, t: Operands) -> Any:
+        rows, affine = t.x.view(32, -1), t.y.view(32, -1)
+        return f.layer_norm(rows, (rows.shape[1],), affine[0], affine[1])
+
+    for length, inner in ((32768, 2047), (65536, 1023), (196607, 320), (100001, 63), (300001, 101), (1000003, 7)):
         yield _along("softmax", length, inner)
+    yield from (_along("softmax", length) for length in (1 << 24, 1 << 25))
+    yield Case("layer_norm of rows of 2,097,152, with a bias", 2, layer_norm, weights=1 << 22)
     yield from (_row_norm("rms_norm", length) for length in (1 << 22, 1 << 23, (1 << 23) + 1))
     yield from (_batch_norm(channels, side) for channels, side in ((33, 149), (512, 111)))
     yield Case("batch_norm of channels of 4,194,304", 2, batch_norm)

@@ -42,7 +42,8 @@ def _in_rows(batch: int, channels: int, plane: int) -> bool:
     elif plane < 4096:
         suits = plane >= 256 and batch <= 32
     else:
-        suits = batch <= 16 or not _in_tiles(batch, channels, plane)
+        near_the_chip = batch * plane <= device().cores << 17  # past that, odd planes are faster in two launches
+        suits = near_the_chip and (batch <= 16 or not _in_tiles(batch, channels, plane))
     return suits and in_one_launch(channels, batch * plane, 1)
 
 

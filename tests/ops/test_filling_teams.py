@@ -23,7 +23,9 @@ def overflows(length, inner=1, lines=2, holds=1, weighted=False):
 
 
 @pytest.mark.parametrize("logarithm", [False, True])
-@pytest.mark.parametrize("shape", [(2, 72_000, 1), (2, 150_001, 1), (1, 3001, 40), (2, 13_001, 7)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 72_000, 1), (2, 150_001, 1), (1, 3001, 40), (1, 3001, 72), (2, 2001, 51), (2, 13_001, 7)], ids=str
+)
 def test_softmax_of_lines_that_overflow_the_registers(shape, logarithm):
     assert overflows(*shape[1:])
     values = normal(*shape) + np.linspace(1000, 1010, shape[1], dtype=np.float32)[:, None]
@@ -131,7 +133,9 @@ def test_groups_and_channels_that_overflow_the_registers(plane):
     assert_close(ops.batch_norm(x, None, None, ow.tensor(weight[:, 0]), training=True, eps=0), by_channel * weight)
 
 
-@pytest.mark.parametrize("shape", [(2, 96_000, 1), (1, 3001, 40), (1, 800, 67), (1, 200_000, 1)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 96_000, 1), (1, 3001, 40), (1, 800, 67), (1, 200_000, 1), (1, 3100, 72)], ids=str
+)
 def test_normalize_of_lines_that_fill_the_gpu_or_more(shape):
     values = normal(*shape).astype(float)
     found = ops.normalize(ow.tensor(values), dim=1)
