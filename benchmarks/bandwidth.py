@@ -102,12 +102,15 @@ def _along(name: str, length: int, inner: int = 1) -> Case:
     return Case(f"{name} {where}", passes, lambda f, t: getattr(t.lines(length, inner), name)(1), lines=(length, inner))
 
 
-def _row_norm(name: str, length: int) -> Case:
+def _row_norm(name: str, length: int, biased: bool = False) -> Case:
     def work(f: Any, t: Operands) -> Any:
-        rows = t.lines(length)
-        return getattr(f, name)(rows, (rows.shape[1],), t.y.view(-1)[: rows.shape[1]], eps=1e-6)
+        rows, flat = t.lines(length), t.y.view(-1)
+        width = rows.shape[1]
+        bias = {"bias": flat[-width:]} if biased else {}
+        return getattr(f, name)(rows, (width,), flat[:width], eps=1e-6, **bias)
 
-    return Case(f"{name} of rows of {length:,}", 2, work, lines=(length, 1), weights=length)
+    label = f"{name} of rows of {length:,}{', with a bias' if biased else ''}"
+    return Case(label, 2, work, lines=(length, 1), weights=length * (1 + biased))
 
 
 def _batch_norm(channels: int, side: int) -> Case:
@@ -173,14 +176,10 @@ def _slowest_lines() -> Iterator[Case]:
     def group_norm(f: Any, t: Operands) -> Any:
         return f.group_norm(t.x.view(16, 4, -1), 1, t.channels[:4], t.channels[:4])
 
-    def layer_norm(f: Any, t: Operands) -> Any:
-        rows, affine = t.x.view(32, -1), t.y.view(32, -1)
-        return f.layer_norm(rows, (rows.shape[1],), affine[0], affine[1])
-
     for length, inner in ((32768, 2047), (65536, 1023), (196607, 320), (100001, 63), (300001, 101), (1000003, 7)):
         yield _along("softmax", length, inner)
     yield from (_along("softmax", length) for length in (1 << 24, 1 << 25))
-    yield Case("layer_norm of rows of 2,097,152, with a bias", 2, layer_norm, weights=1 << 22)
+    yield _row_norm("layer_norm", 1 << 21, biased=True)
     yield from (_row_norm("rms_norm", length) for length in (1 << 22, 1 << 23, (1 << 23) + 1))
     yield from (_batch_norm(channels, side) for channels, side in ((33, 149), (512, 111)))
     yield Case("batch_norm of channels of 4,194,304", 2, batch_norm)

@@ -73,6 +73,11 @@ def test_layer_norm_of_pieces_with_different_means(width, cores, monkeypatch):
     assert_close(found, norm.layer_norm(values.astype(float), (width,), weight, bias, 1e-5), 1e-4)
 
 
+def assert_batch_norm(found, values, *arguments):
+    for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), *arguments), strict=True):
+        assert_close(actual, expected)
+
+
 TILED = [
     (150, 12, 1, 49),
     (900, 20, 1, 4),
@@ -91,8 +96,7 @@ def test_batch_norm_keeps_neighbouring_channels_apart(shape):
     values[:, 0] = 7.3  # a constant, whose mean must be exact
     arguments = among_nans(values, 0), 1e-9, None, ow.tensor(channels)
     found = ops.batch_norm_tiles(*arguments) if shape in TILED else in_a_team("batch_norm_rows", *arguments)
-    for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), 1e-9, None, channels), strict=True):
-        assert_close(actual, expected)
+    assert_batch_norm(found, values, 1e-9, None, channels)
 
 
 @pytest.mark.parametrize("shape", [(5, 3, 1, 129), (67, 2, 1, 191), (3, 5, 1, 6145), (2, 3, 1, 24_833)], ids=str)
@@ -102,8 +106,7 @@ def test_batch_norm_joins_the_planes_of_a_channel(shape):
     values = normal(*shape) + np.arange(batch * channels, dtype=np.float32).reshape(batch, channels, 1, 1)
     values += np.linspace(100, 105, plane, dtype=np.float32)
     found = ops.batch_norm_planes(among_nans(values, 1), 1e-5, ow.tensor(weight), ow.tensor(-weight))
-    for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), 1e-5, weight, -weight), strict=True):
-        assert_close(actual, expected)
+    assert_batch_norm(found, values, 1e-5, weight, -weight)
 
 
 @pytest.mark.parametrize("batch", [63, 77])
@@ -112,8 +115,7 @@ def test_batch_norm_reads_part_of_the_largest_tiles_again(batch, monkeypatch):
     assert 4 * batch > 96 * max(formulas.tile_plan(batch, 4, 8195, 4, 16, 512)[3], 2)
     values = normal(batch, 4, 1, 8195) + np.arange(batch, dtype=np.float32)[:, None, None, None]
     found = ops.batch_norm_tiles(among_nans(values, 0), 1e-5, None, None)
-    for actual, expected in zip(found, norm.batch_norm_rows(values.astype(float), 1e-5, None, None), strict=True):
-        assert_close(actual, expected)
+    assert_batch_norm(found, values, 1e-5, None, None)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
@@ -165,11 +167,11 @@ def test_a_plan_fits_the_adapter(cores, max_threads):
         assert not held or length <= 96 * lanes * pieces
 
 
-@pytest.mark.parametrize(("holds", "weighted"), [(1, 0), (1, 1), (1, 2), (2, 0)])
-@pytest.mark.parametrize(("light", "widest"), [(False, 1), (True, 1), (True, 4096)])
+@pytest.mark.parametrize(("holds", "weighted", "widest"), [(1, 0, 4096), (1, 0, 1), (1, 1, 1), (1, 2, 1), (2, 0, 1)])
+@pytest.mark.parametrize("light", [False, True])
 def test_a_team_that_fills_the_gpu_is_resident_all_at_once(light, widest, holds, weighted):
     planned = 0
-    for length, inner, outer in drawn_sizes(2**26, widest if (holds, weighted) == (1, 0) else 1, 100):
+    for length, inner, outer in drawn_sizes(2**26, widest, 100):
         line = length, inner, outer * inner, holds, weighted, light, 132
         assert not formulas.filling_plan(*line, 0, 1024)
         if plan := formulas.filling_plan(*line, 65536, 1024):
