@@ -55,6 +55,14 @@ class ChatTemplate:
         except Exception as error:  # the template is someone else's program
             raise ArgumentError(f"the chat template fails on these messages: {error}") from None
 
+    def turn_end(self) -> str:
+        """What follows the text of an assistant's last turn, such as `<|im_end|>`, without the space around it.
+
+        It is empty if the template writes nothing there. Where it is several tokens, the first ends the turn.
+        """
+        exchange = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _MARK}]
+        return self.render(exchange).partition(_MARK)[2].strip()
+
     def answers(self, messages: Sequence[Message], first: int = 0, tools: Any = None) -> tuple[str, list[Span]]:
         """The text, and where in it the assistant's turns are, with their endings, from message `first` on."""
         text, spans = self.render(messages, tools=tools), []
