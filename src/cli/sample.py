@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
         ow.manual_seed(arguments.seed)
     probe = debug.probes_from_file(model, arguments.probe) if arguments.probe else None
     if not arguments.chat:
-        tokens = [*tokenizer.opening, *tokenizer.encode([_valid(arguments.prompt)])[0]] or list(tokenizer.closing)
+        tokens = tokenizer.prompt(_valid(arguments.prompt))
         _write(model, tokenizer, tokens, arguments, probe, arguments.prompt)
         return 0
     template = tokenizer.chat()

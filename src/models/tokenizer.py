@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from opwright._files import optional_package, read_text, write_bytes
+from opwright._files import optional_package, read_json, read_text, write_bytes
 from opwright.errors import InputFileError
 from opwright.models.causal_lm import CausalLM
 from opwright.models.chat import ChatTemplate
@@ -29,9 +30,11 @@ class Tokenizer:
         """With no special tokens added."""
         return [list(text.encode()) for text in texts]
 
-    def encode_with_spans(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
-        """Also the characters that each token covers."""
-        return [(list(text.encode()), [(i, i + 1) for i, c in enumerate(text) for _ in c.encode()]) for text in texts]
+    def prompt(self, text: str) -> list[int]:
+        """The tokens that a plain prompt has when sampled. They open once, whether or not the text has the opening."""
+        tokens = self.encode([text])[0]
+        opened = tuple(tokens[: len(self.opening)]) == self.opening
+        return (tokens if opened else [*self.opening, *tokens]) or list(self.closing)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return bytes(tokens).decode(errors="replace")
@@ -58,18 +61,18 @@ class Tokenizer:
 class _Pretrained(Tokenizer):
     def __init__(self, source: Source, path: Path, model: CausalLM) -> None:
         library = optional_package("tokenizers", "hf", "reading tokenizer.json")
-        self._source, text = source, read_text(path)
+        self._source, description = source, read_json(path) | {"padding": None, "truncation": None}
         try:
-            self._inner = library.Tokenizer.from_str(text)
+            inner = library.Tokenizer.from_str(json.dumps(description))
+            # From 1.0 on, a tokenizer is compiled before use, and tells no token's place in the text.
+            self._inner = inner.compile() if hasattr(inner, "compile") else inner
         except Exception as error:  # the library raises nothing narrower
             raise InputFileError(f"{path}: not a tokenizer: {error}") from None
-        self._inner.no_padding()
-        self._inner.no_truncation()
         self._settings = source.settings("special_tokens_map.json") | source.settings("tokenizer_config.json")
         named = {name: self._settings.get(name) for name in _SPECIAL}
         self._special = {name: x["content"] if isinstance(x, dict) else x for name, x in named.items() if x}
-        probe = self._inner.encode("a")
-        self.opening = tuple(probe.ids[: probe.special_tokens_mask.index(0)]) if 0 in probe.special_tokens_mask else ()
+        whole, plain = self._inner.encode("a").ids, self.encode(["a"])[0]
+        self.opening = tuple(whole[: next(i for i in range(len(whole) + 1) if whole[i : i + len(plain)] == plain)])
         ends = [self._inner.token_to_id(self._special.get("eos_token", ""))]
         for given in (model.generation_config.get("eos_token_id"), model.config.given.get("eos_token_id")):
             ends += given if isinstance(given, list) else [given]
@@ -79,10 +82,7 @@ class _Pretrained(Tokenizer):
         self.closing = self.stops[:1]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [found.ids for found in self._inner.encode_batch_fast(texts, add_special_tokens=False)]
-
-    def encode_with_spans(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
-        return [(found.ids, found.offsets) for found in self._inner.encode_batch(texts, add_special_tokens=False)]
+        return [found.ids for found in self._inner.encode_batch(texts, add_special_tokens=False)]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._inner.decode(tokens))

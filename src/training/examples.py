@@ -106,12 +106,13 @@ class Examples:
 
     def _add_answers(self, records: Sequence[Completion | Chat]) -> None:
         rendered = [self._render(record) for record in records]
-        encoded = self._tokenizer.encode_with_spans([text for text, _ in rendered])
-        for record, (_, answers), (tokens, places) in zip(records, rendered, encoded, strict=True):
-            row = [
-                token if any(begin <= max(first, last - 1) and first < end for begin, end in answers) else ~token
-                for token, (first, last) in zip(self._checked(record.where, tokens), places, strict=True)
-            ]
+        encoded = self._tokenizer.encode([text for text, _ in rendered])
+        for record, (text, answers), tokens in zip(records, rendered, encoded, strict=True):
+            row = [~token for token in self._checked(record.where, tokens)]
+            for begin, end in answers:
+                before, through = self._tokenizer.encode([text[:begin], text[:end]])
+                first = next((i for i, (a, b) in enumerate(zip(before, tokens, strict=False)) if a != b), len(before))
+                row[first : len(through)] = tokens[first : len(through)]
             if isinstance(record, Completion):  # a chat template writes its own special tokens
                 row = [*(~token for token in self._tokenizer.opening), *row, *self._tokenizer.closing]
             kept = row[: self._length + 1]
