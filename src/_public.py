@@ -23,7 +23,7 @@ from opwright.runtime.dynamic import Dynamic as Dynamic
 from opwright.runtime.dynamic import get_rng_state as get_rng_state
 from opwright.runtime.dynamic import manual_seed as manual_seed
 from opwright.runtime.dynamic import set_rng_state as set_rng_state
-from opwright.runtime.profiler import profile as profile
+from opwright.runtime.observe.profiler import profile as profile
 from opwright.runtime.tensor import from_host
 from opwright.runtime.tensor import synchronize as synchronize
 

@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _finetune(run: job.Job) -> int:
-    arguments, rank, software = run.arguments, run.option("lora"), current().software
+    arguments, rank, software = run.arguments, run.option("lora"), current().facts.software
     if arguments.lora_alpha and not rank:
         raise TrainingError("--lora-alpha needs --lora")
     next(documents.read(arguments.data), None)  # a mistake in a file's name should not wait for a download

@@ -6,9 +6,9 @@ import argparse
 import os
 
 from opwright._version import VERSION
-from opwright.runtime.adapters import choose
-from opwright.runtime.backend import list_adapters
-from opwright.runtime.device import FEATURES
+from opwright.runtime.backends.adapters import choose
+from opwright.runtime.backends.wgpu_native import list_adapters
+from opwright.runtime.device.device import FEATURES
 
 _LIMITS = (
     "max-buffer-size",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime import check
+from opwright.runtime.calls import check
 
 
 def both(input: Tensor, other: Tensor | float, out: Tensor | None = None) -> Tensor:

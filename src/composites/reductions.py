@@ -11,7 +11,7 @@ from typing import NamedTuple
 from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.geometry import Shape
+from opwright.runtime.tensor.geometry import Shape
 from opwright.runtime.v1 import DType, device, float32
 
 _LONGEST_CHUNK = 8192

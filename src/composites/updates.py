@@ -13,9 +13,9 @@ from collections.abc import Callable
 from opwright.errors import AutogradError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime import check
 from opwright.runtime.autograd import needs_grad
-from opwright.runtime.memory import IMMEDIATE, Storage
+from opwright.runtime.calls import check
+from opwright.runtime.device.pool import IMMEDIATE, Storage
 from opwright.runtime.tensor import make
 
 _Op = Callable[[Tensor, Tensor | float], Tensor]

@@ -10,7 +10,7 @@ from opwright.debug import statistics
 from opwright.debug.statistics import Statistics
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import float32
 
 Decode = Callable[[list[int]], str]

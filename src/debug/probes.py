@@ -19,9 +19,9 @@ from opwright.errors import InputFileError, OpwrightError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn import Module
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType, float16, float32
-from opwright.runtime.watching import Finding, Watcher
+from opwright.runtime.observe import Finding, Watcher
 
 FORMAT = 1
 Indices = int | Sequence[int] | None

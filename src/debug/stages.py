@@ -10,7 +10,7 @@ from typing import NamedTuple
 from opwright import nn
 from opwright.models.causal_lm import CausalLM
 from opwright.models.decoder import ClassicMLP, Decoder, DecoderLayer
-from opwright.runtime import check
+from opwright.runtime.calls import check
 
 _STAGES: dict[str, tuple[tuple[type[nn.Module], ...], str]] = {  # the modules, and the point that they show
     "embedding": ((Decoder,), "embedding"),

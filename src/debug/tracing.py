@@ -17,11 +17,9 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn import Module
 from opwright.runtime.dynamic import Dynamic
-from opwright.runtime.geometry import Shape
-from opwright.runtime.observe import observing
+from opwright.runtime.observe import Finding, Launched, Watcher, observing
 from opwright.runtime.state import local
-from opwright.runtime.taps import Launched, tapping
-from opwright.runtime.watching import Finding, Watcher
+from opwright.runtime.tensor.geometry import Shape
 
 
 class _Origin(NamedTuple):
@@ -89,8 +87,7 @@ class _OpWatcher(Watcher):
     def __enter__(self) -> Self:
         super().__enter__()
         self._attached = contextlib.ExitStack()
-        self._attached.enter_context(observing(self._observe))
-        self._attached.enter_context(tapping(self._note_writes))
+        self._attached.enter_context(observing(self._observe, self._note_writes))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -14,7 +14,7 @@ from opwright.runtime.v1 import check
 from . import ops
 
 
-class Tensor(rt.TensorBase):
+class Tensor(rt.Differentiable):
     """A strided array on the device. Make one with `opwright.tensor`, or with an op."""
 
     __slots__ = ()

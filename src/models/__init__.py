@@ -13,7 +13,7 @@ from opwright.models import adapters, pretrained, tensor_files
 from opwright.models.causal_lm import CausalLM
 from opwright.models.families import parse_config
 from opwright.models.source import Source
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType, float32
 
 __all__ = ["CausalLM", "from_config", "from_pretrained"]

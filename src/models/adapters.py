@@ -13,7 +13,7 @@ from opwright.generated.tensor import Tensor
 from opwright.models import tensor_files
 from opwright.models.config import Fields
 from opwright.models.source import Source
-from opwright.runtime import check
+from opwright.runtime.calls import check
 
 if TYPE_CHECKING:
     from opwright.models.causal_lm import CausalLM

@@ -17,8 +17,8 @@ from opwright.models.config import Config
 from opwright.models.decoder import Decoder
 from opwright.models.source import Source
 from opwright.nn.layers import unfilled
-from opwright.runtime import check
 from opwright.runtime.autograd import no_grad
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType
 from opwright.runtime.tensor import from_host
 

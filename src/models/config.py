@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opwright.errors import OpwrightError
-from opwright.runtime import check
+from opwright.runtime.calls import check
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from opwright import nn
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.config import Config, Layer
-from opwright.runtime import check
-from opwright.runtime.autograd import needs_grad
+from opwright.runtime.autograd import checkpoint, needs_grad
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import float32
-from opwright.runtime.rerun import checkpoint
+from opwright.runtime.observe import show
 from opwright.runtime.state import local
-from opwright.runtime.watching import show
 
 _FUSED_ROWS = 4
 

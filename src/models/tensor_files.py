@@ -20,9 +20,8 @@ from numpy.typing import NDArray
 from opwright._files import replacing
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
-from opwright.runtime import host
 from opwright.runtime.dtypes import DType, bfloat16, float16, float32
-from opwright.runtime.tensor import synchronize, upload
+from opwright.runtime.tensor import host, synchronize, upload
 
 _CODES = {float32: "F32", float16: "F16", bfloat16: "BF16"}
 

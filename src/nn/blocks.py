@@ -11,10 +11,10 @@ from opwright.nn.caches import PagedCache, check_cache
 from opwright.nn.layers import Linear, MergedLinear
 from opwright.nn.module import Module
 from opwright.nn.norms import RMSNorm
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType, float32
+from opwright.runtime.observe import show
 from opwright.runtime.state import local
-from opwright.runtime.watching import show
 
 
 class Attention(Module):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from opwright.errors import AutogradError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType, float32, int32
 
 

@@ -9,7 +9,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.layers import uniform
 from opwright.nn.module import Module
-from opwright.runtime import check
+from opwright.runtime.calls import check
 
 
 class _Convolution(Module):

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.module import Module, Parameter
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType
 from opwright.runtime.tensor import empty
 

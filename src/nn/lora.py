@@ -9,8 +9,8 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.layers import Dropout, Linear, MergedLinear
 from opwright.nn.module import Module
-from opwright.runtime import check
 from opwright.runtime.autograd import no_grad
+from opwright.runtime.calls import check
 
 
 class LoRALinear(Module):

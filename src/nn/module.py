@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
-from opwright.runtime import check
 from opwright.runtime.autograd import clear_grads, no_grad
-from opwright.runtime.closures import same
+from opwright.runtime.calls import check
+from opwright.runtime.capture.closures import same
 from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import Edits, Settings
+from opwright.runtime.observe import show
 from opwright.runtime.state import local
 from opwright.runtime.tensor import from_host, make
-from opwright.runtime.watching import show
 
 
 class Parameter(Tensor):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.module import Module, Parameter
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import int32
 
 

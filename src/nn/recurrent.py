@@ -13,7 +13,7 @@ from opwright.nn.caches import StateCache, check_cache
 from opwright.nn.layers import Linear, uniform
 from opwright.nn.module import Module, Parameter
 from opwright.nn.norms import RMSNorm
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dtypes import float32
 
 

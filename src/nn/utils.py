@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from opwright.composites import sums
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime import check
-from opwright.runtime.autograd import no_grad
-from opwright.runtime.rerun import checkpoint
+from opwright.runtime.autograd import checkpoint, no_grad
+from opwright.runtime.calls import check
 
 __all__ = ["clip_grad_norm_"]
 

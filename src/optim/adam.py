@@ -8,8 +8,8 @@ from opwright.composites import sums
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.optim.optimizer import Group, Optimizer
-from opwright.runtime import check
 from opwright.runtime.autograd import no_grad
+from opwright.runtime.calls import check
 from opwright.runtime.dynamic import Dynamic, depends_on
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from opwright.optim.optimizer import Optimizer
-from opwright.runtime import check
+from opwright.runtime.calls import check
 from opwright.runtime.dynamic import on_every_call
 
 __all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "LinearLR", "WarmupCosineLR"]

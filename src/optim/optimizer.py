@@ -8,8 +8,8 @@ from typing import Any
 
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
-from opwright.runtime import check
 from opwright.runtime.autograd import clear_grads
+from opwright.runtime.calls import check
 from opwright.runtime.dynamic import Settings, depends_on, on_every_call, only_once
 from opwright.runtime.tensor import from_host
 

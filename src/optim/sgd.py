@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.optim.optimizer import Group, Optimizer
-from opwright.runtime import check
 from opwright.runtime.autograd import no_grad
+from opwright.runtime.calls import check
 from opwright.runtime.dynamic import Dynamic, depends_on, only_once
 
 

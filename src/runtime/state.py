@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 from opwright.errors import CaptureError
 
-if TYPE_CHECKING:
-    from opwright.runtime.autograd import Record
-    from opwright.runtime.dynamic import Dynamic
-    from opwright.runtime.recorder import Recorder
-    from opwright.runtime.watching import Watcher
-
 
 class ThreadState(threading.local):
+    """Each layer of the runtime reads this, so it names none of their types."""
+
     grad_enabled = True
-    recorder: Recorder | None = None
+    recorder: Any = None
+    """Capture's `Recorder`, while a function is being recorded."""
     calls: tuple[str, ...] = ()
     """The observed ops that are running, outermost first."""
     flops = 0
     """What the innermost observed op declared, until a launch claims it."""
     reentering = False
-    record: Record | None = None
-    """The one whose backward is running."""
-    watchers: tuple[Watcher, ...] = ()
+    record: Any = None
+    """The autograd `Record` whose backward is running."""
+    watchers: tuple[Any, ...] = ()
     modules: tuple[object, ...] = ()
     """While there are watchers: the modules that are running, outermost first."""
-    next_key: Callable[[], int | Dynamic[int]] | None = None
+    next_key: Callable[[], Any] | None = None
     """Stands in for the random generator."""
 
 

@@ -8,22 +8,24 @@ from __future__ import annotations
 
 from opwright._version import VERSION
 from opwright.errors import InterfaceError
-from opwright.runtime import check, functions
-from opwright.runtime.autograd import Record, needs_grad, no_grad, no_gradient
-from opwright.runtime.device import current as device
+from opwright.runtime.autograd import Differentiable, Record, needs_grad, no_grad, no_gradient
+from opwright.runtime.calls import check, functions
+from opwright.runtime.calls.launch import launch, launch_map
+from opwright.runtime.calls.variants import choose, pick
+from opwright.runtime.calls.writes import check_out, deliver, dense, destination, unalias, written
+from opwright.runtime.device import facts as device
+from opwright.runtime.device.kernel import Binding, Kernel, Library
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
 from opwright.runtime.dynamic import Dynamic, checked
-from opwright.runtime.kernel import Binding, Kernel, Library
-from opwright.runtime.launch import launch, launch_map
-from opwright.runtime.observe import choose, count_flops, observe, observers, unobserved
+from opwright.runtime.observe.observers import count_flops, observe, observers, unobserved
 from opwright.runtime.roles import register_role
 from opwright.runtime.tensor import TensorBase, empty, view
-from opwright.runtime.writes import check_out, deliver, dense, destination, unalias, written
 
 __all__ = [
     "REVISION",
     "Binding",
     "DType",
+    "Differentiable",
     "Dynamic",
     "Kernel",
     "Library",
@@ -52,6 +54,7 @@ __all__ = [
     "no_gradient",
     "observe",
     "observers",
+    "pick",
     "register_role",
     "require",
     "unalias",
@@ -60,7 +63,7 @@ __all__ = [
     "written",
 ]
 
-REVISION = 1
+REVISION = 2
 
 
 def require(revision: int, *, package: str, generator: str) -> None:

@@ -33,7 +33,7 @@ class Plan:
 
 
 def default_plan(device: Device) -> Plan:
-    if device.software:
+    if device.facts.software:
         return Plan(layers=2, width=48, heads=3, batch_size=16, seq_len=32, steps=300, lr=4e-3, sample_bytes=200)
     if device.adapter.kind == "DiscreteGPU":
         return Plan(layers=4, width=256, heads=4, batch_size=16, seq_len=256, steps=600, lr=2e-3, sample_bytes=500)

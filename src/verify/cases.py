@@ -11,10 +11,9 @@ import numpy as np
 
 import opwright as ow
 from opwright.gen.model import DTYPE_CLASSES, Attribute, Input, Op
-from opwright.runtime import host
 from opwright.runtime.dtypes import BY_NAME, DType
-from opwright.runtime.geometry import dense_strides
-from opwright.runtime.tensor import view
+from opwright.runtime.tensor import host, view
+from opwright.runtime.tensor.geometry import dense_strides
 
 Spec = Mapping[str, Any]
 Layout = Literal["dense", "transposed", "offset", "scattered"]

@@ -10,8 +10,8 @@ from unittest import mock
 import numpy as np
 
 from opwright.runtime.device import current
-from opwright.runtime.memory import Block, Storage
-from opwright.runtime.taps import Launched, tapping
+from opwright.runtime.device.pool import Block, Storage
+from opwright.runtime.observe import Launched, observing
 
 _GUARD_BYTES = 8192
 
@@ -36,7 +36,7 @@ class Poison:
             )
             return block
 
-        with mock.patch.object(device.pool, "acquire", poisoned), tapping(self._note):
+        with mock.patch.object(device.pool, "acquire", poisoned), observing(on_launch=self._note):
             yield
 
     def _note(self, launched: Launched) -> None:

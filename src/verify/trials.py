@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from opwright.gen.model import Variant
+from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current
-from opwright.runtime.observe import forcing
 from opwright.verify import shapes
 from opwright.verify.cases import Layout, Spec
 from opwright.verify.compare import Mismatch
@@ -118,4 +118,4 @@ def variant_trials(subject: Subject, variant: Variant, samples: list[Spec], must
 
 def _adapter_allows(variant: Variant) -> bool:
     parts = ast.walk(variant.needs.tree) if variant.needs else ()
-    return current().subgroups or not any(isinstance(p, ast.Attribute) and p.attr == "subgroups" for p in parts)
+    return current().facts.subgroups or not any(isinstance(p, ast.Attribute) and p.attr == "subgroups" for p in parts)

@@ -9,7 +9,7 @@ from support import assert_close, leaf, normal
 import opwright as ow
 from opwright import ops
 from opwright.references import creation, rotary
-from opwright.runtime.observe import forcing
+from opwright.runtime.calls.variants import forcing
 
 pytestmark = pytest.mark.smoke
 

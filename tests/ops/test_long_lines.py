@@ -7,7 +7,7 @@ from support import allocated, assert_close, integers, leaf, normal
 import opwright as ow
 from opwright.composites import sequences
 from opwright.generated import ops
-from opwright.runtime.observe import forcing
+from opwright.runtime.calls.variants import forcing
 
 LONG = 70_000
 

@@ -6,7 +6,7 @@ from support import among_nans, assert_close, integers, normal
 
 import opwright as ow
 from opwright.generated import ops
-from opwright.runtime.observe import forcing
+from opwright.runtime.calls.variants import forcing
 
 
 @pytest.mark.parametrize("dtype", [ow.float32, ow.float16])

@@ -11,8 +11,8 @@ from opwright import models, optim
 from opwright.composites import losses
 from opwright.gen.pipeline import built_in_schema
 from opwright.generated import formulas, ops
+from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current
-from opwright.runtime.observe import forcing
 from opwright.verify.subject import Subject
 
 LONG = 70_000
@@ -122,12 +122,12 @@ def binding_limit(monkeypatch):
     device = current()
 
     def limit(size):
-        device.bound.clear()
-        monkeypatch.setattr(device, "max_binding_bytes", size)
+        device.programs.bound.clear()
+        monkeypatch.setattr(device.programs, "max_binding_bytes", size)
         monkeypatch.setattr(device.pool, "_max_binding", size)
 
     yield limit
-    device.bound.clear()
+    device.programs.bound.clear()
 
 
 def test_training_past_the_binding_limit_gives_the_same_numbers(binding_limit):
@@ -161,7 +161,7 @@ def test_too_many_windows_are_refused_by_the_limits_name_before_memory_is_taken(
     x = ops.ones(4096)
     ow.empty_cache()
     binding_limit(1024)
-    monkeypatch.setattr(current(), "max_bindings", 16)
+    monkeypatch.setattr(current().programs, "max_bindings", 16)
     monkeypatch.setattr(current().backend, "create_buffer", None)
     with pytest.raises(ValueError, match=r"at most 1024 bytes .max-storage-buffer-binding-size"):
         x + x

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.sweep
 
 @pytest.mark.parametrize("size", [4, 16])
 def test_subgroup_variants(size):
-    if "llvmpipe" not in current().adapter.name or not current().subgroups:
+    if "llvmpipe" not in current().adapter.name or not current().facts.subgroups:
         pytest.skip("only lavapipe's subgroup size can be set")
     width = {"LP_NATIVE_VECTOR_WIDTH": str(32 * size)}
     assert f"{32 * size} bits" in opwright("info", **width).stdout

@@ -7,8 +7,8 @@ from support import among_nans, assert_close, normal
 import opwright as ow
 from opwright.generated import formulas, ops
 from opwright.references import activation, loss, norm
+from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current
-from opwright.runtime.observe import forcing
 
 
 def in_a_team(name, *arguments):

@@ -7,7 +7,7 @@ from support import ROOT, opwright, python, run
 
 import opwright as ow
 from opwright import ops
-from opwright.runtime import adapters
+from opwright.runtime.backends import adapters
 from opwright.runtime.device import current
 from opwright.runtime.observe import observing
 
@@ -37,7 +37,7 @@ def test_a_software_adapter_is_announced_once():
         sys.executable, "-c", "from opwright import ops; print((ops.ones(2) + 1).sum().item())", OPWRIGHT_ADAPTER=""
     )
     assert done.stdout == "4.0\n"
-    assert done.stderr.count("software adapter") == current().software
+    assert done.stderr.count("software adapter") == current().facts.software
 
 
 def test_info_lists_adapters_and_a_bad_choice_is_a_short_error():
@@ -80,7 +80,7 @@ def test_only_the_backend_imports_wgpu():
     importers = [
         path.name for path in sources if " wgpu" in "".join(x for x in path.open(encoding="utf-8") if "import " in x)
     ]
-    assert importers == ["backend.py"]
+    assert importers == ["wgpu_native.py"]
 
 
 def test_a_loop_reuses_its_buffers_pipelines_and_bind_groups(monkeypatch):

@@ -1,9 +1,7 @@
-"""No call may abort the process or hang it. What could do that runs in a process of its own."""
+"""Faults must neither end the process nor hang it. What could do that runs in a process of its own."""
 
 import gc
 import os
-import platform
-import signal
 import sys
 import threading
 
@@ -14,8 +12,6 @@ from support import allocated, leaf, python, run
 import opwright as ow
 from opwright import ops, optim
 from opwright.runtime.device import current
-
-catches_panics = pytest.mark.skipif(sys.platform == "darwin", reason="there is no side stack")
 
 
 @pytest.fixture
@@ -55,7 +51,7 @@ def test_a_device_that_refuses_a_buffer_is_asked_again_after_the_pool_is_emptied
 
 
 def test_a_software_adapter_has_a_limit_and_the_environment_sets_one():
-    assert (current().pool.limit < np.inf) == current().software
+    assert (current().pool.limit < np.inf) == current().facts.software
     code = "from opwright.runtime.device import current; print(current().pool.limit)"
     assert python(code, OPWRIGHT_MEMORY_LIMIT="1.5GiB") == f"{3 << 29}\n"
 
@@ -154,101 +150,6 @@ except ow.errors.DeviceError as error:
     assert python(code, OPWRIGHT_DISABLE=disabled).strip() == "the device was lost"
 
 
-@catches_panics
-@pytest.mark.parametrize(
-    "first",
-    [
-        "y.numpy",
-        "lambda: (backend := current().backend)._guarded(backend._polling())",
-        "lambda: ThreadPoolExecutor().submit(y.numpy).result()",
-    ],
-    ids=["submit", "wait", "another thread"],
-)
-def test_a_loss_that_the_driver_reports_in_a_submit_or_a_wait_can_be_caught(first, tmp_path):
-    if not ("llvmpipe" in current().adapter.name and current().adapter.api == "Vulkan"):
-        pytest.skip("only lavapipe can be told to give up on a long launch")
-    code = f"""
-import atexit, sys, opwright as ow
-from concurrent.futures import ThreadPoolExecutor
-from opwright.runtime.device import current
-atexit.register(print, "left in order")
-x = ow.ops.ones(2048, 2048)
-y = x @ x @ x
-current().stream.flush()
-for use in ({first}, y.numpy, lambda: x.sum().item(), lambda: ow.tensor(1), ow.empty_cache):
-    try:
-        use()
-    except ow.errors.DeviceError as error:
-        print(str(error)[:19])
-sys.exit(7)
-"""
-    # With no cached shaders, the driver is still compiling when the program ends.
-    done = run(sys.executable, "-c", code, MESA_VK_MAX_TIMEOUT="50", MESA_SHADER_CACHE_DIR=str(tmp_path))
-    assert done.stdout.splitlines() == ["the device was lost"] * 5 + ["left in order"]
-    assert done.returncode == 7
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc lets exit handlers be skipped")
-def test_after_a_loss_the_exit_flushes_files_and_skips_the_drivers_handlers(tmp_path):
-    code = """
-import ctypes, sys, opwright as ow
-from opwright.runtime.device import current
-libc = ctypes.CDLL(None)
-libc.fopen.restype = ctypes.c_void_p
-libc.fputs(b"from C", ctypes.c_void_p(libc.fopen(b"log", b"w")))
-x = ow.tensor([1.0])
-libc.on_exit(libc.abort, None)
-current().backend._device.destroy()
-try:
-    x.item()
-except ow.errors.DeviceError:
-    libc.on_exit(libc.abort, None)  # a driver that is still at work may add more
-    sys.exit(7)
-"""
-    assert run(sys.executable, "-c", code, cwd=tmp_path).returncode == 7
-    assert (tmp_path / "log").read_text() == "from C"
-
-
-@catches_panics
-def test_any_other_abort_in_a_submit_can_be_caught():
-    code = """
-import opwright as ow
-from opwright.runtime.backend import lib
-from opwright.runtime.device import current
-x, backend = ow.tensor([1.0]), current().backend
-encoder, doomed = backend._encoder(), backend.create_buffer(16)
-lib.wgpuCommandEncoderClearBuffer(encoder, doomed._internal, 0, 16)
-destroying = map(lib.wgpuBufferDestroy, [doomed._internal])
-for use in (lambda: backend._finish(encoder, destroying), x.item):
-    try:
-        use()
-    except ow.errors.DeviceError as error:
-        print(str(error)[:29])
-"""
-    assert python(code).splitlines() == ["the driver failed in a submit"] * 2
-
-
-def test_python_still_catches_an_overflow_after_a_call_on_the_side_stack():
-    code = """
-import threading
-from opwright.runtime.aborts import survives
-def overflow():
-    assert survives(map(lambda n: repr([[n]]), range(3)))
-    nested = []
-    for _ in range(500_000):
-        nested = [nested]
-    try:
-        repr(nested)
-    except RecursionError:
-        print("caught")
-overflow()
-other = threading.Thread(target=overflow)
-other.start()
-other.join()
-"""
-    assert python(code).split() == ["caught"] * 2
-
-
 def test_ops_run_while_python_exits():
     code = """
 import atexit, opwright as ow
@@ -262,25 +163,6 @@ atexit.register(show)
 show()
 """
     assert python(code).split() == ["6.0"] * 3
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="an abort sends no signal")
-@pytest.mark.parametrize(
-    "abort", ["os.abort()", "survives(map(lambda _: (other.start(), other.join()), [0]))"], ids=["later", "elsewhere"]
-)
-def test_an_abort_that_is_not_wgpus_still_reaches_the_programs_own_handler(abort):
-    code = f"""
-import faulthandler, os, resource, threading
-from opwright.runtime.aborts import survives
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-other = threading.Thread(target=os.abort)
-faulthandler.enable()
-assert survives(iter([0]))
-{abort}
-"""
-    done = run(sys.executable, "-c", code)
-    assert done.returncode == -signal.SIGABRT
-    assert done.stderr.startswith("Fatal Python error: Aborted")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no timer signal")

@@ -11,7 +11,7 @@ import opwright as ow
 from opwright import models, nn, ops
 from opwright.errors import InputFileError
 from opwright.models import generation, tensor_files
-from opwright.runtime import adapters
+from opwright.runtime.backends import adapters
 from opwright.runtime.device import current
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 
 from opwright.errors import DeviceError, OpwrightError
-from opwright.runtime.backend import MAX_DISPATCHES, Backend, Buffer, Claim, Command
+from opwright.runtime.backends.protocol import MAX_DISPATCHES, Backend, Buffer, Claim, Command
 
 STATUS_BYTES = 16
 _FIRST_BATCH = 16

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Literal
 
 from opwright.errors import ArgumentError, DeviceError
-from opwright.runtime.backend import Claim, Command
+from opwright.runtime.backends.protocol import Claim, Command
 from opwright.runtime.device import current
+from opwright.runtime.observe.observers import Launched, Work, observing
 from opwright.runtime.state import refuse_in_capture
-from opwright.runtime.taps import Launched, Work, tapping
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def profile() -> Iterator[Profile]:
     device.stream.flush()
     device.stream.submit = submit
     try:
-        with tapping(note):
+        with observing(on_launch=note):
             yield result
             device.stream.flush()
     finally:

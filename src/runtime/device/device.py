@@ -9,23 +9,22 @@ import os
 import re
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from opwright.errors import ArgumentError, DeviceError
-from opwright.runtime import adapters
-from opwright.runtime.backend import PUSH_BYTES, Adapter, Backend, list_adapters
-from opwright.runtime.memory import MemoryStats, Pool
-from opwright.runtime.stream import Stream
-
-if TYPE_CHECKING:
-    from opwright.runtime.program import Bound, Program
+from opwright.plans import DeviceFacts
+from opwright.runtime.backends import adapters
+from opwright.runtime.backends.protocol import PUSH_BYTES, Adapter, Backend
+from opwright.runtime.backends.wgpu_native import WgpuBackend, list_adapters
+from opwright.runtime.device.pool import MemoryStats, Pool
+from opwright.runtime.device.program import Programs
+from opwright.runtime.device.stream import Stream
 
 FEATURES = ("immediates", "subgroup", "timestamp-query")
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Device:
-    """An open adapter. A schema may read the attributes that docs/schema.md lists."""
+    """An open adapter."""
 
     def __init__(self, adapter: Adapter) -> None:
         limits = adapter.limits
@@ -36,23 +35,23 @@ class Device:
             disabled.add("immediates")
         self.adapter = adapter
         self.features = [name for name in FEATURES if name in adapter.features and name not in disabled]
-        self.software = adapters.is_software(adapter)
-        self.subgroups = "subgroup" in self.features
-        self.cores = _setting("OPWRIGHT_CORES", adapters.estimate_cores(adapter))
-        self.registers = adapters.known_registers(adapter)
-        self.shared_bytes = limits["max-compute-workgroup-storage-size"]
-        self.max_threads = min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"])
-        self.max_bindings = limits["max-storage-buffers-per-shader-stage"]
-        self.max_binding_bytes = limits["max-storage-buffer-binding-size"]
-        self.backend = Backend(adapter, self.features)
+        self.facts = DeviceFacts(
+            software=adapters.is_software(adapter),
+            subgroups="subgroup" in self.features,
+            cores=_setting("OPWRIGHT_CORES", adapters.estimate_cores(adapter)),
+            shared_bytes=limits["max-compute-workgroup-storage-size"],
+            max_threads=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
+            max_bindings=limits["max-storage-buffers-per-shader-stage"],
+            registers=adapters.known_registers(adapter),
+        )
+        self.backend: Backend = WgpuBackend(adapter, self.features)
         self.stream = Stream(self.backend)
-        self.pool = Pool(self.backend, limits["max-buffer-size"], self.max_binding_bytes, self._forget_blocks)
-        self.pool.limit = _memory_limit(self.software)
-        self.programs: dict[tuple[object, ...], Program] = {}
-        self.bound: dict[tuple[object, ...], Bound] = {}
+        self.programs = Programs(adapter, self.backend, self.stream)
+        self.pool = Pool(self.backend, limits["max-buffer-size"], self.programs.max_binding_bytes, self._forget_blocks)
+        self.pool.limit = _memory_limit(self.facts.software)
 
     def _forget_blocks(self) -> None:
-        self.bound.clear()  # a bind group keeps its buffers alive
+        self.programs.bound.clear()  # a bind group keeps its buffers alive
         self.stream.drain()
 
 
@@ -87,13 +86,17 @@ def current() -> Device:
     return _device or _open()
 
 
+def facts() -> DeviceFacts:
+    return (_device or _open()).facts
+
+
 def _open() -> Device:
     global _device
     with _lock:
         if _device is None:
             wanted = os.environ.get("OPWRIGHT_ADAPTER", "")
             _device = Device(adapters.choose(list_adapters(), wanted, _setting("OPWRIGHT_GPU", 0, least=0)))
-            if _device.software and not wanted:
+            if _device.facts.software and not wanted:
                 logging.getLogger("opwright").warning(
                     "opwright: no GPU found; running on the software adapter %s, which is slow", _device.adapter.name
                 )
@@ -117,7 +120,7 @@ def set_memory_limit(nbytes: int | None) -> None:
     if nbytes is not None and (type(nbytes) is not int or nbytes < 0):
         raise ArgumentError(f"set_memory_limit: the limit is a number of bytes, or None (got {nbytes!r})")
     device = current()
-    device.pool.limit = _memory_limit(device.software) if nbytes is None else nbytes
+    device.pool.limit = _memory_limit(device.facts.software) if nbytes is None else nbytes
     if device.pool.reserved > device.pool.limit:
         device.pool.trim()
 

@@ -12,8 +12,8 @@ import numpy as np
 from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError, OpwrightError, OutOfRangeError
 from opwright.runtime.autograd import needs_grad
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
-from opwright.runtime.geometry import Shape
 from opwright.runtime.tensor import TensorBase, immediate
+from opwright.runtime.tensor.geometry import Shape
 
 T = TypeVar("T", bound=TensorBase)
 

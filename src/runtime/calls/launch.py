@@ -10,13 +10,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opwright.errors import LimitError
-from opwright.runtime import host
 from opwright.runtime.device import current
-from opwright.runtime.geometry import Shape, expanded_strides, merge_dimensions
-from opwright.runtime.kernel import Kernel
-from opwright.runtime.program import bind
-from opwright.runtime.taps import announce, taps
-from opwright.runtime.tensor import TensorBase
+from opwright.runtime.device.kernel import Kernel
+from opwright.runtime.observe.observers import announce, observers
+from opwright.runtime.tensor import TensorBase, host
+from opwright.runtime.tensor.geometry import Shape, expanded_strides, merge_dimensions
 
 _MAX_GROUPS = 65535  # along one axis of a dispatch
 _MAP_RANK = 4
@@ -49,13 +47,13 @@ def launch(
         values[index] += shift
     values += push
     device, key = current(), tuple(parts)
-    bound = device.bound.get(key) or bind(device, key)
+    bound = device.programs.bound.get(key) or device.programs.bind(key)
     if groups <= _MAX_GROUPS:
         command = (bound, head + pack(kernel, values), groups, 1)
     else:
         rows = -(-groups // _MAX_GROUPS)
         command = (bound, head + pack(kernel, values), -(-groups // rows), rows)
-    if taps:
+    if observers:
         announce(command, tensors, head, values)
     stream = device.stream
     stream.pending.append(command)

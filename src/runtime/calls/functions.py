@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from opwright.runtime.device.pool import IMMEDIATE
 from opwright.runtime.dtypes import DType, bool_, float32, int32
 from opwright.runtime.dynamic import only_once, random_key
-from opwright.runtime.geometry import (
+from opwright.runtime.tensor import TensorBase, from_host
+from opwright.runtime.tensor.geometry import (
     Shape,
     broadcast,
     broadcastable,
@@ -23,8 +25,6 @@ from opwright.runtime.geometry import (
     resolve_shape,
     restride,
 )
-from opwright.runtime.memory import IMMEDIATE
-from opwright.runtime.tensor import TensorBase, from_host
 
 __all__ = [
     "aligned",

@@ -6,22 +6,19 @@ import functools
 import math
 import struct
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError, LimitError, OutOfRangeError
-from opwright.runtime import autograd, host
 from opwright.runtime.device import current
+from opwright.runtime.device.pool import IMMEDIATE, Storage
 from opwright.runtime.dtypes import DType, bool_, float32, int32
-from opwright.runtime.geometry import Shape, dense_strides, is_dense
-from opwright.runtime.memory import IMMEDIATE, Storage
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local, refuse_in_capture
-
-if TYPE_CHECKING:
-    from opwright.runtime.autograd import Record
+from opwright.runtime.tensor import host
+from opwright.runtime.tensor.geometry import Shape, dense_strides, is_dense
 
 MAX_RANK = 8
 MAX_ELEMENTS = 2**31 - 1
@@ -55,7 +52,8 @@ class TensorBase:
     _dense: bool
     _requires_grad: bool
     _grad: Any
-    _record: Record | None
+    _record: Any
+    """The autograd record that made it, or None."""
     _slot: int
 
     def __init__(self) -> None:
@@ -124,12 +122,6 @@ class TensorBase:
         if local.recorder is not None:
             local.recorder.grad_written(self)
         self._grad = value
-
-    def backward(self, gradient: TensorBase | None = None, retain_graph: bool = False) -> None:
-        """Add this tensor's gradient to `grad` of every leaf that it was computed from."""
-        if gradient is not None and not isinstance(gradient, TensorBase):
-            raise ArgumentTypeError(f"backward: gradient must be a tensor (got {type(gradient).__name__})")
-        autograd.backward(self, gradient, retain_graph)
 
     def detach(self) -> Self:
         """The same memory, outside the graph."""

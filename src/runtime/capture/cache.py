@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
 
 from opwright.errors import ArgumentTypeError, CaptureError
-from opwright.runtime import closures
 from opwright.runtime.autograd import no_grad
+from opwright.runtime.capture import closures
+from opwright.runtime.capture.recorder import Recorder
+from opwright.runtime.capture.recording import Recording, stored_tensor
 from opwright.runtime.device import current
 from opwright.runtime.dynamic import Edits
-from opwright.runtime.recorder import Recorder
-from opwright.runtime.recording import Recording, stored_tensor
+from opwright.runtime.observe import observing
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
-from opwright.runtime.taps import tapping
 from opwright.runtime.tensor import TensorBase
 
 P = ParamSpec("P")
@@ -168,7 +168,7 @@ class _Cache:
         args, kwargs = _unflatten(outline, (given.pop(0) if _is_input(leaf) else leaf for leaf in leaves))
         results: list[Any] = []
         try:
-            with tapping(recorder.tap):
+            with observing(on_launch=recorder.tap):
                 local.recorder = recorder
                 returned = _flatten((self._fn(*args, **kwargs), [found for *_, found in recorder.emitted]), results)
             emitted = [(watcher, facts) for watcher, facts, _ in recorder.emitted]

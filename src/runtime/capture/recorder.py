@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from opwright.errors import CaptureError
-from opwright.runtime.backend import Command
+from opwright.runtime.backends.protocol import Command
+from opwright.runtime.device.pool import IMMEDIATE, Block, Pool, Storage, clock
 from opwright.runtime.dynamic import Dynamic
-from opwright.runtime.memory import IMMEDIATE, Block, Pool, Storage, clock
+from opwright.runtime.observe import Launched, Work
 from opwright.runtime.state import local
-from opwright.runtime.taps import Launched, Work
 from opwright.runtime.tensor import TensorBase
 
 _MAX_WASTE = 8  # a free block serves a request down to this fraction of its size

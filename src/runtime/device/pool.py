@@ -14,7 +14,7 @@ from heapq import heappop, heappush
 from typing import Protocol
 
 from opwright.errors import LimitError, OutOfMemoryError
-from opwright.runtime.backend import Backend, Buffer
+from opwright.runtime.backends.protocol import Backend, Buffer
 
 _SMALLEST = 512
 _SLACK = 256 << 20

@@ -14,7 +14,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from opwright._folders import package_folder
 from opwright.errors import KernelError
-from opwright.runtime.kernel import Kernel
+from opwright.runtime.device.kernel import Kernel
 
 _BUILT_IN = "opwright.kernels"
 _SECTION = re.compile(r"^// @kernel (.+)$")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TypeVar, cast
 
-from opwright.runtime import check
+from opwright.runtime.calls import check
+from opwright.runtime.calls.functions import can_hold
 from opwright.runtime.dtypes import DType
-from opwright.runtime.functions import can_hold
-from opwright.runtime.geometry import Shape
 from opwright.runtime.roles import roles
 from opwright.runtime.tensor import TensorBase, empty
+from opwright.runtime.tensor.geometry import Shape
 
 T = TypeVar("T", bound=TensorBase)
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from opwright.errors import ArgumentTypeError, AutogradError
-from opwright.runtime.autograd import Record, edge_of, enable_grad, is_grad_enabled, no_grad
+from opwright.runtime.autograd.engine import Record, edge_of
+from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, no_grad
 from opwright.runtime.dynamic import Dynamic, taped_keys
 from opwright.runtime.tensor import TensorBase
 

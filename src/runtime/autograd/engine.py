@@ -2,96 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import heapq
-import inspect
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, TypeVar, cast
 
-from opwright.errors import ArgumentError, AutogradError
-from opwright.runtime.memory import Storage, clock
+from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError
+from opwright.runtime.autograd.modes import no_grad
+from opwright.runtime.device.pool import Storage, clock
+from opwright.runtime.dtypes import DType
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
+from opwright.runtime.tensor import TensorBase
+from opwright.runtime.tensor.geometry import Shape
 
-if TYPE_CHECKING:
-    from opwright.runtime.dtypes import DType
-    from opwright.runtime.geometry import Shape
-    from opwright.runtime.tensor import TensorBase
+Edge = tuple[Any, int, Shape, DType]
+"""Where an input's gradient goes: a leaf, or a record and which of its outputs; and its shape and dtype."""
 
-    Edge = tuple[Any, int, Shape, DType]
-    """Where an input's gradient goes: a leaf, or a record and which of its outputs; and its shape and dtype."""
-
-F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound="TensorBase | None")
-
-
-class _Restore:
-    """An `__exit__` of builtins alone. Ctrl-C can land as a Python one starts, and leave gradients off for good."""
-
-    def __get__(self, mode: _GradMode | None, _: object = None) -> Callable[..., Any]:
-        if mode is None:
-            return lambda mode, *error: self.__get__(mode)(*error)
-        restore = map(setattr, [local], ["grad_enabled"], iter(mode._before.pop, None)).__next__
-        # format ignores the exception's three arguments, runs `restore` by its lookup, and returns a false "".
-        return functools.partial("{0[0]!s:.0}".format, defaultdict(restore))
-
-
-class _GradMode:
-    enabled: bool
-
-    def __init__(self) -> None:
-        self._before: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._before.append(local.grad_enabled)
-        local.grad_enabled = self.enabled
-
-    if TYPE_CHECKING:
-
-        def __exit__(self, *_: object) -> None: ...
-
-    else:
-        __exit__ = _Restore()
-
-    def __call__(self, fn: F) -> F:
-        mode = type(self)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with mode():
-                return fn(*args, **kwargs)
-
-        def generate(*args: Any, **kwargs: Any) -> Any:
-            """The mode holds while the generator runs, and not between its items."""
-            generator, sent = fn(*args, **kwargs), None
-            try:
-                while True:
-                    with mode():
-                        item = generator.send(sent)
-                    sent = yield item
-            except StopIteration as stop:
-                return stop.value
-            finally:
-                with mode():
-                    generator.close()
-
-        return cast("F", functools.wraps(fn)(generate if inspect.isgeneratorfunction(fn) else call))
-
-
-class no_grad(_GradMode):
-    """Turn gradient recording off in this thread, as a `with` block or a decorator."""
-
-    enabled = False
-
-
-class enable_grad(_GradMode):
-    """Turn gradient recording back on in this thread, as a `with` block or a decorator."""
-
-    enabled = True
-
-
-def is_grad_enabled() -> bool:
-    return local.grad_enabled
 
 
 def needs_grad(*tensors: TensorBase | None) -> bool:
@@ -284,7 +211,7 @@ class _Pass:
         return grad
 
 
-def backward(root: TensorBase, gradient: TensorBase | None, retain: bool) -> None:
+def _backward(root: TensorBase, gradient: TensorBase | None, retain: bool) -> None:
     if not root._requires_grad:
         raise AutogradError("backward: the tensor was not computed, with gradients on, from one that requires them")
     if gradient is None:
@@ -296,3 +223,15 @@ def backward(root: TensorBase, gradient: TensorBase | None, retain: bool) -> Non
         sweep = _Pass()
         sweep.deliver(edge_of(root), roles.fill(root.shape, 1, dtype=root.dtype) if gradient is None else gradient)
         sweep.run(retain)
+
+
+class Differentiable(TensorBase):
+    """The base of the generated `Tensor`."""
+
+    __slots__ = ()
+
+    def backward(self, gradient: TensorBase | None = None, retain_graph: bool = False) -> None:
+        """Add this tensor's gradient to `grad` of every leaf that it was computed from."""
+        if gradient is not None and not isinstance(gradient, TensorBase):
+            raise ArgumentTypeError(f"backward: gradient must be a tensor (got {type(gradient).__name__})")
+        _backward(self, gradient, retain_graph)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 
 from opwright.errors import DeviceError
-from opwright.runtime.backend import Adapter
+from opwright.runtime.backends.protocol import Adapter
 
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 _SOFTWARE_NAMES = ("llvmpipe", "swiftshader", "basic render")
@@ -22,15 +23,21 @@ def is_software(adapter: Adapter) -> bool:
     return adapter.kind == "CPU" or any(name in adapter.name.lower() for name in _SOFTWARE_NAMES)
 
 
+def _known_cores(adapter: Adapter) -> int:
+    """0 unless the card is known by name, and is whole: a MIG instance has a part of its cores."""
+    known = (cores for name, cores in _CORES.items() if re.search(rf"\b{name}\b", adapter.name))
+    return 0 if "MIG" in adapter.name else next(known, 0)
+
+
 def estimate_cores(adapter: Adapter) -> int:
     """How many workgroups run side by side. WebGPU does not say, so this is a guess for all but a few cards."""
     default = 48 if adapter.kind == "DiscreteGPU" else 16
-    return next((cores for name, cores in _CORES.items() if name in adapter.name), default)
+    return _known_cores(adapter) or default
 
 
 def known_registers(adapter: Adapter) -> int:
     """How many floats the registers of each of those cores hold. It is 0 unless the card is known, and whole."""
-    return 65536 if any(name in adapter.name for name in _CORES) and "MIG" not in adapter.name else 0
+    return 65536 if _known_cores(adapter) else 0
 
 
 def choose(adapters: Sequence[Adapter], wanted: str = "", turn: int = 0) -> Adapter:

@@ -3,79 +3,33 @@
 Objects that are made once go through wgpu-py. Bind groups, dispatches and reads call wgpu-native's
 C entry points through wgpu-py's cffi handle, which costs a third of the host time.
 
-wgpu-native panics at any error in a submit or a wait, so those calls go through `aborts`. Buffers are released and
+wgpu-native panics at any error in a submit or a wait, which ends the process. So buffers are released and
 never destroyed, since a submit that uses a destroyed buffer is such an error.
 """
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import logging
 import os
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 import wgpu
 from wgpu.backends.wgpu_native._api import libf as checked
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from opwright.errors import DeviceError, KernelError, OutOfMemoryError
-from opwright.runtime.aborts import survives
-
-Buffer: TypeAlias = Any
-PUSH_BYTES = 128
-MAX_DISPATCHES = 2048  # in one submit, since a query set holds 4,096 timestamps
+from opwright.runtime.backends.protocol import PUSH_BYTES, Adapter, Buffer, Claim, Command, Pipeline
 
 _UNIFORM_STRIDE = 256
 _IN_FLIGHT = 64  # submits that the host may run ahead of the device
 _STAGING_BYTES = 16 << 20
 _USAGE = wgpu.BufferUsage
-
-
-@dataclass(frozen=True)
-class Adapter:
-    """A GPU, or a software stand-in for one, as one graphics API presents it."""
-
-    name: str
-    driver: str
-    api: str
-    kind: str
-    """DiscreteGPU, IntegratedGPU, VirtualGPU, CPU or Unknown."""
-    features: frozenset[str]
-    limits: dict[str, int]
-    handle: Any = field(repr=False)
-
-    @property
-    def description(self) -> str:
-        return f"{self.name}, {self.api}, {self.kind}, {self.driver}"
-
-
-@dataclass(frozen=True, slots=True)
-class Pipeline:
-    owner: Any
-    handle: Any
-    layout: Any
-
-
-class Bound(Protocol):
-    """A pipeline with a bind group for it."""
-
-    key: tuple[Any, ...]
-    pipeline: Any
-    group: Any
-
-
-Command: TypeAlias = tuple[Bound, bytes, int, int]
-"""A dispatch: what it runs on, its push constants, and its workgroups along x and y."""
-
-Claim: TypeAlias = Iterable[object]
-"""Gives one item if a submit is still wanted. It is asked at the moment of the submit, and must run no Python code."""
 
 
 def _skip_exit_handlers() -> None:
@@ -86,12 +40,9 @@ def _skip_exit_handlers() -> None:
 
 
 def _never_close() -> None:
-    """For a driver that cannot be waited for. Its exit handlers would join its threads, or free what they still use."""
+    """For a driver that cannot be waited for."""
     for owner in (wgpu.GPUObjectBase, wgpu.GPUAdapter, wgpu.GPUBuffer):
         owner.__del__ = lambda _: None
-    if os.name == "posix":
-        _skip_exit_handlers()
-        atexit.register(_skip_exit_handlers)  # those threads may add handlers until then
 
 
 class _Drivers:
@@ -105,6 +56,7 @@ class _Drivers:
         if cls.loaded:
             cls.forked = True
             _never_close()
+            _skip_exit_handlers()
 
 
 if hasattr(os, "register_at_fork"):
@@ -182,7 +134,7 @@ class _LossWatch(logging.Filter):
         return result
 
 
-class Backend:
+class WgpuBackend:
     """An open device and its queue. Callers serialise `submit`, `read` and `write`."""
 
     def __init__(self, adapter: Adapter, features: Sequence[str]) -> None:
@@ -321,13 +273,8 @@ class Backend:
         return map(lib.wgpuDevicePoll, [self._handle], [True], [submit])
 
     def _guarded(self, steps: Iterator[object]) -> None:
-        if not self._unless_lost(survives, steps):
-            _never_close()
-            self._encoder()  # raises if the device was lost
-            self._watch.failure = (
-                "the driver failed in a submit or a wait, for the reason printed above; restart the program"
-            )
-            raise DeviceError(self._watch.failure)
+        """The steps run with no Python code between them, so no signal handler does."""
+        self._unless_lost(deque, steps, 0)
 
     def _encoder(self) -> Any:
         encoder = self._unless_lost(lib.wgpuDeviceCreateCommandEncoder, self._handle, ffi.NULL)

@@ -17,12 +17,11 @@ from typing import Any
 
 from opwright.errors import AutogradError, CaptureError
 from opwright.runtime.autograd import Record
+from opwright.runtime.calls.launch import pack
+from opwright.runtime.capture.recorder import Recorder, Refresh
 from opwright.runtime.device import current
-from opwright.runtime.launch import pack
-from opwright.runtime.memory import Block, Storage
-from opwright.runtime.program import bind
-from opwright.runtime.recorder import Recorder, Refresh
-from opwright.runtime.taps import Launched, taps, tell
+from opwright.runtime.device.pool import Block, Storage
+from opwright.runtime.observe.observers import Launched, observers, tell
 from opwright.runtime.tensor import TensorBase, make
 
 _WORTH_SUBMITTING = 32  # commands to queue before the host turns to its own steps
@@ -183,14 +182,14 @@ class Recording:
     def _move(self, storages: dict[int, Storage]) -> None:
         """Put these storages' blocks in their slots."""
         moved = {slot: storage.block for slot, storage in storages.items() if storage.block is not self._blocks[slot]}
-        device, rebound = current(), {}
+        programs, rebound = current().programs, {}
         for index in {index for slot in moved for index in self._users[slot]}:
             bound, push, x, y = self._commands[index]
             parts = list(bound.key)
             for at, slot in self._places[index]:
                 parts[at] = moved.get(slot, parts[at])
             key = tuple(parts)
-            rebound[index] = (device.bound.get(key) or bind(device, key), push, x, y)
+            rebound[index] = (programs.bound.get(key) or programs.bind(key), push, x, y)
         for index, command in rebound.items():
             self._commands[index] = command
         for slot, block in moved.items():
@@ -210,7 +209,7 @@ class Recording:
         self._queue(done, len(commands))
 
     def _queue(self, start: int, end: int) -> None:
-        if taps:
+        if observers:
             for command, work in zip(self._commands[start:end], self._work[start:end], strict=True):
                 tell(Launched(command, work))
         current().stream.extend(self._commands[start:end])

@@ -1,0 +1,5 @@
+"""Planners: pure functions that choose each op's kernel and size its launches. They import nothing of the runtime."""
+
+from opwright.plans.core import Candidate, DeviceFacts, planner
+
+__all__ = ["Candidate", "DeviceFacts", "planner"]

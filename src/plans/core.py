@@ -1,0 +1,59 @@
+"""What every planner is given, and what it gives back."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Sequence["Candidate"]])
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceFacts:
+    """What a plan may depend on. Planners' caches know it by identity, which is quick to hash."""
+
+    software: bool
+    """Whether the adapter runs on the CPU."""
+    subgroups: bool
+    """Whether it has subgroup operations."""
+    cores: int
+    """An estimate of how many workgroups run side by side."""
+    shared_bytes: int
+    """The most workgroup memory that a kernel may take."""
+    max_threads: int
+    """The most invocations in a workgroup."""
+    max_bindings: int
+    """The most storage buffers that a kernel may bind."""
+    registers: int = 0
+    """The floats that a core's registers hold, or 0 if that is not known."""
+
+
+class Candidate:
+    """One right way to run a problem. Each kind is a frozen dataclass, whose fields the op's entry reads."""
+
+    variant: ClassVar[str]
+    """The entry's variant that runs this kind. By default, the class's name in snake case."""
+
+    def __init_subclass__(cls) -> None:
+        if "variant" not in vars(cls):
+            cls.variant = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+
+    @property
+    def shared_bytes(self) -> int:
+        """The workgroup memory that its kernels take."""
+        return 0
+
+
+def planner(plan: F) -> F:
+    """Remember a planner's results, but for any with more workgroup memory than its last argument, `device`, has."""
+
+    @functools.lru_cache(maxsize=4096)
+    @functools.wraps(plan)
+    def fitting(*arguments: Any, **named: Any) -> list[Candidate]:
+        device: DeviceFacts = named["device"] if "device" in named else arguments[-1]
+        return [candidate for candidate in plan(*arguments, **named) if candidate.shared_bytes <= device.shared_bytes]
+
+    return cast("F", fitting)

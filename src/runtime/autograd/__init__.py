@@ -1,0 +1,17 @@
+"""Reverse-mode autograd: the gradient mode, the engine and checkpointing."""
+
+from opwright.runtime.autograd.checkpointing import checkpoint
+from opwright.runtime.autograd.engine import Differentiable, Record, clear_grads, needs_grad, no_gradient
+from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, no_grad
+
+__all__ = [
+    "Differentiable",
+    "Record",
+    "checkpoint",
+    "clear_grads",
+    "enable_grad",
+    "is_grad_enabled",
+    "needs_grad",
+    "no_grad",
+    "no_gradient",
+]

@@ -1,0 +1,1 @@
+"""The WebGPU implementations behind one protocol, and the choice of an adapter."""

@@ -1,0 +1,85 @@
+"""What the runtime asks of a WebGPU implementation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+PUSH_BYTES = 128
+MAX_DISPATCHES = 2048  # in one submit, since a query set holds 4,096 timestamps
+
+Buffer: TypeAlias = Any
+Range: TypeAlias = tuple[Buffer, int, int]
+"""A buffer, an offset and a size, in bytes."""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A GPU, or a software stand-in for one, as one graphics API presents it."""
+
+    name: str
+    driver: str
+    api: str
+    kind: str
+    """DiscreteGPU, IntegratedGPU, VirtualGPU, CPU or Unknown."""
+    features: frozenset[str]
+    limits: dict[str, int]
+    handle: Any = field(repr=False)
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}, {self.api}, {self.kind}, {self.driver}"
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    owner: Any
+    handle: Any
+    layout: Any
+
+
+class Bound(Protocol):
+    """A pipeline with a bind group for it."""
+
+    key: tuple[Any, ...]
+    pipeline: Any
+    group: Any
+
+
+Command: TypeAlias = tuple[Bound, bytes, int, int]
+"""A dispatch: what it runs on, its push constants, and its workgroups along x and y."""
+
+Claim: TypeAlias = Iterable[object]
+"""Gives one item if a submit is still wanted. It is asked at the moment of the submit, and must run no Python code."""
+
+
+class Backend(Protocol):
+    """An open device and its queue. Callers serialise `submit`, `read` and `write`. A loss raises DeviceError."""
+
+    immediates: bool
+    """Whether push constants travel with a dispatch. If not, they are the uniform buffer of bind group 1."""
+
+    def create_buffer(self, size: int) -> Buffer:
+        """Raises OutOfMemoryError. The buffer is freed once nothing refers to it."""
+
+    def create_pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Pipeline:
+        """Compile `entry_point`, with a storage buffer for each of `writable`. Raises KernelError."""
+
+    def create_bind_group(self, pipeline: Pipeline, ranges: Sequence[Range]) -> Any:
+        """Bind the ranges, in order."""
+
+    def submit(self, commands: Sequence[Command], claim: Claim) -> None:
+        """Queue dispatches and return without waiting for them."""
+
+    def submit_timed(self, commands: Sequence[Command], claim: Claim) -> list[tuple[float, float]]:
+        """Run dispatches, and return when each began and ended, in nanoseconds."""
+
+    def write(self, buffer: Buffer, data: memoryview) -> None:
+        """Fill the start of a buffer, after everything submitted so far. The length is a multiple of 4."""
+
+    def read(self, ranges: Sequence[Range]) -> bytearray:
+        """Wait for the queue and return the ranges, end to end."""
+
+    def wait(self) -> None:
+        """Return once all that was submitted has run."""

@@ -1,0 +1,154 @@
+"""Compiled kernels and their bind groups, both cached.
+
+A buffer larger than one binding is bound as several windows side by side, and the kernel's generated
+loads and stores pick the window. So every kernel works past the binding limit without knowing of it.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opwright.errors import ArgumentError, DeviceError, KernelError, LimitError, OpwrightError, OutOfRangeError
+from opwright.runtime.backends.protocol import Adapter, Backend, Pipeline
+from opwright.runtime.device import shader
+from opwright.runtime.device.kernel import Kernel
+from opwright.runtime.device.pool import Block
+from opwright.runtime.device.stream import STATUS_BYTES, Stream
+from opwright.runtime.dtypes import DType
+
+_MAX_BIND_GROUPS = 16384
+_MAX_PROGRAMS = 2048
+_LOOP = re.compile(r"\b(for|while|loop)\s*[({]")
+
+
+@dataclass(frozen=True)
+class Program:
+    """A kernel, specialised on its constants and on its tensors' dtypes."""
+
+    pipeline: Pipeline
+    reports: bool
+
+
+@dataclass(eq=False, slots=True)
+class Bound:
+    """A program with its buffers. `key` is (kernel, constants, block, dtype, block, dtype, ...)."""
+
+    key: tuple[Any, ...]
+    program: Program
+    pipeline: Any
+    group: Any
+
+
+class Programs:
+    """A full cache drops its oldest entry."""
+
+    def __init__(self, adapter: Adapter, backend: Backend, stream: Stream) -> None:
+        self._adapter, self._backend, self._stream = adapter, backend, stream
+        self.max_bindings = adapter.limits["max-storage-buffers-per-shader-stage"]
+        self.max_binding_bytes = adapter.limits["max-storage-buffer-binding-size"]
+        self.bound: OrderedDict[tuple[Any, ...], Bound] = OrderedDict()
+        """Callers look here first, and call `bind` only for a key that is missing."""
+        self._program = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
+
+    def bind(self, key: tuple[Any, ...]) -> Bound:
+        """Make and cache the bind group for a key of `Bound`, compiling the kernel if it is new."""
+        kernel, constants, blocks, dtypes = key[0], key[1], key[2::2], key[3::2]
+        windows = [self._windows(block) for block in blocks]
+        program = self._program(kernel, constants, dtypes, tuple(map(len, windows)), self._window_bytes)
+        ranges = [(block.buffer, *window) for block, group in zip(blocks, windows, strict=True) for window in group]
+        if program.reports:
+            ranges.append((self._stream.status, 0, STATUS_BYTES))
+        if len(self.bound) >= _MAX_BIND_GROUPS:
+            self.bound.popitem(last=False)
+        group = self._backend.create_bind_group(program.pipeline, ranges)
+        bound = self.bound[key] = Bound(key, program, program.pipeline.handle, group)
+        return bound
+
+    @property
+    def _window_bytes(self) -> int:
+        return 1 << (self.max_binding_bytes.bit_length() - 1)
+
+    def _windows(self, block: Block | None) -> list[tuple[int, int]]:
+        if block is None or not block.size:
+            return []
+        step = block.size if block.size <= self.max_binding_bytes else self._window_bytes
+        return [(start, min(step, block.size - start)) for start in range(0, block.size, step)]
+
+    def _compile(
+        self,
+        kernel: Kernel,
+        values: Sequence[Any],
+        dtypes: Sequence[DType | None],
+        windows: Sequence[int],
+        window_bytes: int,
+    ) -> Program:
+        constants = dict(zip(kernel.constants, values, strict=False))
+        rank, turns, vectors = (
+            values[-1] if kernel.map else (1, 1, [constants.get(str(b.vector), b.vector) for b in kernel.bindings])
+        )
+        operands: dict[str, shader.Operand | None] = {}
+        writable: list[bool] = []
+        for binding, dtype, count, vector in zip(kernel.bindings, dtypes, windows, vectors, strict=True):
+            operands[binding.name] = (
+                None
+                if dtype is None
+                else shader.Operand(binding.name, binding.access, dtype.name, vector, count, len(writable))
+            )
+            writable += [binding.access != "read"] * count
+
+        context = {**constants, **operands, "kernel": kernel.name}
+        body = f"{kernel.source}#{kernel.name}"
+        text = shader.render(kernel, body, context)
+        code = re.sub(r"//.*", "", text)
+        guard_loops = "llvmpipe" in self._adapter.name and _LOOP.search(code) is not None
+        reports = bool(kernel.status) or guard_loops
+        if len(writable) + reports > self.max_bindings:
+            raise LimitError(
+                f"{kernel.name}: its tensors take {len(writable) + reports} bindings of at most "
+                f"{self.max_binding_bytes} bytes (max-storage-buffer-binding-size), and the adapter has "
+                f"{self.max_bindings} (max-storage-buffers-per-shader-stage)"
+            )
+        frame = {
+            "kernel": kernel,
+            "operands": [operand for operand in operands.values() if operand],
+            "workgroup": constants.get(str(kernel.workgroup), kernel.workgroup),
+            "rank": rank,
+            "turns": turns,
+            "immediates": self._backend.immediates,
+            "window_bytes": window_bytes,
+            "subgroups": "subgroup_" in code,
+            "status_binding": len(writable) if reports else None,
+            "index_fault": self._stream.register_fault((kernel, "index"), lambda *seen: _index_fault(kernel, *seen))
+            if kernel.status
+            else None,
+            "loop_fault": self._stream.register_fault((kernel, "loop"), lambda *_: _loop_fault(kernel))
+            if guard_loops
+            else None,
+        }
+        source = text + shader.render(kernel, "prelude/module.wgsl", frame)
+        try:
+            pipeline = self._backend.create_pipeline(kernel.label, source, writable + [True] * reports)
+        except KernelError as error:
+            marked = shader.render(kernel, body, context, True) + shader.render(
+                kernel, "prelude/module.wgsl", frame, True
+            )
+            raise shader.explain(kernel, marked, str(error)) from None
+        return Program(pipeline, reports)
+
+
+def _index_fault(kernel: Kernel, value: int, bound: int) -> OpwrightError:
+    if bound == -1:  # from report_invalid
+        return ArgumentError(kernel.status)
+    return OutOfRangeError(f"{kernel.status} (got {value}, valid from 0 to {bound - 1})")
+
+
+def _loop_fault(kernel: Kernel) -> OpwrightError:
+    return DeviceError(
+        f"{kernel.name}: this adapter ends an invocation's loops after 65535 iterations and the kernel needed more, "
+        "so its result is incomplete; use smaller inputs or a newer Mesa"
+    )

@@ -1,0 +1,115 @@
+"""Lets capture, the profiler, traces and the verifier see ops and launches. With no observer, each costs one test."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from opwright.runtime.backends.protocol import Command
+from opwright.runtime.device.kernel import Kernel
+from opwright.runtime.state import local
+from opwright.runtime.tensor import TensorBase
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a launch does, in terms that outlive its tensors."""
+
+    op: str
+    kernel: Kernel
+    bytes: int
+    """Moved to or from memory, if each element is touched once."""
+    flops: int
+
+
+@dataclass(frozen=True)
+class Launched:
+    command: Command
+    work: Work
+    tensors: Sequence[TensorBase | None] = ()
+    """Empty in a replay, as are the other two."""
+    head: bytes = b""
+    values: Sequence[Any] = ()
+    """`head` and these, packed, make the command's push constants."""
+
+    def written(self) -> list[TensorBase]:
+        pairs = zip(self.tensors, self.work.kernel.bindings, strict=False)
+        return [tensor for tensor, binding in pairs if tensor is not None and binding.access != "read"]
+
+
+OnOp = Callable[[str, Mapping[str, Any], Any], object]
+"""Called after each op with its name, its arguments and its result."""
+OnLaunch = Callable[[Launched], object]
+"""Called as each launch is queued, in a replay too."""
+
+observers: list[tuple[OnOp, OnLaunch]] = []
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+@contextlib.contextmanager
+def observing(on_op: OnOp = _ignore, on_launch: OnLaunch = _ignore) -> Iterator[None]:
+    """See the ops and launches of every thread, inside a `with` block."""
+    observers.append(observer := (on_op, on_launch))
+    try:
+        yield
+    finally:
+        observers.remove(observer)
+
+
+def unobserved() -> bool:
+    """False when a wrapper is being called back by `observe`."""
+    reentering, local.reentering = local.reentering, False
+    return not reentering
+
+
+def observe(name: str, op: Callable[..., R], arguments: Mapping[str, Any], variadic: str = "") -> R:
+    """Run a wrapper again from the top, with the observers told of it. `variadic` names its `*` parameter."""
+    keywords = dict(arguments)
+    leading: list[Any] = []
+    if variadic:
+        names = op.__code__.co_varnames[: op.__code__.co_argcount]
+        leading = [*(keywords.pop(parameter) for parameter in names), *keywords.pop(variadic)]
+    outer = local.calls
+    try:
+        local.calls, local.reentering = (*outer, name), True
+        result = op(*leading, **keywords)
+    finally:
+        local.calls, local.reentering, local.flops = outer, False, 0
+    for on_op, _ in tuple(observers):
+        on_op(name, arguments, result)
+    return result
+
+
+def count_flops(flops: int) -> None:
+    """Declare the arithmetic in the next launch, for the profiler's rates."""
+    local.flops = flops
+
+
+def announce(command: Command, tensors: Sequence[TensorBase | None], head: bytes, values: Sequence[Any]) -> None:
+    kernel: Kernel = command[0].key[0]
+    moved = sum(
+        math.prod(n for n, stride in zip(tensor.shape, tensor.strides, strict=True) if stride)
+        * tensor.dtype.itemsize
+        * (2 if binding.access == "read_write" else 1)
+        for tensor, binding in zip(tensors, kernel.bindings, strict=True)
+        if tensor is not None
+    )
+    flops, local.flops = local.flops, 0
+    tell(
+        Launched(
+            command, Work(local.calls[0] if local.calls else kernel.name, kernel, moved, flops), tensors, head, values
+        )
+    )
+
+
+def tell(launched: Launched) -> None:
+    for _, on_launch in tuple(observers):
+        on_launch(launched)
