@@ -1,15 +1,14 @@
 {# The frame of a kernel that reduces along rows. Import it `with context`; it reads these constants:
 
    V          elements in a load
-   LANES      invocations that share a row, a power of two unless ACROSS. With 1 there are no barriers, which suits
+   LANES      invocations that share a row, a power of two. With 1 there are no barriers, which suits
               software adapters.
    THREADS    the workgroup's size, a multiple of LANES
    SUBGROUPS  whether to reduce with subgroup operations. Then THREADS equals LANES.
    ITEMS      loads that cover a lane's share of the row, which then stays in registers. 0 loops instead.
    UNROLL     loads in a turn of that loop, which keeps a long row under Mesa's cap on iterations
    ACROSS     optional: neighbouring invocations take neighbouring rows, for rows that lie side by side in memory
-   STAGED     optional: a workgroup takes a multiple of this many rows, for common/staging.wgsl
-   OVERLAP    optional, with ACROSS: so many of a workgroup's last rows are also the next one's first #}
+   STAGED     optional: a workgroup takes a multiple of this many rows, for common/staging.wgsl #}
 {% set TOGETHER = STAGED if STAGED is defined and STAGED else 1 %}
 {% set ROWS = THREADS // LANES // TOGETHER * TOGETHER %}
 {% set TURNED = ACROSS is defined and ACROSS %}
@@ -47,15 +46,13 @@ fn {{ name }}(value: {{ type }}, lane: u32) -> {{ type }} {
     workgroupBarrier();
     {{ name }}_parts[lane] = value;
     workgroupBarrier();
-  {% for parts, left in ([(LANES, 16), (16, 1)] if LANES > 32 else [(LANES, 1)]) %}
-    if (lane < {{ left * ROWS }}u) {
-    {% for i in range(left, parts, left) %}
-        {{ "if (lane < %du) " % ((parts - i) * ROWS) if i + left > parts else "" }}{ result = {{ join % ("result", name ~ "_parts[lane + " ~ i * ROWS ~ "u]") }}; }
-    {% endfor %}
+    if (lane < {{ ROWS }}u) {
+  {% for i in range(1, LANES) %}
+        result = {{ join % ("result", name ~ "_parts[lane + " ~ i * ROWS ~ "u]") }};
+  {% endfor %}
         {{ name }}_parts[lane] = result;
     }
     workgroupBarrier();
-  {% endfor %}
     return {{ name }}_parts[lane % {{ ROWS }}u];
 {% else %}
   {% set fan = [LANES, 16] | min %}
@@ -89,7 +86,7 @@ fn {{ name }}(value: {{ type }}, lane: u32) -> {{ type }} {
 struct Row { index: u32, first: u32, end: u32, leads: bool }
 
 fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
-    let own = group * {{ ROWS - OVERLAP | default(0) if TURNED else ROWS }}u + lane {{ "%% %d" % ROWS if TURNED else "/ %d" % LANES }}u;
+    let own = group * {{ ROWS }}u + lane {{ "%% %d" % ROWS if TURNED else "/ %d" % LANES }}u;
     let index = {{ "select(rows, own, lane < %du)" % (ROWS * LANES) if ROWS * LANES < THREADS else "own" }};
     let first = lane {{ "/ %d" % ROWS if TURNED else "%% %d" % LANES }}u * V;
     return Row(min(index, rows - 1u), first, select(0u, width, index < rows), first == 0u && index < rows);
@@ -143,10 +140,10 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
         own_peak = higher;
 {% endmacro %}
 
-{# The row's `peak` and `mass`, from each invocation's, unless they are `known` as a vector. #}
-{% macro whole_peak_and_mass(known) %}
-    let peak = {{ known ~ ".x" if known else "row_max(own_peak, lane)" }};
-    let summed = {{ known ~ ".y" if known else "row_sum(own_mass * exp(own_peak - peak), lane)" }};
+{# The row's `peak` and `mass`, from each invocation's. #}
+{% macro whole_peak_and_mass() %}
+    let peak = row_max(own_peak, lane);
+    let summed = row_sum(own_mass * exp(own_peak - peak), lane);
     let mass = select(not_a_number(), summed, summed > 0.0);  // a row of -inf has no distribution
 {% endmacro %}
 
@@ -166,7 +163,7 @@ fn row_of(group: u32, lane: u32, rows: u32, width: u32) -> Row {
 {{ "        own_mass += total(exp(x - own_peak));" if ITEMS else weigh_one() }}
 {{ also() if also else "" }}
   {% endcall %}
-{{ whole_peak_and_mass(none) }}
+{{ whole_peak_and_mass() }}
 {% endmacro %}
 
 {# Holds the row that `load` reads as `name`, and defines `squares`, the sum of its squares. #}

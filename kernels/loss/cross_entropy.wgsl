@@ -5,14 +5,17 @@
 fn spacing() -> u32 { return {{ "params.inner" if SPACED else "1u" }}; }
 
 // @kernel cross_entropy_rows
-{% from "common/team.wgsl" import frame, peak_and_mass with context %}
+{% from "common/line.wgsl" import frame, peak_and_mass with context %}
 {% include "common/math.wgsl" %}
-{{ frame("peak and sum" if SMOOTH else "peak") }}
+{{ frame() }}
 
 fn run(group: u32, lane: u32) {
-    let row = share_of(group, lane);
+    let row = row_of(group, lane, params.rows, params.width);
     let start = row.index / spacing() * params.width * spacing() + row.index % spacing();
-{{ peak_and_mass("load_input(start + column * spacing())", SMOOTH) }}
+{{ peak_and_mass("load_input(start + column * spacing())") }}
+{% if SMOOTH %}
+    let sum = row_sum(own_sum, lane);
+{% endif %}
     if (!row.leads) { return; }
     let log_mass = select(log(mass), mass, is_nan(mass));
 {% if statistics %}

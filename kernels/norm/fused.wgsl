@@ -2,25 +2,25 @@
 {% from "common/row.wgsl" import held with context %}
 
 // @kernel gated_rms_norm, gated_rms_norm_backward
-{% from "common/team.wgsl" import frame, each, sum_of_squares, summed with context %}
+{% from "common/line.wgsl" import frame, each, sum_of_squares, summed with context %}
 {% from "common/lanewise.wgsl" import lanewise %}
 {% include "common/math.wgsl" %}
-{{ frame("sum") }}
+{{ frame() }}
 {{ lanewise("silu", V) }}
 {{ lanewise("silu_slope", V) }}
 
 // @kernel gated_rms_norm
 {% set load = "load_x(start + column)" %}
 fn run(group: u32, lane: u32) {
-    let row = share_of(group, lane);
+    let row = row_of(group, lane, params.rows, params.width);
     let start = row.index * params.width;
 {% set holds = {"gates": "load_gate(start + column)", "values": load} %}
-{{ sum_of_squares(holds, ["weight"]) }}
+{{ sum_of_squares(holds) }}
     let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
-{% call(item) each(holds, ["weight"]) %}
+{% call(item) each() %}
         let opening = silu_of({{ held("gates", "load_gate(start + column)", item) }});
-        store_result(start + column, {{ held("values", load, item) }} * scale * weight_here * opening);
+        store_result(start + column, {{ held("values", load, item) }} * scale * load_weight(column) * opening);
 {% endcall %}
 }
 
@@ -28,7 +28,7 @@ fn run(group: u32, lane: u32) {
 {% set normed, weighted = "(load_x(start + column) * scale)", "(load_grad(start + column) * load_weight(column))" %}
 {% set opening = "load_gate(start + column)" %}
 fn run(group: u32, lane: u32) {
-    let row = share_of(group, lane);
+    let row = row_of(group, lane, params.rows, params.width);
     let start = row.index * params.width;
     let scale = load_scales(row.index);
 {% set holds = {"values": normed, "grads": weighted, "gates": opening} %}
@@ -36,7 +36,7 @@ fn run(group: u32, lane: u32) {
         own += {{ held("grads", weighted, item) }} * {{ held("values", normed, item) }} * silu_of({{ held("gates", opening, item) }});
 {% endcall %}
     let along = sum / f32(params.width);
-{% call(item) each(holds) %}
+{% call(item) each() %}
         let y = {{ held("values", normed, item) }};
         let g = {{ held("grads", weighted, item) }};
         let z = {{ held("gates", opening, item) }};

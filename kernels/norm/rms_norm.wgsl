@@ -3,23 +3,22 @@
 
 // @kernel rms_norm, rms_norm_grad_input
 {% from "common/row.wgsl" import held with context %}
-{% from "common/team.wgsl" import frame, each, sum_of_squares, summed with context %}
+{% from "common/line.wgsl" import frame, each, sum_of_squares, summed with context %}
 {% from "common/staging.wgsl" import staging with context %}
-{{ frame("sum") }}
+{{ frame() }}
 {{ staging() }}
 
 // @kernel rms_norm
-{% set by_column = ["weight"] if weight else [] %}
 fn run(group: u32, lane: u32) {
-    let row = share_of(group, lane);
+    let row = row_of(group, lane, params.rows, params.width);
     let start = row.index * params.width;
-{{ sum_of_squares({"values": load_x}, by_column) }}
+{{ sum_of_squares({"values": load_x}) }}
     let scale = inverseSqrt(squares / f32(params.width) + params.eps);
     if (row.leads) { store_scales(row.index, scale); }
-{% call(item) each({"values": load_x}, by_column) %}
+{% call(item) each() %}
         var y = {{ held("values", load_x, item) }} * scale;
   {% if weight %}
-        y *= params.shift + weight_here;
+        y *= params.shift + load_weight(column);
   {% endif %}
   {% if residual %}
         y += load_residual(start + column);
@@ -33,7 +32,7 @@ fn run(group: u32, lane: u32) {
 // `addend` is the gradient that the input already has.
 {% set load_g = "load_grad(start + column)" ~ (" * (params.shift + load_weight(column))" if weight else "") %}
 fn run(group: u32, lane: u32) {
-    let row = share_of(group, lane);
+    let row = row_of(group, lane, params.rows, params.width);
     let start = row.index * params.width;
     let scale = load_scales(row.index);
 {% set holds = {"values": load_x, "grads": load_g} %}
@@ -41,7 +40,7 @@ fn run(group: u32, lane: u32) {
         own += {{ held("grads", load_g, item) }} * ({{ held("values", load_x, item) }} * scale);
 {% endcall %}
     let along = sum / f32(params.width);
-{% call(item) each(holds) %}
+{% call(item) each() %}
         let dx = ({{ held("grads", load_g, item) }} - {{ held("values", load_x, item) }} * scale * along) * scale;
         write_result(group, start + column, dx{{ " + load_addend(start + column)" if addend else "" }});
 {% endcall %}

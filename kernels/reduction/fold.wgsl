@@ -48,14 +48,14 @@ fn one_at(at: u32, position: u32, centre: A) -> State {
 
 fn run(group: u32, lane: u32) {
     let part = lane / {{ COLUMNS }}u % {{ LANES }}u;
-    let team = group * {{ THREADS // (COLUMNS * LANES) }}u + lane / {{ COLUMNS * LANES }}u;
+    let block = group * {{ THREADS // (COLUMNS * LANES) }}u + lane / {{ COLUMNS * LANES }}u;
     let inner = {{ "1u" if ALONG else "params.inner" }};
 {% if NARROW %}
-    let piece = team;
+    let piece = block;
     let column = lane % {{ COLUMNS }}u * {{ W }}u;
     let item = select(params.count, piece * inner + column, column < inner);
 {% else %}
-    let item = (team * {{ COLUMNS }}u + lane % {{ COLUMNS }}u) * {{ W }}u;
+    let item = (block * {{ COLUMNS }}u + lane % {{ COLUMNS }}u) * {{ W }}u;
     let piece = item / inner;
     let column = item - piece * inner;
 {% endif %}

@@ -1,5 +1,4 @@
-// Running sums over the middle axis of [outer, length, inner], from its end if REVERSE. No two workgroups share a line,
-// as they do in scan_split.wgsl.
+// Running sums over the middle axis of [outer, length, inner], from its end if REVERSE.
 alias Terms = {{ "vec4<T>" if V == 4 else "T" }};
 
 fn place(position: u32, size: u32) -> u32 { return {{ "params.length - size - position" if REVERSE else "position" }}; }
@@ -19,20 +18,28 @@ fn place(position: u32, size: u32) -> u32 { return {{ "params.length - size - po
 {{ caller(rounds | length % 2) if caller is defined else "" }}
 {% endmacro %}
 
+// @kernel scan_across, scan_along
+// A piece is one chunk of one of the outer blocks. These are its positions; reversed, a line's short chunk comes first.
+fn span_of(piece: u32) -> vec2<u32> {
+    let low = piece % params.chunks * params.chunk;
+    let high = min(low + params.chunk, params.length);
+    return {{ "params.length - vec2(high, low)" if REVERSE else "vec2(low, high)" }};
+}
+
+// A chunk starts from the running total of those before it, which is this row of `carried`.
+fn piece_before(piece: u32) -> u32 { return piece {{ "+" if REVERSE else "-" }} 1u; }
+
 // @kernel scan_across
-// An invocation owns V neighbouring columns of a chunk, and has DEPTH loads in flight. A chunk starts from the running
-// total of those before it, in `carried`. Reversed, a line's short chunk comes first.
+// An invocation owns V neighbouring columns of a chunk, and has DEPTH loads in flight.
 fn run(group: u32, lane: u32) {
     let item = (group * WORKGROUP + lane) * {{ V }}u;
     if (item >= params.count) { return; }
     let piece = item / params.inner;
     let start = piece / params.chunks * params.length * params.inner + item % params.inner;
-    let low = piece % params.chunks * params.chunk;
-    let high = min(low + params.chunk, params.length);
-    let span = {{ "params.length - vec2(high, low)" if REVERSE else "vec2(low, high)" }};
+    let span = span_of(piece);
     var sum = Terms();
 {% if carried %}
-    if (span.x > 0u) { sum = Terms(load_carried((piece {{ "+" if REVERSE else "-" }} 1u) * params.inner + item % params.inner)); }
+    if (span.x > 0u) { sum = Terms(load_carried(piece_before(piece) * params.inner + item % params.inner)); }
 {% endif %}
     for (var turn = span.x; turn < span.y; turn += {{ DEPTH }}u) {
 {% for i in range(DEPTH) %}
@@ -82,9 +89,9 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel scan_along
-// With inner = 1, LANES invocations own a line. A turn covers four stretches of one load a lane, and the
+// With inner = 1, LANES invocations own a chunk. A turn covers four stretches of one load a lane, and the
 // four are scanned across the lanes together, as one vector.
-// With `singles`, which is the result again, a line may start and end inside a vector.
+// With `singles`, which is the result again, a chunk may start and end inside a vector.
 var<workgroup> totals: array<array<vec4<T>, WORKGROUP>, 2>;
 {% if singles %}
 
@@ -97,19 +104,23 @@ fn store_inside(at: u32, sums: Terms, inside: vec4<bool>) {
 {% endif %}
 
 fn run(group: u32, lane: u32) {
-    let line = group * (WORKGROUP / {{ LANES }}u) + lane / {{ LANES }}u;
+    let piece = group * (WORKGROUP / {{ LANES }}u) + lane / {{ LANES }}u;
     let part = lane % {{ LANES }}u;
-    let start = line * params.length;
+    let start = piece / params.chunks * params.length;
+    let span = select(vec2(0u), span_of(piece), piece < params.count);
     var sum = T();
+{% if carried %}
+    if (span.x > 0u) { sum = T(load_carried(piece_before(piece))); }
+{% endif %}
 {% set mirrored = ".wzyx" if REVERSE and V == 4 else "" %}
-    let size = select(0u, params.length, line < params.count);
-    let early = {{ "(%s(start + place(0u, 0u))) & 3u" % ("0u - " if REVERSE else "") if singles else "0u" }};
+    let size = span.y - span.x;
+    let early = {{ "(%s(start + place(span.x, 0u))) & 3u" % ("0u - " if REVERSE else "") if singles else "0u" }};
     let reach = select(0u, early + size, size > 0u);
-    for (var turn = 0u; turn < params.length{{ " + 3u" if singles else "" }}; turn += {{ 4 * LANES * V }}u) {
+    for (var turn = 0u; turn < min(params.chunk, params.length){{ " + 3u" if singles else "" }}; turn += {{ 4 * LANES * V }}u) {
         var own = vec4<T>();
 {% for i in range(4) %}
         let ahead{{ i }} = turn + (part + {{ i * LANES }}u) * {{ V }}u;
-        let at{{ i }} = start + place(ahead{{ i }} - early, {{ V }}u);
+        let at{{ i }} = start + place(span.x + ahead{{ i }} - early, {{ V }}u);
         var x{{ i }} = Terms();
         if (ahead{{ i }} < reach) { x{{ i }} = Terms(load_input(at{{ i }})){{ mirrored }}; }
 {% endfor %}

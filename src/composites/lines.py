@@ -1,6 +1,6 @@
 """Ops that scale each line of a tensor by something that they find out about the whole line.
 
-Lines that fit on the chip, or nearly, take one launch. Longer ones are reduced first, and read again.
+Lines that a workgroup can hold take one launch. Longer ones are reduced first, and read again.
 """
 
 from __future__ import annotations
@@ -9,22 +9,17 @@ from collections.abc import Sequence
 
 from opwright.composites import reductions
 from opwright.composites.views import around
-from opwright.generated import formulas, ops
+from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType, device, float32
+from opwright.runtime.v1 import DType, device, float32, functions
 
 
 def in_one_launch(outer: int, length: int, inner: int, holds: int = 1) -> bool:
-    """For a kernel of the `split` form. A software adapter, whose barriers are slow, gives up sooner."""
-    gpu, inner = device(), max(inner, 1)
-    if gpu.software:
+    if device().software:
         return length <= 1024 if inner > 1 else length <= 16384 or outer >= 128
-    return bool(
-        formulas.team_columns(length, inner, holds, gpu.cores, gpu.max_threads)
-        or formulas.filling_plan(
-            length, inner, outer * inner, holds, 0, False, gpu.cores, gpu.registers, gpu.max_threads
-        )
-    )
+    if inner <= 1:
+        return length * holds <= 32768
+    return length <= 1024 if inner >= 8 else length * functions.next_power_of_two(inner) <= 2048
 
 
 def softmax(input: Tensor, dim: int, logarithm: bool, dtype: DType) -> Tensor:

@@ -10,9 +10,9 @@ import math
 
 from opwright.composites import reductions
 from opwright.composites.lines import in_one_launch
-from opwright.generated import formulas, ops
+from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import device, float32
+from opwright.runtime.v1 import float32
 
 
 def _grouped(tensor: Tensor, groups: int) -> Tensor:
@@ -34,31 +34,10 @@ def group_norm(
 
 
 def _in_rows(batch: int, channels: int, plane: int) -> bool:
-    """Whether a channel fits on the chip, and can be read apart from its neighbours with little waste."""
+    """Whether a channel fits in a workgroup, and can be read apart from its neighbours with little waste."""
     if plane == 1:
         return in_one_launch(1, batch, channels)
-    if channels == 1 or plane % 4 == 0:
-        suits = channels == 1 or plane >= 32
-    elif plane < 4096:
-        suits = plane >= 256 and batch <= 32
-    else:
-        near_the_chip = batch * plane <= device().cores << 17  # past that, odd planes are faster in two launches
-        suits = near_the_chip and (batch <= 16 or not _in_tiles(batch, channels, plane))
-    return suits and in_one_launch(channels, batch * plane, 1)
-
-
-def _in_planes(batch: int, channels: int, plane: int) -> bool:
-    """Whether to take each plane alone. Long ones gain by it, where tiles would be loaded a float at a time."""
-    gpu = device()
-    suits = batch > 16 and channels > 1 and plane > 8192 and channels * plane % 4 > 0
-    return suits and not gpu.software and formulas.plane_plan(batch, plane, gpu.cores)[2]
-
-
-def _in_tiles(batch: int, channels: int, plane: int) -> bool:
-    if device().software:
-        return in_one_launch(1, batch * plane, channels)
-    vector = 1 if channels * plane % 4 else 4
-    return plane > 1 and formulas.tile_plan(batch, channels, plane, vector, device().cores, device().max_threads)[2]
+    return (channels == 1 or plane >= 32) and in_one_launch(channels, batch * plane, 1)
 
 
 def _by_batch(
@@ -66,12 +45,8 @@ def _by_batch(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The result, and each channel's mean, 1 / deviation and variance."""
     batch, channels, _, plane = x.shape
-    if _in_planes(batch, channels, plane):
-        return ops.batch_norm_planes(x, eps, weight, bias)
     if x.numel() and _in_rows(batch, channels, plane):
         return ops.batch_norm_rows(x, eps, weight, bias)
-    if x.numel() and _in_tiles(batch, channels, plane):
-        return ops.batch_norm_tiles(x, eps, weight, bias)
     centres, variances = reductions.pair("moments", x, (0, 2, 3), scale=1 / max(batch * plane, 1))
     scales = ops.rsqrt(variances + eps)
     return ops.standardize(x, centres, scales, weight, bias), centres, scales, variances

@@ -168,12 +168,25 @@ def log_sum_exp(
     return ops.to(ops.view(logarithm, reduced_shape(input.shape, axes, keepdim)), dtype), logarithm, mass
 
 
+def _scan_chunk(outer: int, length: int, inner: int) -> int:
+    """Chunks cost a second read of the input, so lines go whole if there are enough to fill a GPU."""
+    if device().software:
+        return _LONGEST_CHUNK
+    if inner <= 1:
+        if length <= (65536 if outer >= 256 else 8192):
+            return max(length, 1)
+        return 2048 if outer * length < 1 << 23 else 8192
+    if inner < 16 and length * inner <= 1856:
+        return max(length, 1)
+    return _LONGEST_CHUNK if outer * inner >= 65536 else 128
+
+
 def running_sum(input: Tensor, dim: int, dtype: DType, reverse: bool = False) -> Tensor:
     if input.dtype.is_floating_point and not dtype.is_floating_point:
         input = ops.to(input, dtype)
     outer, length, inner = around(input.shape, dim)
     lines = ops.reshape(input, (outer, length, inner))
-    chunk, carried = _LONGEST_CHUNK if device().software else max(length, 1), None  # Mesa caps a loop's iterations
+    chunk, carried = _scan_chunk(outer, length, inner), None
     if length > chunk:
         wide = float32 if dtype.is_floating_point else dtype
         totals, _ = ops.fold(lines, "sum", chunk, wide)
