@@ -58,6 +58,7 @@ def _snapshot(project: Project) -> list[tuple[Path, int, int]] | None:
         project.root / "pyproject.toml",
         *project.schema.parent.rglob("*.json"),
         *project.kernels.rglob("*.wgsl"),
+        *project.output.parent.glob("plans/*.py"),
     ]
     try:
         return sorted((path, status.st_mtime_ns, status.st_size) for path in watched for status in [path.stat()])

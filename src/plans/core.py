@@ -36,6 +36,8 @@ class Candidate:
 
     variant: ClassVar[str]
     """The entry's variant that runs this kind. By default, the class's name in snake case."""
+    requires: ClassVar[str] = ""
+    """The fact, such as "subgroups", without which a device gets none of this kind. `verify` then does not miss it."""
 
     def __init_subclass__(cls) -> None:
         if "variant" not in vars(cls):

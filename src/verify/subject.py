@@ -14,6 +14,7 @@ import numpy as np
 import opwright as ow
 from opwright.errors import ArgumentError, OpwrightError, OutOfRangeError
 from opwright.gen.model import Op
+from opwright.gen.planners import Planners
 from opwright.runtime.autograd import Record
 from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import random_key
@@ -45,6 +46,14 @@ class Subject:
         except (ImportError, AttributeError) as error:
             raise Mismatch(f"cannot find the reference {self.op.reference}: {error}") from None
         return function, list(inspect.signature(function).parameters)
+
+    @functools.cached_property
+    def ways(self) -> dict[str, str]:
+        """The plan's kinds of candidate, or else the variants, each with the device's fact that it requires, if any."""
+        if self.op.plan:
+            planner = Planners(self.package, _source).find(self.op.plan)
+            return {kind.name: kind.requires for kind in planner.kinds}
+        return {v.name: "subgroups" * bool(v.needs and "device.subgroups" in v.needs.text) for v in self.op.variants}
 
     def call(self, given: Mapping[str, Any]) -> list[Any]:
         ow.manual_seed(self.seed)
@@ -166,6 +175,13 @@ class Subject:
             )
         if overrun := poison.overrun():
             raise Mismatch(overrun)
+
+
+def _source(module: str) -> bytes | None:
+    try:
+        return inspect.getsource(importlib.import_module(module)).encode() if ".plans." in f"{module}." else None
+    except (ModuleNotFoundError, OSError):
+        return None
 
 
 def _listed(value: Any) -> list[Any]:

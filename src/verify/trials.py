@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from opwright.gen.model import Variant
 from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current
 from opwright.verify import shapes
@@ -51,17 +49,15 @@ def trials(
         for index, spec in enumerate(samples):
             yield from _gradients(subject, spec, _LAYOUTS[: 3 if index < 2 else 1])
     elif check == "variants":
-        for variant in op.variants:
-            yield from variant_trials(subject, variant, samples, must_reach=own)
+        for way in subject.ways:
+            yield from variant_trials(subject, way, samples, must_reach=own)
     elif check == "rejects" and own:
         yield from (Trial("reject", spec, subject.check_reject) for spec in op.entry.get("rejects", ()))
     elif check == "random" and own:
         for spec in shapes.random_cases(subject, samples, count):
             yield _values(subject, spec, "dense")
             yield from _gradients(subject, spec, ["dense"], alone=False)
-            yield from (
-                t for variant in op.variants for t in variant_trials(subject, variant, [spec], must_reach=False)
-            )
+            yield from (t for way in subject.ways for t in variant_trials(subject, way, [spec], must_reach=False))
 
 
 def _fail(message: str) -> Callable[[Spec], None]:
@@ -90,32 +86,32 @@ def _gradients(
     yield from (trial([name], "dense") for name in names if alone and len(names) > 1)
 
 
-def variant_trials(subject: Subject, variant: Variant, samples: list[Spec], must_reach: bool = True) -> Iterator[Trial]:
-    """Force a variant on every sample that meets its needs. Strided inputs also come transposed."""
+def variant_trials(subject: Subject, way: str, samples: list[Spec], must_reach: bool = True) -> Iterator[Trial]:
+    """Force one of `subject.ways` on every sample that it is right for. Strided inputs also come transposed."""
     op = subject.op
-    reached = variant is op.variants[-1]
+    label = f"{'kind' if op.plan else 'variant'} {way}"
+    reached = not op.plan and way == op.variants[-1].name
+    candidates = 0
 
-    def forced(trial: Trial) -> Trial:
+    def forced(trial: Trial, index: int = 0) -> Trial:
         def run(spec: Spec) -> None:
-            nonlocal reached
-            with forcing(op.name, variant.name) as taken:
+            nonlocal reached, candidates
+            with forcing(op.name, way, index) as found:
                 try:
                     trial.run(spec)
                 finally:
-                    reached |= taken()
+                    candidates = found()
+                    reached |= candidates > 0
 
-        return Trial(f"variant {variant.name}, {trial.how}", trial.spec, run)
+        return Trial(f"{label}{f', candidate {index + 1}' * bool(index)}, {trial.how}", trial.spec, run)
 
-    if not _adapter_allows(variant):
+    if subject.ways[way] and not getattr(current().facts, subject.ways[way]):
         return
     for spec in samples:
-        layouts = _LAYOUTS[: 1 + any(one.strided for one in op.inputs)]
-        yield from (forced(_values(subject, spec, layout)) for layout in layouts)
+        for layout in _LAYOUTS[: 1 + any(one.strided for one in op.inputs)]:
+            yield forced(_values(subject, spec, layout))
+            yield from (forced(_values(subject, spec, layout), index) for index in range(1, candidates))
         yield from map(forced, _gradients(subject, spec, ["dense"], alone=False))  # these read its hidden outputs
     if must_reach and not reached:
-        yield Trial(f"variant {variant.name}", {}, _fail(f"no sample meets the needs of the variant '{variant.name}'"))
-
-
-def _adapter_allows(variant: Variant) -> bool:
-    parts = ast.walk(variant.needs.tree) if variant.needs else ()
-    return current().facts.subgroups or not any(isinstance(p, ast.Attribute) and p.attr == "subgroups" for p in parts)
+        fault = f"has a candidate of the kind {way}" if op.plan else f"meets the needs of the variant '{way}'"
+        yield Trial(label, {}, _fail(f"no sample {fault}"))

@@ -34,11 +34,11 @@ def test_op(op, check):
 
 
 @pytest.mark.parametrize(
-    ("op", "variant"),
-    [pytest.param(op, variant, id=f"{op.name}-{variant.name}") for op in OPS for variant in op.variants],
+    ("op", "way"),
+    [pytest.param(op, way, id=f"{op.name}-{way}") for op in OPS for way in Subject("opwright", op).ways],
 )
-def test_variant(op, variant):
-    found = variant_trials(Subject("opwright", op), variant, op.entry["samples"])
+def test_variant(op, way):
+    found = variant_trials(Subject("opwright", op), way, op.entry["samples"])
     first = next(found, None)
     if first is None:
         pytest.skip("the adapter lacks a feature that this variant needs")

@@ -166,10 +166,15 @@ def _body(op: Op, problems: Problems) -> None:
 
 
 def _variants(op: Op, problems: Problems) -> None:
+    if op.plan and "plan" in op.entry.get("let", ()):
+        problems.add(op.plan.where, "an op with a plan cannot also have a let named 'plan'")
     for index, variant in enumerate(op.variants):
         if variant.name in [other.name for other in op.variants[:index]]:
             problems.add(variant.name.where, f"there is already a variant '{variant.name}'")
-        if bool(variant.needs or variant.when) == (index == len(op.variants) - 1):
+        if op.plan:
+            if condition := variant.needs or variant.when:
+                problems.add(condition.where, "the plan chooses the variant, so it has no 'when' or 'needs'")
+        elif bool(variant.needs or variant.when) == (index == len(op.variants) - 1):
             problems.add(variant.name.where, "every variant but the last needs 'when' or 'needs'; the last has neither")
 
 

@@ -112,12 +112,14 @@ def is_none(node: ast.AST) -> bool:
 
 
 def callee_name(node: ast.expr) -> str | None:
-    """`name` or `module.name`, if the node is one of those."""
+    """`name`, `module.name` or `builtin.module.name`, if the node is one of those."""
     match node:
         case ast.Name(id=name):
             return name
         case ast.Attribute(value=ast.Name(id=module), attr=name):
             return f"{module}.{name}"
+        case ast.Attribute(value=ast.Attribute(value=ast.Name(id="builtin"), attr=module), attr=name):
+            return f"builtin.{module}.{name}"
     return None
 
 

@@ -25,10 +25,14 @@ def write_launches(scope: Scope) -> None:
 def _write_variants(scope: Scope) -> list[set[str]]:
     """Returns what each variant's own launches write."""
     variants = scope.op.variants
+    every = scope.kinds
+    if scope.op.plan:
+        scope.value("plan")
+        _check_kinds(scope)
     tests = [_test(scope, variant) for variant in variants[:-1]]
     headers = [f"{'elif' if index else 'if'} {test}:" for index, test in enumerate(tests)]
     common = set.intersection(*(set(variant.lets) for variant in variants))
-    conditions = [expr for variant in variants for expr in (variant.needs, variant.when) if expr]
+    conditions = [expr for variant in variants for expr in (variant.needs, variant.when, scope.op.plan) if expr]
     early = scope.ready.union(*(reads(expr, scope.op.lets) for expr in conditions))
     for name in scope.op.replaced_lets:
         if name in early:
@@ -39,15 +43,40 @@ def _write_variants(scope: Scope) -> list[set[str]]:
     written, computed = [], []
     for variant, header in zip(variants, [*headers, "else:" if headers else "if True:"], strict=True):
         with scope.block(header), scope.defining(variant.lets):
+            scope.kinds = tuple(kind for kind in every if kind.variant == variant.name)
             for name in sorted(common):
                 scope.value(name)
             written.append({name for launch in variant.launches for name in _write_launch(scope, launch)})
             computed.append(scope.ready)
+    scope.kinds = every
     scope.ready |= set.intersection(*computed) - {n for variant in variants for n in variant.lets if n not in common}
     return written
 
 
+def _check_kinds(scope: Scope) -> None:
+    """Each kind of candidate has a variant, and each variant a kind."""
+    assert scope.op.plan is not None
+    names: list[str] = [variant.name for variant in scope.op.variants]
+    for kind in scope.kinds:
+        if kind.variant not in names:
+            message = f"the kind {kind.name} runs as the variant '{kind.variant}', which the op lacks"
+            scope.problems.add(scope.op.plan.where, message + suggest(kind.variant, names))
+            continue
+        for base in scope.kinds:  # isinstance would take it for its base
+            if (base.module, base.name) in kind.bases and base.variant in names[: names.index(kind.variant)]:
+                message = f"{kind.name} derives from {base.name}, so '{kind.variant}' must come before '{base.variant}'"
+                scope.problems.add(scope.op.plan.where, message)
+    offered = [kind.variant for kind in scope.kinds]
+    for variant in scope.op.variants:
+        if offered and variant.name not in offered:
+            message = f"no kind of candidate runs as the variant '{variant.name}'{suggest(variant.name, offered)}"
+            scope.problems.add(variant.name.where, message)
+
+
 def _test(scope: Scope, variant: Variant) -> str:
+    if scope.op.plan:
+        kinds = [f"{scope.world.plans_alias(k.module)}.{k.name}" for k in scope.kinds if k.variant == variant.name]
+        return f"isinstance(plan, {kinds[0] if len(kinds) == 1 else as_tuple(kinds)})"
     preferred = scope.code(variant.when) if variant.when else "True"
     choice = f"rt.choose({literal(scope.op.name)}, {literal(variant.name)}, {preferred})"
     return f"{scope.code(variant.needs, 3)} and {choice}" if variant.needs else choice
@@ -117,13 +146,15 @@ def _check_values(scope: Scope, launch: Launch, kernel: Kernel, bound: Mapping[o
 def _arguments(
     scope: Scope, launch: Launch, kernel: Kernel, kind: str, declared: Iterable[Text], given: Mapping[Text, Expr]
 ) -> dict[object, Expr]:
-    """A value for each declared name: the launch's, or else the op's value of that name."""
+    """A value for each declared name: the launch's, or else the op's value or the plan's field of that name."""
     values: dict[object, Expr] = {}
     for name in declared:
         if name in given:
             values[name] = given[name]
         elif name in scope.known_names():
             values[name] = Expr(name, ast.Name(name), launch.kernel.where)
+        elif kind != "binding" and (field := scope.plan_field(name)):
+            values[name] = Expr(f"plan.{field}", ast.Attribute(ast.Name("plan"), field), launch.kernel.where)
         else:
             values[name] = Expr("None", ast.Constant(None), launch.kernel.where)
             scope.problems.add(

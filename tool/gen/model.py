@@ -171,6 +171,8 @@ class Op:
     attributes: tuple[Attribute, ...]
     signature: tuple[Text, ...]
     lets: Mapping[Text, Expr]
+    """With the plan, which expressions read as they do a let."""
+    plan: Expr | None
     rules: tuple[Rule, ...]
     identity: Expr | None
     outputs: tuple[Output, ...]

@@ -73,6 +73,7 @@ class _EntryParser:
         self._problems = problems
 
     def op(self, family: str, entry: Node) -> model.Op:
+        plan = self._field(entry, "plan")
         return model.Op(
             name=entry["name"],
             family=family,
@@ -81,7 +82,8 @@ class _EntryParser:
             inputs=tuple(map(self._input, entry.get("inputs", ()))),
             attributes=tuple(map(self._attribute, entry.get("attributes", ()))),
             signature=tuple(entry.get("signature", ())),
-            lets=self._table(entry, "let"),
+            lets=self._table(entry, "let") | ({located("plan", plan.where): plan} if plan else {}),
+            plan=plan,
             rules=tuple(
                 model.Rule(self._expr(rule["require"], rule.where), rule["message"], rule.get("error", "value"))
                 for rule in entry.get("rules", ())

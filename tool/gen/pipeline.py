@@ -50,4 +50,4 @@ def generate(project: Project) -> dict[Path, str]:
     plans = [plan(world, op, problems.about("op", op.name)) for op in schema.ops]
     formulas = [plan_formula(world, one, problems.about("formula", name)) for name, one in schema.formulas.items()]
     problems.raise_if_any()
-    return render(project, schema, plans, formulas)
+    return render(world, plans, formulas)

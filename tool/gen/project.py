@@ -29,6 +29,15 @@ class Project:
     def built_in(self) -> bool:
         return self.package == BUILT_IN
 
+    def plans_source(self, module: str) -> bytes | None:
+        """The text of a module in the package's `plans`, or in opwright's."""
+        for package, folder in ((self.package, self.output.parent), (BUILT_IN, package_folder(BUILT_IN))):
+            if f"{module}.".startswith(f"{package}.plans."):
+                path = folder.joinpath(*module.removeprefix(f"{package}.").split("."))
+                files = (path.with_suffix(".py"), path / "__init__.py")
+                return next((file.read_bytes() for file in files if file.is_file()), None)
+        return None
+
     def relative(self, path: Path) -> str:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 

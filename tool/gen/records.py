@@ -50,8 +50,10 @@ class _BackwardScope(Scope):
             uses = reads(expr, op.lets)
             # A let that reads an optional input may be defined only when that input's gradient is wanted.
             late = uses & (self.ready | {one.name for one in op.inputs if one.optional})
-            tensor = any(self._makes_tensor(e.tree) for n, e in op.lets.items() if n in (name, *uses))
-            if (late or tensor) and name not in op.replaced_lets:
+            tensor = any(
+                self._makes_tensor(e.tree) for n, e in op.lets.items() if n in (name, *uses) and e is not op.plan
+            )
+            if (late or tensor) and name not in op.replaced_lets and expr is not op.plan:
                 self.define({name: expr})
             else:
                 self.types[name] = "Any"

@@ -13,7 +13,8 @@ from typing import Any
 from opwright.gen import vocabulary
 from opwright.gen.expressions import ATOM, MAX_LENGTH, Expr, Writer, callee_name, calls, free_names, is_none, literal
 from opwright.gen.model import Attribute, Formula, Op, Schema
-from opwright.gen.problems import Problems, Where
+from opwright.gen.planners import Kind, Planner, PlannerError, Planners
+from opwright.gen.problems import Problems, Where, suggest
 from opwright.gen.project import Project
 from opwright.gen.vocabulary import CONSTANTS, FUNCTIONS, IMPURE
 
@@ -28,6 +29,15 @@ class World:
     schema: Schema
     built_in_ops: Mapping[str, Op]
     """opwright's public ops, for a pack."""
+
+    @cached_property
+    def planners(self) -> Planners:
+        return Planners(self.project.package, self.project.plans_source)
+
+    def plans_alias(self, module: str) -> str:
+        """What generated code calls a module of planners."""
+        lent = not module.startswith(f"{self.project.package}.plans.")
+        return f"{'builtin_' * lent}{module.rpartition('.')[2]}_plans"
 
     @cached_property
     def callable_names(self) -> list[str]:
@@ -50,6 +60,47 @@ class Scope(Writer):
         self._defining: list[str] = []
         self._where = owner.name.where
         self.dynamic = {one.name for one in owner.attributes if one.dynamic} if isinstance(owner, Op) else set()
+        self.planner = self._find_planner(owner.plan) if isinstance(owner, Op) and owner.plan else None
+        self.kinds: tuple[Kind, ...] = self.planner.kinds if self.planner else ()
+        """What the plan can be, where the next line runs."""
+        self.every_kind = True
+        """Whether each of them must have a field that is read."""
+
+    def _find_planner(self, plan: Expr) -> Planner | None:
+        try:
+            return self.world.planners.find(plan)
+        except PlannerError as error:
+            self.problems.add(plan.where, str(error))
+            return None
+
+    def plan_field(self, name: str) -> str | None:
+        """The field that stands in for a push constant or constant that a launch leaves out."""
+        fields = (field for field in (name, name.lower()) if any(field in kind.fields for kind in self.kinds))
+        return next(fields, None)
+
+    def _check_field(self, name: str) -> None:
+        lacking = [kind.name for kind in self.kinds if name not in kind.fields]
+        if lacking and len(lacking) == len(self.kinds):
+            hint = suggest(name, {field for kind in self.kinds for field in kind.fields})
+            self.report(f"the plan is {' or '.join(lacking)} here, which has no field '{name}'{hint}")
+        elif lacking and self.every_kind:
+            self.report(f"the plan can be {lacking[0]} here, which has no field '{name}'")
+
+    def _plan(self, node: ast.Call) -> str:
+        arguments = self.arguments(node)
+        if self.planner is None:
+            return "None"
+        *names, _ = (parameter.arg for parameter in self.planner.parameters.args)
+        given = [*names[: len(node.args)], *(str(word.arg) for word in node.keywords)]
+        required = names[: len(names) + 1 - len(self.planner.parameters.defaults)]
+        for word in set(given) - set(names):
+            self.problems.unknown(self._where, f"parameter of {self.planner.name}", word, names)
+        starred = any(isinstance(argument, ast.Starred) for argument in node.args)
+        if not starred and (len(node.args) > len(names) or len(set(given)) < len(given) or set(required) - set(given)):
+            self.report(f"the planner '{self.planner.name}' takes ({', '.join(names)})")
+        device = f"{'device=' * (starred or len(node.args) < len(names))}rt.device()"
+        call = f"{self.world.plans_alias(self.planner.module)}.{self.planner.name}({', '.join([*arguments, device])})"
+        return f"rt.pick({literal(self.op.name)}, {call})"
 
     @property
     def op(self) -> Op:
@@ -172,6 +223,10 @@ class Scope(Writer):
                 if name not in vocabulary.DEVICE_ATTRIBUTES:
                     self.problems.unknown(self._where, "device attribute", name, vocabulary.DEVICE_ATTRIBUTES)
                 return f"rt.device().{name}"
+            case ast.Attribute(value=ast.Name(id="plan"), attr=name) if "plan" in self.known_names():
+                self._check_field(name)
+            case ast.Attribute(value=ast.Attribute(value=ast.Name(id="plan"))):
+                pass  # a part of a field, whose type only mypy knows
             case ast.Attribute(attr=name):
                 known = vocabulary.TENSOR_ATTRIBUTES + vocabulary.DTYPE_ATTRIBUTES
                 if name not in known:
@@ -185,6 +240,8 @@ class Scope(Writer):
                 ):
                     if choices and isinstance(word, str) and word not in choices:
                         self.problems.unknown(self._where, "choice", word, choices)
+            case ast.Call() if isinstance(self._owner, Op) and self._owner.plan and node is self._owner.plan.tree:
+                return self._plan(node)
             case ast.Call(func=callee):
                 return self._call(callee_name(callee) or "", node)
         return None

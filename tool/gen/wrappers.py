@@ -11,6 +11,7 @@ from opwright.gen.expressions import calls, literal
 from opwright.gen.launches import write_launches
 from opwright.gen.layout import fit, without_strings
 from opwright.gen.model import Input, Op, Output
+from opwright.gen.planners import Planner
 from opwright.gen.problems import Problems
 from opwright.gen.records import Record, plan_record
 from opwright.gen.scope import Scope, World
@@ -34,6 +35,7 @@ class Plan:
     functions: list[Function]
     methods: list[Function]
     record: Record | None
+    planner: Planner | None
 
 
 def plan(world: World, op: Op, problems: Problems) -> Plan:
@@ -57,7 +59,7 @@ def plan(world: World, op: Op, problems: Problems) -> Plan:
     body = [*opening, *scope.import_lines(), *scope.lines]
     wrapper = Function(fit([head], 0), signatures.docstring(op, 4), fit(body, 4))
     functions = [*_dynamic_checks(world, op, problems), *[_result_class(op)] * op.named, wrapper]
-    return Plan(op, functions, _methods(world, op, problems), record)
+    return Plan(op, functions, _methods(world, op, problems), record, scope.planner)
 
 
 def _result_class(op: Op) -> Function:
@@ -71,6 +73,7 @@ def _check_unused_lets(world: World, op: Op, problems: Problems, finished: Scope
     known = [*finished.known_names(), *(name for name, _ in lets), *(f"grad_{y.name}" for y in op.results)]
     scope = Scope(world, op, problems, known)
     scope.dynamic.clear()
+    scope.every_kind = False
     for _, expr in lets:
         if "accumulated" not in calls(expr.tree):
             scope.code(expr)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from opwright.errors import LimitError
@@ -11,16 +12,23 @@ from opwright.plans import Candidate
 
 C = TypeVar("C", bound=Candidate)
 
-_forced: dict[str, str] = {}
-_taken: set[tuple[str, str]] = set()
+_forced: dict[str, _Forced] = {}
+
+
+@dataclass
+class _Forced:
+    name: str
+    index: int
+    found: int = 0
+    """The most candidates of that name that a call has had."""
 
 
 def pick(op: str, candidates: Sequence[C]) -> C:
-    """A planner's best guess, unless a variant of the op is forced and it has a candidate for that."""
-    if _forced and op in _forced:
-        for candidate in candidates:
-            if choose(op, candidate.variant, False):
-                return candidate
+    """A planner's best guess, unless a variant or a kind is forced on the op and it has a candidate for that."""
+    if _forced and (forced := _forced.get(op)):
+        matches = [one for one in candidates if forced.name in (one.variant, type(one).__name__)]
+        forced.found = max(forced.found, len(matches))
+        candidates = matches[forced.index :] or matches or candidates
     if not candidates:
         raise LimitError(f"{op}: none of its kernels fits this problem into the adapter's limits")
     return candidates[0]
@@ -30,17 +38,18 @@ def choose(op: str, variant: str, preferred: bool) -> bool:
     """Whether to take a variant whose needs are met: its `when`, unless a variant of the op is forced."""
     if not _forced or op not in _forced:
         return preferred
-    if _forced[op] == variant:
-        _taken.add((op, variant))
-    return _forced[op] == variant
+    _forced[op].found |= _forced[op].name == variant
+    return _forced[op].name == variant
 
 
 @contextlib.contextmanager
-def forcing(op: str, variant: str) -> Iterator[Callable[[], bool]]:
-    """Take one variant of an op wherever its needs allow, else the last. Yields a test of whether it was taken."""
-    _forced[op] = variant
-    _taken.discard((op, variant))
+def forcing(op: str, name: str, index: int = 0) -> Iterator[Callable[[], int]]:
+    """Take a variant of an op, or a kind of candidate by its class's name, wherever it is right.
+
+    `index` picks among several such candidates. Yields a function that says how many there were: 0 if none was taken.
+    """
+    forced = _forced[op] = _Forced(name, index)
     try:
-        yield lambda: (op, variant) in _taken
+        yield lambda: forced.found
     finally:
         del _forced[op]
