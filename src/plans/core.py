@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Sequence["Candidate"]])
+C = TypeVar("C", bound="Candidate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,11 @@ class Candidate:
     def shared_bytes(self) -> int:
         """The workgroup memory that its kernels take."""
         return 0
+
+
+def ranked(options: Mapping[C, bool]) -> list[C]:
+    """The candidates in their order, but with those first that are marked as suiting the problem."""
+    return sorted(options, key=lambda candidate: not options[candidate])
 
 
 def planner(plan: F) -> F:

@@ -10,7 +10,8 @@ import opwright as ow
 from opwright import models, optim
 from opwright.composites import losses
 from opwright.gen.pipeline import built_in_schema
-from opwright.generated import formulas, ops
+from opwright.generated import ops
+from opwright.plans import gemm
 from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current
 from opwright.verify.subject import Subject
@@ -189,11 +190,11 @@ def test_shapes_past_the_limits_are_refused(shape):
         ops.zeros(shape)
 
 
-@pytest.mark.parametrize("tile", formulas.gemm_shapes(), ids=str)
+@pytest.mark.parametrize("tile", gemm.TILES, ids=str)
 @pytest.mark.parametrize(("m", "n", "k", "transposed"), [(140, 132, 128, True), (131, 133, 77, False)])
 def test_every_gemm_tile_shape(tile, m, n, k, transposed, monkeypatch):
     """The cost model gives small products the small tiles, so the schema's samples alone would not reach the rest."""
-    monkeypatch.setattr(formulas, "gemm_plan", lambda *_: (0, 64, *tile))
+    tiles = math.ceil(m / tile.bm) * math.ceil(n / tile.bn)
+    monkeypatch.setattr(gemm, "plan", lambda *_, **__: [gemm.Tiled(k, 64, *tile[:4], tile.threads, tiles)])
     a, b = normal(m, k), normal(k, n, seed=1)
-    with forcing("gemm", "tiled"):
-        assert_close(ow.tensor(a) @ (ow.tensor(b.T).T if transposed else ow.tensor(b)), a @ b, 1e-4)
+    assert_close(ow.tensor(a) @ (ow.tensor(b.T).T if transposed else ow.tensor(b)), a @ b, 1e-4)

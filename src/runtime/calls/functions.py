@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from opwright.plans.arithmetic import ceil_div, clip, next_power_of_two
 from opwright.runtime.device.pool import IMMEDIATE
 from opwright.runtime.dtypes import DType, bool_, float32, int32
 from opwright.runtime.dynamic import only_once, random_key
@@ -57,18 +58,6 @@ __all__ = [
 T = TypeVar("T", bound=TensorBase)
 _MAX_TABLES = 256
 _tables: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def clip(value: int, low: int, high: int) -> int:
-    return max(low, min(value, high))
-
-
-def next_power_of_two(value: int) -> int:
-    return 1 << max(value - 1, 0).bit_length()
 
 
 def replace(items: Shape, index: int, *values: int) -> Shape:
