@@ -11,25 +11,19 @@ from opwright.composites import reductions
 from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType, device, float32, functions
-
-
-def in_one_launch(outer: int, length: int, inner: int, holds: int = 1) -> bool:
-    if device().software:
-        return length <= 1024 if inner > 1 else length <= 16384 or outer >= 128
-    if inner <= 1:
-        return length * holds <= 32768
-    return length <= 1024 if inner >= 8 else length * functions.next_power_of_two(inner) <= 2048
+from opwright.plans.rows import in_one_launch
+from opwright.runtime.device import facts
+from opwright.runtime.v1 import DType, float32
 
 
 def softmax(input: Tensor, dim: int, logarithm: bool, dtype: DType) -> Tensor:
-    if in_one_launch(*around(input.shape, dim)):
+    if in_one_launch(*around(input.shape, dim), facts()):
         return ops.softmax_lines(input, dim, logarithm, dtype)
     return ops.softmax_finish(input, *reductions.pair("peak", input, (dim,)), logarithm, dtype)
 
 
 def softmax_gradient(grad: Tensor, output: Tensor, dim: int, logarithm: bool) -> Tensor:
-    if in_one_launch(*around(output.shape, dim), holds=2):
+    if in_one_launch(*around(output.shape, dim), facts(), holds=2):
         return ops.softmax_backward(grad, output, dim, logarithm)
     along = ops.sum(grad, dim, True, dtype=float32) if logarithm else reductions.second("dot", grad, (dim,), output)
     return ops.softmax_backward_finish(grad, output, along, logarithm)
@@ -39,7 +33,7 @@ def normalize(input: Tensor, axes: Sequence[int], p: float, eps: float) -> tuple
     """The result, and each line's norm."""
     if axes and axes[-1] - axes[0] < len(axes) and input.numel():  # neighbouring axes
         lines = ops.flatten(input, axes[0], axes[-1])
-        if in_one_launch(*around(lines.shape, axes[0])):
+        if in_one_launch(*around(lines.shape, axes[0]), facts()):
             result, norms = ops.normalize_lines(lines, axes[0], eps, p)
             return ops.view(result, input.shape), ops.view(norms, reductions.reduced_shape(input.shape, axes))
     norms = reductions.fold("power", input, axes, True, float32, p=p) ** (1 / p)

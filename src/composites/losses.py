@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from opwright.composites.products import as_rows, outer_sum
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.plans.elements import rows_of_logits
 from opwright.runtime.v1 import float32
-
-CHUNK_LOGITS = 1 << 25
-"""About how many logits `linear_cross_entropy` holds at once: 128 MiB of them."""
 
 Slopes = tuple[Tensor | None, Tensor | None, Tensor | None]
 """For the input, the weight and the bias."""
@@ -69,7 +67,7 @@ def _in_chunks(
 ) -> tuple[Tensor, Slopes]:
     """Each row's loss, and the gradients of their sum weighted by `row_weights`, while each chunk's logits exist."""
     rows, labels = as_rows(input), target.flatten()
-    step = max(CHUNK_LOGITS // max(len(weight), 1) // 128, 1) * 128
+    step = rows_of_logits(len(weight))
     losses, of_input = [], []
     of_weight = of_bias = None
     for start in range(0, max(len(rows), 1), step):

@@ -1,7 +1,7 @@
-"""Group and batch normalisation.
+"""The norms that take one launch or several, by their size.
 
-Both see their input as [batch, groups, channels in a group, plane]. In batch normalisation each channel is a group,
-and the statistics also run over the batch.
+Group and batch normalisation see their input as [batch, groups, channels in a group, plane]. In the second,
+each channel is a group, and the statistics also run over the batch.
 """
 
 from __future__ import annotations
@@ -9,10 +9,19 @@ from __future__ import annotations
 import math
 
 from opwright.composites import reductions
-from opwright.composites.lines import in_one_launch
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.plans import rows
+from opwright.runtime.device import facts
 from opwright.runtime.v1 import float32
+
+
+def linear_rms_norm(
+    x: Tensor, weight: Tensor, norm_weight: Tensor, eps: float, offset: float, residual: Tensor | None, learning: bool
+) -> Tensor:
+    if not learning and rows.projects_in_one_launch(math.prod(x.shape[:-1]), *weight.shape):
+        return ops.projected_rms_norm(x, weight, norm_weight, eps, weight_offset=offset, residual=residual)
+    return ops.rms_norm(ops.linear(x, weight), len(weight), norm_weight, eps, weight_offset=offset, residual=residual)
 
 
 def _grouped(tensor: Tensor, groups: int) -> Tensor:
@@ -25,7 +34,7 @@ def group_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result, and each group's mean and 1 / deviation."""
     x = ops.contiguous(_grouped(input, groups))
-    if x.numel() and in_one_launch(math.prod(x.shape[:2]), math.prod(x.shape[2:]), 1):
+    if x.numel() and rows.in_one_launch(math.prod(x.shape[:2]), math.prod(x.shape[2:]), 1, facts()):
         result, centres, scales = ops.group_norm_rows(x, eps, weight, bias)
         return ops.view(result, input.shape), centres, scales
     centres, spread = reductions.pair("moments", x, (2, 3))
@@ -33,19 +42,12 @@ def group_norm(
     return ops.view(ops.standardize(x, centres, scales, weight, bias), input.shape), centres, scales
 
 
-def _in_rows(batch: int, channels: int, plane: int) -> bool:
-    """Whether a channel fits in a workgroup, and can be read apart from its neighbours with little waste."""
-    if plane == 1:
-        return in_one_launch(1, batch, channels)
-    return (channels == 1 or plane >= 32) and in_one_launch(channels, batch * plane, 1)
-
-
 def _by_batch(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The result, and each channel's mean, 1 / deviation and variance."""
     batch, channels, _, plane = x.shape
-    if x.numel() and _in_rows(batch, channels, plane):
+    if x.numel() and rows.channel_in_one_launch(batch, channels, plane, facts()):
         return ops.batch_norm_rows(x, eps, weight, bias)
     centres, variances = reductions.pair("moments", x, (0, 2, 3), scale=1 / max(batch * plane, 1))
     scales = ops.rsqrt(variances + eps)

@@ -2,51 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.plans import fold as fold_plans
+from opwright.plans import scan as scan_plans
+from opwright.runtime.device import facts
 from opwright.runtime.tensor.geometry import Shape
-from opwright.runtime.v1 import DType, device, float32
-
-_LONGEST_CHUNK = 8192
-_BUSY = 1 << 17  # outputs that are enough to fill a large GPU
-
-
-class _Stage(NamedTuple):
-    shape: tuple[int, int, int]
-    chunk: int
-    each: int
-    """How many of the first stage's elements each of this one's stands for. A line's last may stand for fewer."""
-    covered: int
-    """How many a whole line stands for."""
-
-
-@functools.lru_cache(maxsize=1024)
-def _plan(shape: Shape, axes: Shape) -> tuple[tuple[_Stage, ...], Shape]:
-    """The stages, taking runs of neighbouring axes longest first; and the shape without the first run."""
-    groups = itertools.groupby((d for d, n in enumerate(shape) if n != 1), axes.__contains__)
-    runs = [list(run) for reduced, run in groups if reduced]
-    runs.sort(key=lambda run: -math.prod(shape[d] for d in run))
-    stages, shapes, done = [], [shape], 1
-    for run in runs:
-        left, first, last = shapes[-1], run[0], run[-1] + 1
-        outer, length, inner = (math.prod(part) for part in (left[:first], left[first:last], left[last:]))
-        each, covered = done, done * length
-        while True:
-            chunk = _LONGEST_CHUNK if inner == 1 else min(max(outer * inner * length // _BUSY, 256), _LONGEST_CHUNK)
-            stages.append(_Stage((outer, length, inner), chunk, each, covered))
-            if length <= chunk:
-                break
-            length, each = -(-length // chunk), each * chunk
-        shapes.append((*left[:first], *[1] * (last - first), *left[last:]))
-        done = covered
-    return tuple(stages or [_Stage((1, 1, math.prod(shape)), 1, 1, 1)]), shapes[min(len(runs), 1)]
+from opwright.runtime.v1 import DType, float32
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdim: bool = True) -> Shape:
@@ -74,7 +40,7 @@ def _stages(
     gives: str = "both",
 ) -> list[Tensor]:
     """The results that `ops.fold` `gives`, over whole axes. Their shapes are those of the last stage."""
-    stages, lines = _plan(input.shape, tuple(axes))
+    stages, lines = fold_plans.stages(input.shape, tuple(axes))
     if centre is not None:
         centre = ops.reshape(ops.expand(centre, lines), stages[0].shape[::2])
     between = float32 if dtype.is_floating_point else dtype
@@ -168,25 +134,12 @@ def log_sum_exp(
     return ops.to(ops.view(logarithm, reduced_shape(input.shape, axes, keepdim)), dtype), logarithm, mass
 
 
-def _scan_chunk(outer: int, length: int, inner: int) -> int:
-    """Chunks cost a second read of the input, so lines go whole if there are enough to fill a GPU."""
-    if device().software:
-        return _LONGEST_CHUNK
-    if inner <= 1:
-        if length <= (65536 if outer >= 256 else 8192):
-            return max(length, 1)
-        return 2048 if outer * length < 1 << 23 else 8192
-    if inner < 16 and length * inner <= 1856:
-        return max(length, 1)
-    return _LONGEST_CHUNK if outer * inner >= 65536 else 128
-
-
 def running_sum(input: Tensor, dim: int, dtype: DType, reverse: bool = False) -> Tensor:
     if input.dtype.is_floating_point and not dtype.is_floating_point:
         input = ops.to(input, dtype)
     outer, length, inner = around(input.shape, dim)
     lines = ops.reshape(input, (outer, length, inner))
-    chunk, carried = _scan_chunk(outer, length, inner), None
+    chunk, carried = scan_plans.chunk_of(outer, length, inner, facts()), None
     if length > chunk:
         wide = float32 if dtype.is_floating_point else dtype
         totals, _ = ops.fold(lines, "sum", chunk, wide)

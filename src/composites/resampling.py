@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opwright.generated import formulas, ops
+from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.plans import pooling
 from opwright.runtime.v1 import float32, functions
-
-_LARGEST_BOX = 64  # past so many taps, each axis gets a pass of its own
 
 
 class Axis(NamedTuple):
@@ -83,7 +82,7 @@ def _overlap(axes: Sequence[Axis]) -> bool:
     if any(axis.kind != "window" for axis in axes):
         return False
     window, stride, padding, *_ = zip(*(axis.settings for axis in axes), strict=True)
-    return bool(formulas.in_strips(window, stride, padding, axes[1].source, axes[1].target))
+    return pooling.in_strips(window, stride, padding, axes[1].source, axes[1].target)
 
 
 def apply(input: Tensor, axes: Sequence[Axis], transposed: bool = False) -> Tensor:
@@ -94,7 +93,7 @@ def apply(input: Tensor, axes: Sequence[Axis], transposed: bool = False) -> Tens
     if not transposed and _overlap(axes):
         result = ops.sum_windows(image, rows[1], columns[1], *axes[0].settings[:3])
         return ops.view(result, (*leading, *result.shape[1:]))
-    if len(rows[1]) * len(columns[1]) > _LARGEST_BOX and len(rows[1]) > 1:
+    if pooling.in_two_passes(len(rows[1]), len(columns[1])):
         image = ops.resample(image, *rows, *_tables(Axis("area", sizes[-1], sizes[-1]), False), float32)
         rows = _tables(Axis("area", image.shape[1], image.shape[1]), False)
     result = ops.resample(image, *rows, *columns, input.dtype)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-
-_TOKENS_A_LAUNCH = 1 << 15  # under Mesa's cap on iterations, and short enough for a display driver's watchdog
+from opwright.plans import sequences as plans
 
 
 def delta_rule(
     q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor | None, scale: float
 ) -> tuple[Tensor, Tensor]:
-    if q.shape[1] <= _TOKENS_A_LAUNCH:
+    if q.shape[1] <= plans.DELTA_TOKENS:
         return ops.delta_segment(q, k, v, g, beta, scale, state)
     outputs = []
-    for part in zip(*(ops.split(x, _TOKENS_A_LAUNCH, 1) for x in (q, k, v, g, beta)), strict=True):
+    for part in zip(*(ops.split(x, plans.DELTA_TOKENS, 1) for x in (q, k, v, g, beta)), strict=True):
         output, state = ops.delta_segment(part[0], part[1], part[2], part[3], part[4], scale, state)
         outputs.append(output)
     assert state is not None

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from opwright.composites.views import around
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import device, functions
-
-_INDICES_AT_ONCE = 1 << 17  # keeps the longest run of one index under Mesa's cap on iterations
-_SHORT_LINE = 8192  # of a scatter, which a workgroup holds in registers
+from opwright.plans import sorting as plans
+from opwright.runtime.device import facts
+from opwright.runtime.v1 import functions
 
 
 def _as_rows(tensor: Tensor, dim: int) -> Tensor:
@@ -27,8 +26,7 @@ def _from_rows(rows: Tensor, shape: Sequence[int], dim: int) -> Tensor:
 def _sort(keys: Tensor, keep: int, descending: bool = False) -> tuple[Tensor, Tensor]:
     """The first `keep` keys of each row in order, and where they were."""
     span, runs, places = 1, keys.shape[1], None
-    block, few = (64, 16) if device().software else (4096, 64)
-    if 0 < keep <= few and runs > max(16, 4 * keep):
+    if block := plans.block_of(runs, keep, facts()):
         keys, places = ops.best_of_blocks(keys, block, keep, descending)
         span, runs = keep, -(-runs // block)
     while places is None or runs > 1:
@@ -45,7 +43,7 @@ def top(input: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]
 
 def _scatter(values: Tensor, keys: Tensor, rows: int, skip: int, addend: Tensor | None, checked: bool) -> Tensor:
     """`ops.sum_by_key` for keys in any order."""
-    step = _INDICES_AT_ONCE if device().software else max(_INDICES_AT_ONCE, 4 * rows)
+    step = plans.keys_at_once(rows, facts())
     for start in range(0, max(keys.shape[1], 1), step):
         part = (slice(None), slice(start, start + step))
         own_values, own_keys = (values, keys) if keys.shape[1] <= step else (values[part], keys[part])
@@ -84,7 +82,7 @@ def _add_in_box(
         return add_slices(values, corner(index, line), shape, dim, -1, addend, checked)
     terms, keys, rows = _as_rows(values, dim), _as_rows(index, dim), around(shape, dim)[1]
     start = None if addend is None else _as_rows(addend, dim)
-    if 64 <= keys.shape[1] <= _SHORT_LINE and 0 < rows <= _SHORT_LINE:
+    if plans.scatters_unsorted(keys.shape[1], rows):
         return _from_rows(ops.scatter_rows(terms, keys, rows, checked, start), shape, dim)
     sums = _scatter(terms[..., None], keys, rows, -1, None if start is None else start[..., None], checked)
     return _from_rows(sums, shape, dim)

@@ -5,8 +5,8 @@ import pytest
 from support import allocated, assert_close, integers, leaf, normal
 
 import opwright as ow
-from opwright.composites import sequences
 from opwright.generated import ops
+from opwright.plans import sequences
 from opwright.runtime.calls.variants import forcing
 
 LONG = 70_000
@@ -146,7 +146,7 @@ def delta_rule_with_gradients(tokens, decay):
 
 def test_the_delta_rule_in_segments_equals_one_launch(monkeypatch):
     whole = delta_rule_with_gradients(150, -0.1)
-    monkeypatch.setattr(sequences, "_TOKENS_A_LAUNCH", 70)
+    monkeypatch.setattr(sequences, "DELTA_TOKENS", 70)
     for actual, expected in zip(delta_rule_with_gradients(150, -0.1), whole, strict=True):
         assert_close(actual, expected)
 

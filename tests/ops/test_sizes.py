@@ -8,10 +8,9 @@ from support import TINY_LLAMA, allocated, assert_close, leaf, normal, token_bat
 
 import opwright as ow
 from opwright import models, optim
-from opwright.composites import losses
 from opwright.gen.pipeline import built_in_schema
 from opwright.generated import ops
-from opwright.plans import gemm
+from opwright.plans import elements, gemm
 from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current
 from opwright.verify.subject import Subject
@@ -98,7 +97,7 @@ def test_attention_memory_grows_linearly():
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_linear_cross_entropy_in_chunks_equals_the_two_ops_and_holds_less(reduction, monkeypatch):
-    monkeypatch.setattr(losses, "CHUNK_LOGITS", 128 * 512)
+    monkeypatch.setattr(elements, "LOGITS_AT_ONCE", 128 * 512)
     targets = np.random.default_rng(0).integers(-1, 512, size=1100)
     settings = {"reduction": reduction, "ignore_index": -1}
 
