@@ -14,7 +14,7 @@ fn place_of(row: u32, first: u32, column: u32) -> u32 { return row * params.widt
 
 // @kernel group_norm_rows, batch_norm_rows
 // The number of elements in one channel of one image.
-// A GPU divides by a constant several times faster. A software adapter would rather not compile again.
+// A GPU divides by a constant several times faster. A kernel that loops serves every size, and compiles once.
 fn plane() -> u32 { return {{ "%du" % PLANE if PLANE else "params.plane" }}; }
 
 // column / plane(). An item's distance from `first` is a constant too, so all of a lane's items share one division.

@@ -99,6 +99,8 @@ def load(name: str, read: Reader, problems: Problems, trusted: bool = False, len
     bad = set() if trusted else {id(node) for document in documents for node in _check_form(document, problems)}
     if unreadable or any(id(document) in bad for document in documents):
         problems.raise_if_any()
+    for document in documents:
+        _lift_kernels(document, bad, loaded)
     for key, (kind, forms_key) in _KINDS.items():
         forms: dict[str, Node] = {}
         for document in documents:
@@ -117,6 +119,16 @@ def load(name: str, read: Reader, problems: Problems, trusted: bool = False, len
                 else:
                     getattr(loaded, key).append((family, filled))
     return loaded
+
+
+def _lift_kernels(document: Node, bad: set[int], loaded: Loaded) -> None:
+    """Move the kernels that ops declare to their file's list. Those of an op that cannot be used are left out."""
+    for op in document.get("ops", []):
+        kernels = op.pop("kernels", [])
+        if id(op) not in bad:
+            document.setdefault("kernels", []).extend(kernels)
+        elif isinstance(kernels, list):
+            loaded.broken |= {str(kernel.get("name")) for kernel in kernels if isinstance(kernel, Node)}
 
 
 def _include(root: str, include: Text, read: Reader, loaded: Loaded, problems: Problems) -> Node | None:
