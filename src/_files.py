@@ -52,10 +52,13 @@ def read_text(path: Path) -> str:
 
 
 def read_json_value(path: Path) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputFileError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except ValueError:
+        raise InputFileError(f"{path}: a number has too many digits") from None
     except RecursionError:
         raise InputFileError(f"{path}: the JSON is nested too deeply") from None
 

@@ -103,7 +103,10 @@ fn run(group: u32, lane: u32) {
     var choice = params.width;
 {% call(item) each() %}
         var value = score(row, column);
-        let kept = reaches(rank(value, column), bar);
+        var kept = reaches(rank(value, column), bar);
+        if (kept && random && params.min_p > 0.0 && value < peak) {
+            kept = exp((value - peak) / params.temperature) >= params.min_p;
+        }
         if (kept && random && value < infinity()) {
             let bits = random_bits(vec2(params.key_low, params.key_high), vec2(column, row.index));
             value = (value - peak) / params.temperature - log(exponential(open_unit(bits.x)));

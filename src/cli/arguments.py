@@ -36,6 +36,7 @@ def _number(wanted: str, fits: Callable[[float], bool]) -> Callable[[str], float
 _rate = _number("a positive number", lambda x: 0 < x < math.inf)
 _amount = _number("a number, 0 or more", lambda x: 0 <= x < math.inf)
 _share = _number("above 0 and at most 1", lambda x: 0 < x <= 1)
+_fraction = _number("from 0 to 1", lambda x: 0 <= x <= 1)
 
 
 def _training_options(command: argparse.ArgumentParser, data: str, needs_data: bool) -> None:
@@ -74,6 +75,12 @@ def _sampling_options(command: argparse.ArgumentParser) -> None:
     add("--temperature", type=_amount, metavar="X", help="0 is greedy (default: as in generation_config.json, or 0)")
     add("--top-k", type=_natural, metavar="N", help="draw from so many of the likeliest tokens")
     add("--top-p", type=_share, metavar="X", help="draw from the likeliest tokens that add up to so much")
+    add(
+        "--min-p",
+        type=_fraction,
+        metavar="X",
+        help="draw from tokens that are at least X times as likely as the best",
+    )
     add("--repetition-penalty", type=_rate, metavar="X", help="above 1, tokens that were seen become less likely")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this text, as at the model's end token")
     add("--probe", type=Path, metavar="FILE", help="a JSON file of probes; their readings go to standard error")

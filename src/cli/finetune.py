@@ -51,6 +51,9 @@ def _finetune(run: job.Job) -> int:
         f"for {trainer.settings.steps / epoch:.3g} epochs"
     )
 
+    if data.has_chats:
+        model.generation_config = tokenizer.turn_end(tokenizer.chat()).added_to(model.generation_config)
+
     def export(folder: Path) -> None:
         (model.save_adapter if rank else model.save_pretrained)(folder)
         tokenizer.save(folder)

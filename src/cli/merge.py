@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 
-from opwright import models
-from opwright.errors import InputFileError
+from opwright.errors import InputFileError, OpwrightError
+from opwright.models import loading
+from opwright.models.source import Source
 from opwright.models.tokenizer import load_tokenizer
+from opwright.runtime.dtypes import float32
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.out.exists() and any(arguments.out.iterdir()):
         raise InputFileError(f"{arguments.out} is not empty; choose another --out")
-    model = models.from_pretrained(arguments.model)
-    if arguments.adapter:
-        model.load_adapter(arguments.adapter)
+    model = loading.load(Source(arguments.model), float32, Source(arguments.adapter) if arguments.adapter else None)
     tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
+    with contextlib.suppress(OpwrightError):  # a model need not have a chat template that works
+        model.generation_config = tokenizer.turn_end(tokenizer.chat()).added_to(model.generation_config)
     model.merge_adapter()
     model.save_pretrained(arguments.out)
     tokenizer.save(arguments.out)

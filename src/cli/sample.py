@@ -5,36 +5,119 @@ from __future__ import annotations
 import argparse
 import itertools
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import opwright as ow
-from opwright import debug, models
-from opwright.errors import ArgumentError
+from opwright import debug
+from opwright.errors import ArgumentError, LimitError
+from opwright.models import loading, sampling
+from opwright.models.source import Source
 from opwright.models.tokenizer import Tokenizer, load_tokenizer
+
+_OPTIONS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.chat and (arguments.prompt is None or arguments.system):
         raise ArgumentError("--system needs --chat" if arguments.system else "give a --prompt, or --chat to talk")
-    model = models.from_pretrained(arguments.model, dtype=None)
-    if arguments.adapter:
-        model.load_adapter(arguments.adapter)
-    tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
-    if arguments.seed is not None:
-        ow.manual_seed(arguments.seed)
-    probe = debug.probes_from_file(model, arguments.probe) if arguments.probe else None
+    writer = _Writer(arguments)
     if not arguments.chat:
-        tokens = tokenizer.prompt(_valid(arguments.prompt))
-        _write(model, tokenizer, tokens, arguments, probe, arguments.prompt)
+        writer.complete(_valid(arguments.prompt))
         return 0
-    template = tokenizer.chat()
-    messages = [{"role": "system", "content": _valid(arguments.system)}] if arguments.system else []
+    chat = _Chat(writer, _valid(arguments.system or ""))
     for question in _questions() if arguments.prompt is None else [arguments.prompt]:
-        messages.append({"role": "user", "content": _valid(question)})
-        tokens = tokenizer.encode([template.render(messages, prompt=True)])[0]
-        messages.append({"role": "assistant", "content": _write(model, tokenizer, tokens, arguments, probe)})
+        try:
+            chat.ask(_valid(question))
+        except LimitError as error:
+            if arguments.prompt is not None or not sys.stdin.isatty():
+                raise
+            _tell(str(error))
     return 0
+
+
+class _Writer:
+    """A model with its tokenizer and the settings to sample with."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        adapter = Source(arguments.adapter) if arguments.adapter else None
+        self._model = model = loading.load(Source(arguments.model), None, adapter)
+        self.tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
+        self.positions, self.most = model.config.max_position_embeddings, arguments.max_new_tokens
+        saved, options = sampling.saved_with(model), {name: getattr(arguments, name) for name in _OPTIONS}
+        self.stops = sampling.Stops(self.tokenizer.stops, tuple(map(_valid, arguments.stop))) | sampling.Stops.read(
+            saved
+        )
+        self._settings = sampling.settings(saved, model.config.vocab_size, options)
+        if names := sampling.not_applied(saved, self._settings["temperature"] > 0):
+            _tell(f"these settings of {sampling.FILE} are not applied: {', '.join(names)}")
+        if arguments.seed is not None:
+            ow.manual_seed(arguments.seed)
+        self._probe = debug.probes_from_file(model, arguments.probe) if arguments.probe else None
+
+    def draw(self, prompt: list[int], count: int) -> Iterator[int]:
+        stream = self._model.stream(ow.tensor([prompt]), count, **self._settings)
+        stream = stream if self._probe is None else _probed(stream, self._probe, self.tokenizer)
+        return (int(token.item()) for token in stream)
+
+    def write(self, tokens: Iterable[int], prompt: list[int], opening: str = "") -> str:
+        """Print `opening`, and the tokens' text as it comes, up to the first stop. Returns that text."""
+        ends = {*self.stops.tokens, *map(self.tokenizer.token_for, self.stops.texts)}  # special tokens have no text
+        pieces = self.tokenizer.pieces(prompt, itertools.takewhile(lambda token: token not in ends, tokens))
+        text = ""
+        for piece in sampling.until_stop(pieces, self.stops.texts):
+            _show(opening + piece)
+            text, opening = text + piece, ""
+        _show("\n")
+        return text
+
+    def complete(self, text: str) -> None:
+        prompt, counter = self.tokenizer.prompt(text), itertools.count()
+        if not prompt:
+            raise ArgumentError("the prompt is empty, and the model has no token that opens or ends a text")
+        self.write((token for token, _ in zip(self.draw(prompt, self.most), counter, strict=False)), prompt, text)
+        if len(prompt) + next(counter) - 1 > self.positions:
+            _tell(f"the text outgrew the model's {self.positions:,} positions, and went on from its later half")
+
+
+class _Chat:
+    """When the context is full, the oldest exchanges leave it whole. The system turn stays."""
+
+    def __init__(self, writer: _Writer, system: str) -> None:
+        self._writer, self._template = writer, writer.tokenizer.chat()
+        writer.stops |= writer.tokenizer.turn_end(self._template)
+        self._system = [{"role": "system", "content": system}] if system else []
+        self._turns: list[dict[str, str]] = []
+        self._cut = False
+
+    def ask(self, question: str) -> None:
+        asked, positions = {"role": "user", "content": question}, self._writer.positions
+        if (least := len(self._prompt([asked]))) > positions:
+            raise LimitError(f"the prompt has {least:,} tokens, and the model has {positions:,} positions; shorten it")
+        self._turns.append(asked)
+        held, self._cut = len(self._turns), False
+        answer = self._writer.write(self._answer(), [])
+        if dropped := held - len(self._turns):
+            _tell(f"the chat outgrew the model's {positions:,} positions, so its {dropped} oldest turns were dropped")
+        if self._cut:
+            _tell(f"the answer ends here, because the model's {positions:,} positions are full")
+        self._turns.append({"role": "assistant", "content": answer})
+
+    def _prompt(self, turns: list[dict[str, str]]) -> list[int]:
+        return self._writer.tokenizer.encode([self._template.render([*self._system, *turns], prompt=True)])[0]
+
+    def _answer(self) -> Iterator[int]:
+        drawn: list[int] = []
+        while left := self._writer.most - len(drawn):
+            context = self._prompt(self._turns) + drawn
+            if (room := self._writer.positions + 1 - len(context)) > 0:
+                for token in self._writer.draw(context, min(left, room)):
+                    drawn.append(token)
+                    yield token
+            elif len(self._turns) > 1:
+                del self._turns[:2]
+            else:
+                self._cut = True
+                return
 
 
 def _valid(text: str) -> str:
@@ -52,45 +135,6 @@ def _questions() -> Iterator[str]:
             yield line
 
 
-def _settings(model: models.CausalLM, arguments: argparse.Namespace) -> dict[str, Any]:
-    """The options, or else what the model's generation_config.json asks for, or else greedy decoding."""
-    saved = model.generation_config
-    defaults: dict[str, Any] = {"temperature": 0.0, "top_k": 0, "top_p": 1.0, "repetition_penalty": 1.0}
-    if arguments.top_k or arguments.top_p or saved.get("do_sample"):
-        defaults["temperature"] = 1.0
-    used = defaults if saved.get("do_sample") else ["repetition_penalty"]
-    defaults |= {name: saved[name] for name in used if saved.get(name) is not None}
-    return {
-        name: value if getattr(arguments, name) is None else getattr(arguments, name)
-        for name, value in defaults.items()
-    }
-
-
-def _write(
-    model: models.CausalLM,
-    tokenizer: Tokenizer,
-    prompt: list[int],
-    arguments: argparse.Namespace,
-    probe: debug.Probe | None,
-    opening: str = "",
-) -> str:
-    """Print `opening`, and the continuation as it comes. Returns the continuation."""
-    stream = model.stream(ow.tensor([prompt]), arguments.max_new_tokens, **_settings(model, arguments))
-    stream = stream if probe is None else _probed(stream, probe, tokenizer)
-    tokens = itertools.takewhile(lambda token: token not in tokenizer.stops, (int(token.item()) for token in stream))
-    text, shown, stops = "", 0, [stop for stop in arguments.stop if stop]
-    for piece in tokenizer.pieces(prompt, tokens):
-        text += piece
-        if ends := [text.index(stop) for stop in stops if stop in text]:
-            text = text[: min(ends)]
-            break
-        sure = max(shown, len(text) - max(map(len, stops), default=1) + 1)  # the rest may begin a stop
-        _show(opening + text[shown:sure])
-        opening, shown = "", sure
-    _show(f"{opening}{text[shown:]}\n")
-    return text
-
-
 def _probed(stream: Iterator[ow.Tensor], probe: debug.Probe, tokenizer: Tokenizer) -> Iterator[ow.Tensor]:
     """Step 1 reads the prompt, and each later one a single token."""
     for step in itertools.count(1):
@@ -104,6 +148,10 @@ def _probed(stream: Iterator[ow.Tensor], probe: debug.Probe, tokenizer: Tokenize
         if token is None:
             return
         yield token
+
+
+def _tell(message: str) -> None:
+    print(f"opwright: {message}", file=sys.stderr)
 
 
 def _show(text: str) -> None:

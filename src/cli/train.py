@@ -33,7 +33,8 @@ def _train(run: job.Job) -> int:
     if status := run.train(trainer, Tokenizer(), model.save_pretrained):
         return status
     if run.ranks.leads:
-        tokens = model.generate(ow.tensor(data.held_out[None, :_PROMPT_BYTES]), plan.sample_bytes, 0.7, top_k=20)
+        prompt = data.held_out[None, : min(_PROMPT_BYTES, model.config.max_position_embeddings)]
+        tokens = model.generate(ow.tensor(prompt), plan.sample_bytes, 0.7, top_k=20)
         sample = bytes(tokens.tolist()[0]).decode(errors="replace")
         run.console.print("\nSample", style="bold")
         run.console.print("".join(c if c.isprintable() or c == "\n" else " " for c in sample))

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from opwright import nn
-from opwright._files import read_json, write_json
+from opwright._files import write_json
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
-from opwright.models import tensor_files
+from opwright.models import pretrained, sampling, saving, tensor_files
 from opwright.models.config import Fields
-from opwright.models.source import Source
+from opwright.models.language_model import LanguageModel
+from opwright.models.source import Source, read_settings
 from opwright.runtime.calls import check
-
-if TYPE_CHECKING:
-    from opwright.models.causal_lm import CausalLM
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PREFIX = "base_model.model."
@@ -24,10 +22,11 @@ _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")  # the others als
 _VARIANTS = (
     *("use_dora", "use_qalora", "use_bdlora", "lora_bias", "rank_pattern", "alpha_pattern", "modules_to_save"),
     *("layer_replication", "trainable_token_indices", "target_parameters", "alora_invocation_tokens", "arrow_config"),
+    *("kasa_config", "monteclora_config"),
 )
 
 
-def _projections(model: CausalLM) -> Iterator[tuple[nn.Module, str, dict[str, str]]]:
+def _projections(model: LanguageModel) -> Iterator[tuple[nn.Module, str, dict[str, str]]]:
     """For each linear layer in the decoder: its owner, its attribute, and its parts by their checkpoint names."""
     for path, owner in list(model.model.layers.named_modules("model.layers")):
         for attribute, child in owner.named_children():
@@ -36,7 +35,7 @@ def _projections(model: CausalLM) -> Iterator[tuple[nn.Module, str, dict[str, st
                 yield owner, attribute, {model._checkpoint_name(f"{path}.{part}"): part for part in parts}
 
 
-def attached(model: CausalLM) -> list[tuple[nn.Module, str, nn.LoRALinear]]:
+def attached(model: LanguageModel) -> list[tuple[nn.Module, str, nn.LoRALinear]]:
     return [
         (owner, attribute, child)
         for owner in model.modules()
@@ -45,9 +44,11 @@ def attached(model: CausalLM) -> list[tuple[nn.Module, str, nn.LoRALinear]]:
     ]
 
 
-def add(model: CausalLM, rank: int, alpha: float | None, targets: Collection[str] | None, dropout: float) -> None:
+def add(model: LanguageModel, rank: int, alpha: float | None, targets: Collection[str] | None, dropout: float) -> None:
     if attached(model):
         raise check.failure("add_adapter", "the model has an adapter already; merge it first")
+    if alpha is not None and not math.isfinite(check.real("add_adapter", "alpha", alpha)):
+        raise check.failure("add_adapter", "alpha must be finite", alpha=alpha)
     projections = list(_projections(model))
     names = [name for _, _, parts in projections for name in parts]
     chosen = set(names if targets is None else ())
@@ -70,7 +71,7 @@ def add(model: CausalLM, rank: int, alpha: float | None, targets: Collection[str
         parameter.requires_grad_(".lora_" in name)
 
 
-def _weights(model: CausalLM) -> dict[str, Tensor]:
+def _weights(model: LanguageModel) -> dict[str, Tensor]:
     return {_PREFIX + name: tensor for name, tensor in model.state_dict().items() if ".lora_" in name}
 
 
@@ -78,12 +79,25 @@ def _module_of(name: str) -> str:
     return name.removeprefix(_PREFIX).rpartition(".lora_")[0]
 
 
-def save(model: CausalLM, folder: Path) -> None:
+def _check_base(model: LanguageModel, folder: Path) -> None:
+    """The adapter will be put on the model in its own folder, or else on the one that it names."""
+    if folder.is_dir() and pretrained.has_model(Source(folder)) and not pretrained.holds(Source(folder), model):
+        raise check.failure("save_adapter", f"{folder} holds a model that is not the adapter's base; use another")
+    written = model.name_or_path and model._writes() != model._stored_writes
+    if written and not pretrained.holds(Source(model.name_or_path, model.revision), model):
+        message = f"the weights under the adapter are no longer those of {model.name_or_path}"
+        raise check.failure("save_adapter", f"{message}; call merge_adapter, and then save_pretrained")
+
+
+def save(model: LanguageModel, folder: Path) -> None:
     layers = [layer for _, _, layer in attached(model)]
-    if len({(layer.rank, layer.alpha) for layer in layers}) != 1:
-        raise check.failure("save_adapter", "the model needs an adapter, with one rank and one alpha")
+    if len({(layer.rank, layer.alpha, layer.dropout.p) for layer in layers}) != 1:
+        raise check.failure("save_adapter", "the model needs an adapter, with one rank, one alpha and one dropout")
+    if isinstance(model.lm_head, nn.LoRALinear):
+        raise check.failure("save_adapter", "an adapter on lm_head cannot be loaded; call merge_adapter")
+    model._check_layout("save_adapter")
+    _check_base(model, folder)
     weights = _weights(model)
-    tensor_files.write(folder / WEIGHTS, weights)
     modules = set(map(_module_of, weights))
     short = {name.rpartition(".")[2] for name in modules}
     owners = (name.rpartition(".")[0] for name in model.state_dict())
@@ -92,20 +106,37 @@ def save(model: CausalLM, folder: Path) -> None:
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": model.name_or_path or None,
-        "r": layers[0].rank,
+        "revision": model.revision,
+        "r": int(layers[0].rank),
         "lora_alpha": int(layers[0].alpha) if layers[0].alpha.is_integer() else layers[0].alpha,
-        "lora_dropout": layers[0].dropout.p,
+        "lora_dropout": float(layers[0].dropout.p),
         "target_modules": sorted(short if whole else modules),
         "fan_in_fan_out": model.config.classic,
         "bias": "none",
         "inference_mode": True,
     }
-    write_json(folder / CONFIG, settings)
+    outdated = [] if saving.find(folder, pretrained.CONFIG) else [sampling.FILE]
+    with saving.together(folder, outdated) as stage:
+        write_json(stage / CONFIG, settings)
+        tensor_files.write(stage / WEIGHTS, weights)
+        if model.generation_config:
+            write_json(stage / sampling.FILE, model.generation_config)
 
 
-def load(model: CausalLM, source: Source) -> None:
+def base_of(source: Source) -> tuple[str, str | None] | None:
+    """The name and the revision of the model that an adapter is for."""
     path = source.file(CONFIG)
-    fields = Fields({name: value for name, value in read_json(path).items() if value not in ({}, [])}, str(path))
+    fields = Fields(read_settings(path), str(path))
+    for name in ("base_model_name_or_path", "revision"):
+        if not isinstance(fields.values.get(name, ""), str):
+            raise fields.fault(f"{name} must be text", name)
+    base = fields.values.get("base_model_name_or_path")
+    return (base, fields.values.get("revision") or None) if base else None
+
+
+def load(model: LanguageModel, source: Source) -> None:
+    path = source.file(CONFIG)
+    fields = Fields({name: value for name, value in read_settings(path).items() if value not in ({}, [])}, str(path))
     fields.only(peft_type="LORA", bias="none")
     for name in _VARIANTS:
         if fields.values.get(name):
@@ -113,7 +144,10 @@ def load(model: CausalLM, source: Source) -> None:
     if fields.values.get("init_lora_weights", True) not in _PLAIN_STARTS:
         raise fields.fault("this init_lora_weights is not supported", "init_lora_weights")
     rank = fields.count("r", 8)
-    alpha = fields.amount("lora_alpha", 8) * (rank**0.5 if fields.flag("use_rslora") else 1)
+    alpha = check.real(fields.caller, "lora_alpha", fields.values.get("lora_alpha", 8))
+    if not math.isfinite(alpha):
+        raise fields.fault("lora_alpha must be finite", "lora_alpha")
+    alpha *= rank**0.5 if fields.flag("use_rslora") else 1
     dropout = fields.share("lora_dropout")
     file = source.file(WEIGHTS, "pickled weights are never loaded")
     stored = tensor_files.read(file)[0]
@@ -121,6 +155,10 @@ def load(model: CausalLM, source: Source) -> None:
     for name in () if attached(model) else stored:
         if _module_of(name) not in known:
             raise InputFileError(f"{file}: the model's layers have no projection for {name}")
+    if not stored:
+        raise InputFileError(f"{file}: it holds no tensors")
+    saved = source.find(sampling.FILE)
+    generation_config = read_settings(saved) if saved else model.generation_config
     frozen = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
     add(model, rank, alpha, set(map(_module_of, stored)), dropout)
     try:
@@ -131,9 +169,10 @@ def load(model: CausalLM, source: Source) -> None:
         for parameter, trained in frozen:
             parameter.requires_grad_(trained)
         raise
+    model.generation_config = generation_config
 
 
-def merge(model: CausalLM) -> None:
+def merge(model: LanguageModel) -> None:
     if not attached(model):
         raise check.failure("merge_adapter", "the model has no adapter")
     for owner, attribute, layer in attached(model):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from opwright.errors import OpwrightError
 from opwright.runtime.calls import check
+
+_DEEPEST, _CONTAINERS = 32, (dict, list, tuple)
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,15 @@ class Config:
         return len(self.layers)
 
 
+def check_nesting(values: Mapping[str, Any], caller: str) -> None:
+    level: Collection[Any] = [values]
+    for _ in range(_DEEPEST):
+        items = (item for x in level for item in (x.values() if isinstance(x, Mapping) else x))
+        level = {id(item): item for item in items if isinstance(item, _CONTAINERS)}.values()
+    if level:
+        raise check.failure(caller, f"the values are nested more than {_DEEPEST} deep")
+
+
 class Fields:
     """A config's values, each checked as it is read. A null counts as left out."""
 
@@ -103,6 +114,10 @@ class Fields:
         if not 0 <= value <= 1:
             raise self.fault(f"{name} must be from 0 to 1", name)
         return value
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        """One, or a list."""
+        return check.integers(self.caller, name, self._get(name, ()))
 
     def flag(self, name: str, default: bool = False) -> bool:
         return check.boolean(self.caller, name, self._get(name, default))

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from opwright.errors import ArgumentTypeError
-from opwright.models.config import Config, Fields, Layer, Rope
+from opwright.models.config import Config, Fields, Layer, Rope, check_nesting
 
 _GATES = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
 _CLASSIC_ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "gelu": "gelu", "relu": "relu"}
 _FULL, _SLIDING = "full_attention", "sliding_attention"
 _MOST_LAYERS = 4096
+_TRAINED_ON = "original_max_position_embeddings"
 
 
 def _rope(fields: Fields, theta: float, parameters: Mapping[str, Any]) -> Rope:
     own = Fields(parameters, f"{fields.caller}: in rope_scaling or rope_parameters")
     own.only(partial_rotary_factor=1)
     kind = own.choice("rope_type" if "rope_type" in own.values else "type", ("default", "linear", "llama3"), "default")
-    bands = ("low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
+    bands = ("low_freq_factor", "high_freq_factor", _TRAINED_ON)
+    own.values.setdefault(_TRAINED_ON, fields.values.get("max_position_embeddings"))
     scaling = tuple(map(own.amount, {"default": (), "linear": ("factor",), "llama3": ("factor", *bands)}[kind]))
     if len(scaling) > 1 and scaling[1] >= scaling[2]:
         raise own.fault("low_freq_factor must be below high_freq_factor", *bands[:2])
@@ -28,7 +30,9 @@ def _rope(fields: Fields, theta: float, parameters: Mapping[str, Any]) -> Rope:
 
 
 def _one_rope(fields: Fields) -> Rope:
-    parameters = {**fields.table("rope_parameters"), **fields.table("rope_scaling")}
+    parameters = dict(fields.table("rope_scaling") or fields.table("rope_parameters"))
+    if _TRAINED_ON in fields.values:
+        parameters[_TRAINED_ON] = fields.values[_TRAINED_ON]
     return _rope(fields, fields.amount("rope_theta", 10000.0), parameters)
 
 
@@ -189,12 +193,18 @@ _FAMILIES = {
 }
 
 
+def _plain(value: Any) -> Any:
+    """What JSON has no form for, so that any config can be saved."""
+    return dict(value) if isinstance(value, Mapping) else value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def parse_config(given: Mapping[str, Any], caller: str = "from_config") -> Config:
     if not isinstance(given, Mapping):
         raise ArgumentTypeError(f"{caller}: config must be a dict (got {type(given).__name__})")
+    check_nesting(given, caller)
     model_type = Fields(given, caller).choice("model_type", tuple(_FAMILIES), "llama")
     family = _FAMILIES[model_type]
-    values = {**family.defaults, **copy.deepcopy(dict(given)), "model_type": model_type}
+    values = {**family.defaults, **json.loads(json.dumps(given, default=_plain)), "model_type": model_type}
     fields = Fields(values, caller)
     fields.only(quantization_config=None, is_causal=True)
     config = family.read(fields)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.models.language_model import LanguageModel
 from opwright.nn import Attention, Module
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.capture import capture
 from opwright.runtime.dtypes import int32
-
-if TYPE_CHECKING:
-    from opwright.models.causal_lm import CausalLM
 
 _PROMPT_CHUNK = 512
 
@@ -36,7 +34,9 @@ def evaluating(model: Module) -> Iterator[None]:
 class _Decoding:
     """One run of the model over a prompt, and then over each token that it draws, until its caches are full."""
 
-    def __init__(self, model: CausalLM, batch: int, capacity: int, settings: Mapping[str, Any], seen: Tensor | None):
+    def __init__(
+        self, model: LanguageModel, batch: int, capacity: int, settings: Mapping[str, Any], seen: Tensor | None
+    ):
         self._model, self._settings, self._seen = model, settings, seen
         self._caches = [layer.new_cache(batch, capacity) for layer in model.modules() if isinstance(layer, Attention)]
         for cache in self._caches[1:]:
@@ -60,7 +60,7 @@ class _Decoding:
         self._draw(last)
 
 
-def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]) -> Iterator[Tensor]:
+def decode(model: LanguageModel, ids: Tensor, count: int, settings: Mapping[str, Any]) -> Iterator[Tensor]:
     """Each new token, as `[batch, 1]`. Nothing is read back, so the host can run ahead of the device."""
     batch, given = ids.shape
     capacity = min(given + count, model.config.max_position_embeddings)
@@ -76,7 +76,7 @@ def decode(model: CausalLM, ids: Tensor, count: int, settings: Mapping[str, Any]
                 step()
                 held += 1
             else:  # at the start; or the context is full, and starts again from its later half
-                held = min(given, capacity) if end == given else (capacity + 1) // 2
+                held = given if end == given else (capacity + 1) // 2
                 decoding.start(tokens[:, end - held : end])
             tokens[:, end : end + 1].copy_(decoding.token)
             token = decoding.token.clone()

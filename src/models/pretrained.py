@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opwright._files import read_json, write_json
+from opwright._files import write_json
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
-from opwright.models import tensor_files
+from opwright.models import sampling, saving, tensor_files
 from opwright.models.config import Config
-from opwright.models.source import Source
+from opwright.models.families import parse_config
+from opwright.models.language_model import LanguageModel
+from opwright.models.source import Source, read_settings
 from opwright.models.tensor_files import Stored
 
-if TYPE_CHECKING:
-    from opwright.models.causal_lm import CausalLM
-
+CONFIG = "config.json"
 _SINGLE, _INDEX, _HEAD = "model.safetensors", "model.safetensors.index.json", "lm_head.weight"
 _DERIVED = re.compile(r".*\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)")  # buffers that old checkpoints carry
+
+
+def has_model(source: Source) -> bool:
+    return bool(source.find(CONFIG) and (source.find(_SINGLE) or source.find(_INDEX)))
 
 
 def _all_tensors(source: Source) -> dict[str, Stored]:
@@ -28,7 +32,7 @@ def _all_tensors(source: Source) -> dict[str, Stored]:
         return tensor_files.read(path)[0]
     if not (index := source.find(_INDEX)):
         raise source.lacks(_SINGLE, "pickled weights such as pytorch_model.bin are never loaded")
-    places = read_json(index).get("weight_map")
+    places = read_settings(index).get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(x, str) and Path(x).name == x for x in places.values()):
         raise InputFileError(f"{index}: weight_map must give each tensor's file, in the same folder")
     shards = {file: tensor_files.read(source.file(file))[0] for file in sorted(set(places.values()))}
@@ -55,14 +59,29 @@ def find_tensors(source: Source, config: Config) -> dict[str, Stored]:
     return stored
 
 
-def weights_of(model: CausalLM) -> dict[str, Tensor]:
-    weights = model.state_dict()
+def weights_of(model: LanguageModel) -> dict[str, Tensor]:
+    """Without those of an adapter."""
+    weights = {name: tensor for name, tensor in model.state_dict().items() if ".lora_" not in name}
     if model.lm_head.weight is model.model.embed_tokens.weight:
         del weights[_HEAD]
     return weights
 
 
-def save(model: CausalLM, folder: Path, max_shard_size: int) -> None:
+def holds(source: Source, model: LanguageModel) -> bool:
+    """Whether loading it gives the model that is under the adapter. Weights that were written to are compared."""
+    if source.lasting_name == model.name_or_path and model._writes() == model._stored_writes:
+        return True
+    config = parse_config(source.settings(CONFIG), str(source))
+    stored, weights = find_tensors(source, config), weights_of(model)
+    if dataclasses.replace(config, tie_word_embeddings=model.config.tie_word_embeddings) != model.config:
+        return False
+    return stored.keys() == weights.keys() and all(
+        np.array_equal(stored[name].load().to(tensor.dtype), tensor) for name, tensor in weights.items()
+    )
+
+
+def save(model: LanguageModel, folder: Path, max_shard_size: int) -> None:
+    model._check_layout("save_pretrained")
     weights = weights_of(model)
     shards: list[dict[str, Tensor]] = []
     room = -1
@@ -74,20 +93,17 @@ def save(model: CausalLM, folder: Path, max_shard_size: int) -> None:
         room -= tensor_files.size_of(tensor)
     count = len(shards)
     files = [_SINGLE] if count == 1 else [f"model-{n:05d}-of-{count:05d}.safetensors" for n in range(1, count + 1)]
-    for file, shard in zip(files, shards, strict=True):
-        tensor_files.write(folder / file, shard)
-    if count > 1:
-        places = {name: file for file, shard in zip(files, shards, strict=True) for name in shard}
-        size = sum(map(tensor_files.size_of, weights.values()))
-        write_json(folder / _INDEX, {"metadata": {"total_size": size}, "weight_map": places})
-    settings = {**model.config.given, "tie_word_embeddings": _HEAD not in weights}
     dtype = model.model.embed_tokens.weight.dtype.name
-    write_json(folder / "config.json", {**settings, "dtype": dtype, "torch_dtype": dtype})
-    if model.generation_config:
-        write_json(folder / "generation_config.json", model.generation_config)
-    earlier = [
-        _INDEX if count == 1 else _SINGLE,
-        *(path.name for path in folder.glob("model-?????-of-?????.safetensors")),
-    ]
-    for file in set(earlier) - set(files):  # or a loader could take them for this model
-        (folder / file).unlink(missing_ok=True)
+    settings = {**model.config.given, "tie_word_embeddings": _HEAD not in weights, "dtype": dtype, "torch_dtype": dtype}
+    with saving.together(folder, [_SINGLE, _INDEX, "model-?????-of-?????.safetensors", sampling.FILE]) as stage:
+        write_json(stage / CONFIG, settings)
+        if model.generation_config:
+            write_json(stage / sampling.FILE, model.generation_config)
+        for file, shard in zip(files, shards, strict=True):
+            tensor_files.write(stage / file, shard)
+        if count > 1:
+            places = {name: file for file, shard in zip(files, shards, strict=True) for name in shard}
+            size = sum(map(tensor_files.size_of, weights.values()))
+            write_json(stage / _INDEX, {"metadata": {"total_size": size}, "weight_map": places})
+    if model._writes() != model._stored_writes:  # so an adapter that is added later has this folder for its base
+        model._stored_in(str(folder.resolve()))

@@ -9,17 +9,26 @@ from typing import Any
 
 from opwright._files import optional_package, read_json
 from opwright.errors import ArgumentTypeError, InputFileError
+from opwright.models import saving
+from opwright.models.config import check_nesting
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    values = read_json(path)
+    check_nesting(values, str(path))
+    return values
 
 
 class Source:
     def __init__(self, name: str | os.PathLike[str], revision: str | None = None) -> None:
         if not isinstance(name, str | os.PathLike):
             raise ArgumentTypeError(f"a model is named by a folder or a hub id (got {type(name).__name__})")
-        self.name, self._revision, path = os.fspath(name), revision, Path(name).expanduser()
+        self.name, self.revision, path = os.fspath(name), revision, Path(name).expanduser()
         self.folder = path if path.is_dir() else None
         self._unreachable = False
+        self._downloads: dict[str, Path | None] = {}
         if self.folder is None and path.exists():
             raise InputFileError(f"{self.name} is a file; name the folder that holds it")
         if self.folder is None and not (isinstance(name, str) and _HUB_ID.fullmatch(name)):
@@ -36,10 +45,15 @@ class Source:
     def find(self, file: str) -> Path | None:
         """The file, downloaded if need be, or None if the model has none of that name."""
         if self.folder is not None:
-            return self.folder / file if (self.folder / file).is_file() else None
+            return saving.find(self.folder, file)
+        if file not in self._downloads:
+            self._downloads[file] = self._download(file)
+        return self._downloads[file]
+
+    def _download(self, file: str) -> Path | None:
         hub = optional_package("huggingface_hub", "hf", f"{self.name} is not a folder, and loading from the hub")
         try:
-            return Path(hub.hf_hub_download(self.name, file, revision=self._revision))
+            return Path(hub.hf_hub_download(self.name, file, revision=self.revision))
         except Exception as error:  # the client raises its HTTP library's errors as well as its own
             unreachable = isinstance(error, hub.errors.LocalEntryNotFoundError)
             known = unreachable and any(self._cached(hub, name) for name in ("config.json", "adapter_config.json"))
@@ -50,7 +64,7 @@ class Source:
             raise InputFileError(f"{self.name} is not a folder, and the hub did not give its {file}: {cause}") from None
 
     def _cached(self, hub: Any, file: str) -> bool:
-        return isinstance(hub.try_to_load_from_cache(self.name, file, revision=self._revision), str)
+        return isinstance(hub.try_to_load_from_cache(self.name, file, revision=self.revision), str)
 
     def lacks(self, file: str, advice: str = "") -> InputFileError:
         if self._unreachable:
@@ -66,4 +80,4 @@ class Source:
     def settings(self, file: str) -> dict[str, Any]:
         """What a JSON file holds; nothing if there is no such file."""
         path = self.find(file)
-        return {} if path is None else read_json(path)
+        return {} if path is None else read_settings(path)

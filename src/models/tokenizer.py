@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from opwright._files import optional_package, read_json, read_text, write_bytes
+from opwright._files import optional_package, write_bytes
 from opwright.errors import InputFileError
-from opwright.models.causal_lm import CausalLM
+from opwright.models import sampling, tokenizer_files
 from opwright.models.chat import ChatTemplate
+from opwright.models.config import Fields
+from opwright.models.language_model import LanguageModel
+from opwright.models.sampling import Stops
 from opwright.models.source import Source
 
-_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
-_SPECIAL = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token")
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 
 
 class Tokenizer:
@@ -25,6 +28,7 @@ class Tokenizer:
     closing: tuple[int, ...] = (ord("\n"),)
     """What follows a text in training."""
     stops: tuple[int, ...] = ()
+    """The tokens with which the model ends a text."""
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """With no special tokens added."""
@@ -45,68 +49,101 @@ class Tokenizer:
     def save(self, folder: Path) -> None:
         """Copy its files beside a model."""
 
+    def token_for(self, text: str) -> int | None:
+        """The added token, such as `<|im_end|>`, that has this text."""
+        return None
+
+    def turn_end(self, template: ChatTemplate) -> Stops:
+        """The model's end tokens, with the added token that ends an assistant's turn, or else the text that does."""
+        text = template.turn_end()
+        added = [token for token in self.encode([text])[0] if self._is_added(token)]
+        return Stops(self.stops) | (Stops((added[0],)) if added else Stops(texts=(text,) if text else ()))
+
+    def _is_added(self, token: int) -> bool:
+        return False
+
+    def _is_byte(self, token: int) -> bool:
+        """Whether it is decoded in a run with its neighbours, all of which one bad byte spoils."""
+        return False
+
     def pieces(self, prompt: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:
-        """The text that each token adds, held back while a character is incomplete."""
-        seen = list(prompt[-8:])  # some tokenizers drop the space before a first word
+        """The text that the tokens add to the prompt's, each part as soon as no later token can change it."""
+        # Some tokenizers drop the space before a first word, so the last whole character is decoded with them.
+        ends = (list(prompt[start:]) for start in reversed(range(len(prompt))))
+        seen = next((end for end in ends if self.decode(end)[:1] not in "\ufffd"), list(prompt))
         shown = len(text := self.decode(seen))
         for token in tokens:
             seen.append(token)
-            text = self.decode(seen)
-            if not text.endswith("\ufffd"):
+            before, text = text, self.decode(seen)
+            if text != before and not text.endswith("\ufffd") and not self._is_byte(token):
                 yield text[shown:]
-                shown = max(shown, len(text))
+                shown = len(text)
         yield text[shown:]
 
 
 class _Pretrained(Tokenizer):
-    def __init__(self, source: Source, path: Path, model: CausalLM) -> None:
+    def __init__(self, source: Source, base: Source, model: LanguageModel) -> None:
         library = optional_package("tokenizers", "hf", "reading tokenizer.json")
-        self._source, description = source, read_json(path) | {"padding": None, "truncation": None}
+        self._source, self._base, recipe = source, base, tokenizer_files.read(source, model.config)
+        self._special, self._template = recipe.special, recipe.chat_template
         try:
-            inner = library.Tokenizer.from_str(json.dumps(description))
-            # From 1.0 on, a tokenizer is compiled before use, and tells no token's place in the text.
-            self._inner = inner.compile() if hasattr(inner, "compile") else inner
+            inner = library.Tokenizer.from_str(json.dumps(recipe.description))
+            inner.add_tokens([library.AddedToken(**token) for token in recipe.added])
+            if hasattr(inner, "compile"):  # from 1.0 on, which also tells no token's place in the text
+                self._inner = inner.compile()
+                self._added = set(self._inner.added_tokens)
+                self._encode = functools.partial(
+                    self._inner.encode_batch, encode_special_tokens=recipe.split_special_tokens
+                )
+            else:
+                self._inner, inner.encode_special_tokens = inner, recipe.split_special_tokens
+                self._added, self._encode = set(inner.get_added_tokens_decoder()), inner.encode_batch_fast
+            whole, plain = self._inner.encode("a").ids, self.encode(["a"])[0]
         except Exception as error:  # the library raises nothing narrower
-            raise InputFileError(f"{path}: not a tokenizer: {error}") from None
-        self._settings = source.settings("special_tokens_map.json") | source.settings("tokenizer_config.json")
-        named = {name: self._settings.get(name) for name in _SPECIAL}
-        self._special = {name: x["content"] if isinstance(x, dict) else x for name, x in named.items() if x}
-        whole, plain = self._inner.encode("a").ids, self.encode(["a"])[0]
-        self.opening = tuple(whole[: next(i for i in range(len(whole) + 1) if whole[i : i + len(plain)] == plain)])
-        ends = [self._inner.token_to_id(self._special.get("eos_token", ""))]
-        for given in (model.generation_config.get("eos_token_id"), model.config.given.get("eos_token_id")):
-            ends += given if isinstance(given, list) else [given]
-        self.stops = tuple(
-            dict.fromkeys(end for end in ends if type(end) is int and 0 <= end < model.config.vocab_size)
-        )
+            raise InputFileError(f"{source.file(tokenizer_files.MAIN)}: not a tokenizer: {error}") from None
+        self.opening = tuple(whole[: next((i for i in range(len(whole)) if whole[i : i + len(plain)] == plain), 0)])
+        own = self._inner.token_to_id(self._special.get("eos_token", ""))
+        stops = Stops(() if own is None else (own,)) | Stops.read(sampling.saved_with(model))
+        stops |= Stops(Fields(model.config.given, f"{base}: config.json").integers("eos_token_id"))
+        self.stops = tuple(end for end in stops.tokens if 0 <= end < model.config.vocab_size)
         self.closing = self.stops[:1]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [found.ids for found in self._inner.encode_batch(texts, add_special_tokens=False)]
+        return [found.ids for found in self._encode(texts, add_special_tokens=False)]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._inner.decode(tokens))
 
+    def token_for(self, text: str) -> int | None:
+        token: int | None = self._inner.token_to_id(text)
+        return token if token in self._added else None
+
+    def _is_added(self, token: int) -> bool:
+        return token in self._added and not self._inner.id_to_token(token).isspace()
+
+    def _is_byte(self, token: int) -> bool:
+        return bool(_BYTE_TOKEN.fullmatch(self._inner.id_to_token(token) or ""))
+
     def chat(self) -> ChatTemplate:
-        path = self._source.find("chat_template.jinja")
-        text: Any = read_text(path) if path else self._settings.get("chat_template")
-        if isinstance(text, list):
-            text = next((item.get("template") for item in text if item.get("name") == "default"), None)
-        if not isinstance(text, str):
+        if self._template is None:
             raise InputFileError(f"{self._source} has no chat template; an instruction-tuned model would")
-        return ChatTemplate(text, self._special, str(self._source))
+        return ChatTemplate(self._template, self._special, str(self._source))
 
     def save(self, folder: Path) -> None:
-        for name in _FILES:
-            if path := self._source.find(name):
-                write_bytes(folder / name, path.read_bytes())
+        files = tokenizer_files.find_all(self._source)
+        if self._base is not self._source and tokenizer_files.same_vocabulary(self._base, self._source):
+            files = {name: x for name in tokenizer_files.VOCABULARIES if (x := self._base.find(name))} | files
+        for name, path in files.items():
+            write_bytes(folder / name, path.read_bytes())
 
 
-def load_tokenizer(model: CausalLM, *first: str) -> Tokenizer:
+def load_tokenizer(model: LanguageModel, *first: str) -> Tokenizer:
     """From the first of these folders or hub ids that has one, or else from where the model came."""
-    for source in map(Source, (*first, model.name_or_path)):
-        if path := source.find("tokenizer.json"):
-            return _Pretrained(source, path, model)
+    base = Source(model.name_or_path, model.revision)
+    others = [source for source in map(Source, first) if source.lasting_name != base.lasting_name]
+    for source in (*others, base):
+        if source.find(tokenizer_files.MAIN):
+            return _Pretrained(source, base, model)
     if model.config.vocab_size != 256:
-        raise source.lacks("tokenizer.json", "a tokenizer's save_pretrained in transformers writes one")
+        raise base.lacks(tokenizer_files.MAIN, "a tokenizer's save_pretrained in transformers writes one")
     return Tokenizer()

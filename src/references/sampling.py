@@ -17,6 +17,7 @@ def sample(
     repetition_penalty: float,
     previous: Array,
     suppress: list[int],
+    min_p: float,
     random_key: int,
 ) -> Array:
     tokens = np.zeros(logits.shape[:-1], np.int64)
@@ -30,7 +31,8 @@ def sample(
             tokens[at] = kept[0]
             continue
         probabilities = softmax(row[kept] / temperature, 0)
-        kept = kept[(np.cumsum(probabilities) - probabilities < top_p) | (top_p == 1)]
+        nucleus = (np.cumsum(probabilities) - probabilities < top_p) | (top_p == 1)
+        kept = kept[nucleus & (probabilities >= min_p * probabilities[0])]
         noise = -np.log(-np.log(open_unit(threefry(random_key, kept, 0 * kept + number)[0])))
         tokens[at] = kept[np.argmax(row[kept] / temperature + noise)]
     return tokens

@@ -1,0 +1,112 @@
+"""A decoder with a head that predicts the next token. Its state dict has the names of Hugging Face's checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from opwright import nn
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.models.config import Config
+from opwright.models.decoder import Decoder
+from opwright.nn.layers import unfilled
+from opwright.runtime.autograd import no_grad
+from opwright.runtime.calls import check
+from opwright.runtime.dtypes import DType
+
+_GPT2_NAMES = {
+    "model.embed_tokens": "transformer.wte",
+    "model.embed_positions": "transformer.wpe",
+    "model.layers": "transformer.h",
+    "model.norm": "transformer.ln_f",
+    "input_layernorm": "ln_1",
+    "post_attention_layernorm": "ln_2",
+    "self_attn": "attn",
+    "o_proj": "c_proj",
+    "up_proj": "c_fc",
+    "down_proj": "c_proj",
+}
+
+
+class LanguageModel(nn.Module):
+    """What a `CausalLM` computes. Saving, adapters and decoding are written against this."""
+
+    def __init__(self, config: Config, dtype: DType) -> None:
+        self.config = config
+        self.name_or_path = ""
+        self.revision: str | None = None
+        self.generation_config: dict[str, Any] = {}
+        with unfilled(dtype):
+            self.model = Decoder(config)
+            self.lm_head = nn.Linear(config.hidden_size, 0 if config.tie_word_embeddings else config.vocab_size, False)
+        if config.tie_word_embeddings:
+            self.lm_head.weight, self.lm_head.out_features = self.model.embed_tokens.weight, config.vocab_size
+        self._shapes = self._base_shapes()
+        self._kinds = {path: type(module) for path, module in self.named_modules()}
+        self._stored_writes: list[tuple[int, int]] = []
+
+    def _base_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tensor.shape for name, tensor in self.state_dict().items() if ".lora_" not in name}
+
+    def _check_layout(self, caller: str) -> None:
+        """Loading builds the model from its config, which tells of no change to the modules but an adapter."""
+        shapes = self._base_shapes()
+        changed = [name for name in shapes | self._shapes if shapes.get(name) != self._shapes.get(name)]
+        for path, module in self.named_modules():
+            kind = type(module.base if isinstance(module, nn.LoRALinear) else module)
+            changed += [path] * (self._kinds.get(path, kind) is not kind)
+        if changed:
+            raise check.failure(caller, f"{changed[0]} is not as the config describes it, so it would not load again")
+
+    def _writes(self) -> list[tuple[int, int]]:
+        """While this stays equal, so do the weights under the adapter."""
+        storages = (parameter._storage for name, parameter in self.named_parameters() if ".lora_" not in name)
+        return [(storage.born, storage.version) for storage in storages]
+
+    def _stored_in(self, name_or_path: str, revision: str | None = None) -> None:
+        self.name_or_path, self.revision, self._stored_writes = name_or_path, revision, self._writes()
+
+    def _randomise(self) -> None:
+        with no_grad():
+            for name, parameter in self.named_parameters():
+                if parameter.ndim == 2:
+                    ops.randn(parameter.shape, out=parameter).mul_(self.config.initializer_range)
+                    if self.config.classic and name.endswith(("o_proj.weight", "down_proj.weight")):
+                        parameter.mul_((2 * self.config.num_hidden_layers) ** -0.5)
+                elif name.endswith("bias"):
+                    parameter.zero_()
+            if self.config.padding_idx is not None:
+                self.model.embed_tokens.weight[self.config.padding_idx] = 0
+
+    def _checkpoint_name(self, name: str) -> str:
+        for own, theirs in _GPT2_NAMES.items() if self.config.classic else ():
+            name = name.replace(own, theirs)
+        return name
+
+    def _state(self, path: str) -> Iterator[tuple[str, Tensor]]:
+        for name, tensor in super()._state(""):
+            # GPT-2 stores its layers' matrices as [in, out].
+            turned = self.config.classic and tensor.ndim == 2 and ".layers." in name and ".lora_" not in name
+            yield f"{path}.{self._checkpoint_name(name)}".lstrip("."), tensor.mT if turned else tensor
+
+    @property
+    def _has_dropout(self) -> bool:
+        rates = self.config.attention_dropout, self.config.embedding_dropout, self.config.residual_dropout
+        return any(rates) or any(isinstance(module, nn.Dropout) and module.p for module in self.modules())
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Logits `[batch, tokens, vocab]` for int32 `ids` of `[batch, tokens]`."""
+        logits: Tensor = self.lm_head(self.model(ids))
+        return logits
+
+    def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
+        """The mean cross entropy of `targets`, which are already shifted. Targets of -100 are ignored."""
+        return ops.linear_cross_entropy(self.model(ids), self.lm_head.weight, targets, linear_bias=self.lm_head.bias)
+
+    def gradient_checkpointing_enable(self) -> None:
+        """Keep only each layer's input for the backward pass, and run the layer again there."""
+        self.model.checkpointing = True
+
+    def gradient_checkpointing_disable(self) -> None:
+        self.model.checkpointing = False

@@ -1,0 +1,53 @@
+"""Finding a model, and its adapter if it has one."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from opwright.errors import InputFileError
+from opwright.models import adapters, pretrained, sampling, tensor_files
+from opwright.models.causal_lm import CausalLM
+from opwright.models.families import parse_config
+from opwright.models.source import Source, read_settings
+from opwright.runtime.dtypes import DType, float32
+
+
+def load(source: Source, dtype: DType | None, adapter: Source | None = None) -> CausalLM:
+    """`adapter` takes the place of one that lies beside the model's weights."""
+    base = _base(source)
+    if adapter is None:
+        adapter = source if source.find(adapters.CONFIG) else None
+    elif base is not source:
+        raise InputFileError(f"{source} is an adapter; name its base model, or `opwright merge` it first")
+    elif (named := adapters.base_of(adapter)) and named[0] == source.name:
+        base = Source(*named)  # at the revision that the adapter was trained on
+    model = _load_weights(base, dtype)
+    if adapter is not None:
+        adapters.load(model, adapter)
+    return model
+
+
+def _base(source: Source) -> Source:
+    """As in transformers, an adapter goes on the model in its own folder, or else on the one that it names."""
+    if not source.find(adapters.CONFIG) or (source.folder and pretrained.has_model(source)):
+        return source
+    if named := adapters.base_of(source):
+        return Source(*named)
+    if pretrained.has_model(source):
+        return source
+    raise InputFileError(f"{source.file(adapters.CONFIG)}: it names no base model; load that, and then the adapter")
+
+
+def _load_weights(source: Source, dtype: DType | None) -> CausalLM:
+    path = source.file(pretrained.CONFIG)
+    config = parse_config(read_settings(path), str(path))
+    stored = pretrained.find_tensors(source, config)
+    config = dataclasses.replace(
+        config, tie_word_embeddings=config.tie_word_embeddings and "lm_head.weight" not in stored
+    )
+    kinds = {item.dtype for item in stored.values() if len(item.shape) > 1}
+    model = CausalLM(config, dtype or (kinds.pop() if len(kinds) == 1 else float32))
+    tensor_files.fill(pretrained.weights_of(model), stored, source)
+    model.generation_config = sampling.read(source, config.given)
+    model._stored_in(source.lasting_name, source.revision)
+    return model.eval()
