@@ -46,8 +46,6 @@ def best(size: int, keep: int, vector: int, device: DeviceFacts) -> list[Serial 
 def block_of(length: int, keep: int, device: DeviceFacts) -> int:
     """The size of the blocks whose best keys to select before merging them, or 0 if that does not pay."""
     block, few = (64, 16) if device.software else (4096, 64)
-    if device.shared_bytes < 32768:  # room for every key of half of a block
-        block //= 2
     return block if 0 < keep <= few and length > max(16, 4 * keep) else 0
 
 

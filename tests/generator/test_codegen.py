@@ -172,3 +172,16 @@ def test_outside_a_project_it_says_how_to_start_one(tmp_path, command, monkeypat
     monkeypatch.chdir(tmp_path)
     status, output = command("codegen")
     assert (status, "opwright new" in output) == (2, True)
+
+
+def test_an_op_may_declare_its_kernels(pack, command):
+    before = snapshot(pack.generated)
+    pack.op["kernels"] = pack.schema.pop("kernels")
+    pack.save()
+    assert command("codegen")[0] == 0
+    assert snapshot(pack.generated) == before
+    pack.kernel["workgroop"] = 64
+    pack.save()
+    status, printed = command("codegen")
+    assert (status, printed.count("error:")) == (2, 1)
+    assert f"{pack.place_of(json.dumps('workgroop'))}: error: op 'swish'" in printed

@@ -1,15 +1,25 @@
 """Reductions, scans, sorts and sequences at lengths that take several stages or launches."""
 
+import dataclasses
+
 import numpy as np
 import pytest
-from support import allocated, assert_close, integers, leaf, normal
+from support import allocated, among_nans, assert_close, integers, leaf, normal
 
 import opwright as ow
 from opwright.generated import ops
 from opwright.plans import sequences
+from opwright.references import activation, loss, norm
 from opwright.runtime.calls.variants import forcing
+from opwright.runtime.device import current
 
 LONG = 70_000
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Has the planners choose what they would for a GPU."""
+    monkeypatch.setattr(current(), "facts", dataclasses.replace(current().facts, software=False))
 
 
 def test_group_norm_of_a_long_row():
@@ -24,8 +34,11 @@ def test_a_variance_survives_a_large_mean(shape):
     assert_close(ow.tensor(values).var(axes), values.astype(float).var(axes, ddof=1), 2e-4)
 
 
-@pytest.mark.parametrize("shape", [(LONG,), (LONG, 2), (2, 17_000, 4)])
-def test_running_sums_and_their_gradient_carry_across_chunks(shape):
+@pytest.mark.parametrize("gpu", [False, True])
+@pytest.mark.parametrize("shape", [(2, 17_000), (3, 9001), (9001, 3), (2, 17_000, 4)], ids=str)
+def test_running_sums_and_their_gradient_carry_across_chunks(shape, gpu, request):
+    if gpu:
+        request.getfixturevalue("as_on_a_gpu")
     dim = int(np.argmax(shape))
     values, upstream = integers(2, *shape)
     x = leaf(values)
@@ -96,19 +109,30 @@ def test_softmax_of_one_long_row_and_its_gradient():
     assert_close(x.grad, LONG * expected * (upstream - expected @ upstream))
 
 
-@pytest.mark.parametrize(("shape", "variant"), [((1, 1000, 9), "across"), ((2, 20_001), "subgroup")])
-def test_softmax_of_the_longest_lines_that_are_held_in_registers(shape, variant):
-    values = normal(*shape).astype(float)
-    with forcing("softmax_lines", variant):
-        found = ops.softmax_lines(ow.tensor(values), 1, True, ow.float32)
-    assert_close(found, values - np.log(np.exp(values).sum(1, keepdims=True)))
+@pytest.mark.parametrize("shape", [(1, 1000, 9), (1, 1100, 9), (2, 3001, 3), (2, 20_001, 1), (1, 40_000, 1)], ids=str)
+def test_softmax_and_cross_entropy_on_each_side_of_what_a_workgroup_holds(shape, as_on_a_gpu):
+    values = normal(*shape) + 1000
+    labels = np.full(shape[::2], shape[1] - 1)
+    found = ops.cross_entropy(ow.tensor(values), ow.tensor(labels), reduction="none", label_smoothing=0.3)
+    assert_close(found, loss.cross_entropy(values.astype(float), labels, -100, "none", 0.3), 1e-4)
+    values[0, : shape[1] // 2] = -np.inf
+    assert_close(ops.log_softmax(among_nans(values, 0), 1), activation.log_softmax(values.astype(float), 1))
 
 
-def test_layer_norm_of_the_longest_rows_that_are_held_in_registers_by_subgroups():
-    values = normal(2, 20_000).astype(float) + 3
+@pytest.mark.parametrize("width", [20_000, 50_001], ids=["held", "read again"])
+def test_layer_norm_of_long_rows_by_subgroups(width):
+    values = normal(2, width) + np.linspace(1000, 1020, width, dtype=np.float32)
+    weight, bias = normal(2, width, seed=1)
     with forcing("layer_norm", "subgroup"):
-        found = ops.layer_norm(ow.tensor(values), (20_000,), eps=0.0)
-    assert_close(found, (values - values.mean(1, keepdims=True)) / values.std(1, keepdims=True))
+        found = ops.layer_norm(ow.tensor(values), (width,), ow.tensor(weight), ow.tensor(bias))
+    assert_close(found, norm.layer_norm(values.astype(float), (width,), weight, bias, 1e-5), 1e-4)
+
+
+@pytest.mark.parametrize("shape", [(20, 6, 7, 7), (9, 4, 4, 4), (300, 9, 1, 1), (300, 5, 1, 1), (5, 3, 91, 91)])
+def test_batch_norm_is_right_by_whichever_kernels_its_shape_picks(shape, as_on_a_gpu):
+    values = normal(*shape).astype(float) + np.arange(shape[1])[:, None, None]
+    found = ops.batch_norm(ow.tensor(values), None, None, training=True, eps=0)
+    assert_close(found, (values - values.mean((0, 2, 3), keepdims=True)) / values.std((0, 2, 3), keepdims=True))
 
 
 def test_a_convolution_with_long_sums():

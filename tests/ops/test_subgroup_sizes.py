@@ -17,6 +17,6 @@ def test_subgroup_variants(size):
     width = {"LP_NATIVE_VECTOR_WIDTH": str(32 * size)}
     assert f"{32 * size} bits" in opwright("info", **width).stdout
     files = "tests/ops/test_schema_ops.py", "tests/ops/test_long_lines.py"
-    chosen = ("-k", "(test_variant or held_in_registers) and subgroup", *files)
+    chosen = ("-k", "(test_variant or long_rows) and subgroup", *files)
     done = run(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen, cwd=ROOT, **width)
     assert done.returncode == 0, done.stdout
