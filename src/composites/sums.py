@@ -6,17 +6,13 @@ from collections.abc import Sequence
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import device
-
-_SHARES_A_LAUNCH = 1 << 22
+from opwright.plans import elements
+from opwright.runtime.device import facts
 
 
 def in_launches(tensors: Sequence[Tensor], most: int, bindings_each: int = 1) -> list[list[int]]:
-    """Group the tensors' numbers, at most `most` to a launch. A large one goes alone: it may take several bindings."""
-    most = max(1, min(most, (device().max_bindings - 2) // bindings_each))
-    small = [index for index, tensor in enumerate(tensors) if tensor.numel() <= _SHARES_A_LAUNCH]
-    alone = [[index] for index, tensor in enumerate(tensors) if tensor.numel() > _SHARES_A_LAUNCH]
-    return alone + [small[start : start + most] for start in range(0, len(small), most)]
+    """Group the tensors' numbers, at most `most` to a launch."""
+    return elements.in_launches([tensor.numel() for tensor in tensors], most, bindings_each, facts())
 
 
 def squares(tensors: Sequence[Tensor]) -> Tensor:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from opwright.plans.arithmetic import ceil_div
+from opwright.plans.arithmetic import ceil_div, clip
 from opwright.plans.core import Candidate, DeviceFacts, planner, ranked
 
 LOGITS_AT_ONCE = 1 << 25  # 128 MiB
+_SHARES_A_LAUNCH = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,14 @@ def copy(shape: tuple[int, ...], aligned: bool, transposed: bool, device: Device
     if 4 < len(shape) <= 6 and count % 4 == 0:
         options[Gathering(ceil_div(count, 4096))] = not aligned
     return ranked(options | {Map(): True})
+
+
+def in_launches(sizes: list[int], most: int, bindings_each: int, device: DeviceFacts) -> list[list[int]]:
+    """The numbers of the tensors that share each launch. A large one goes alone: it may take several bindings."""
+    most = clip((device.max_bindings - 2) // bindings_each, 1, most)
+    small = [index for index, size in enumerate(sizes) if size <= _SHARES_A_LAUNCH]
+    alone = [[index] for index, size in enumerate(sizes) if size > _SHARES_A_LAUNCH]
+    return alone + [small[start : start + most] for start in range(0, len(small), most)]
 
 
 def rows_of_logits(classes: int) -> int:
