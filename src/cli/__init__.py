@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="replace")
     try:
         status: int = importlib.import_module(f"opwright.cli.{arguments.command}").run(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)  # there may be no standard output
     except OpwrightError as error:
         print(error if hasattr(error, "problems") else f"opwright: {error}", file=sys.stderr)
         return 2

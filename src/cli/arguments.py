@@ -102,6 +102,9 @@ def parser() -> argparse.ArgumentParser:
     finetune.add_argument("model", metavar="MODEL", help="a Hugging Face hub id, or a folder")
     finetune.add_argument("--lora", type=_positive, metavar="RANK", help="train an adapter over the frozen weights")
     finetune.add_argument("--lora-alpha", type=_rate, metavar="X", help="default: twice the rank")
+    finetune.add_argument(
+        "--chat-template", type=Path, metavar="FILE", help="a Jinja template in place of the model's; it is saved too"
+    )
     _training_options(finetune, "text files or folders; records with text, prompt and completion, or messages", True)
 
     _sampling_options(command("sample", "stream text from a model"))

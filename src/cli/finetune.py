@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import datetime
+import itertools
 import shlex
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from opwright.models.tokenizer import load_tokenizer
 from opwright.runtime.device import current
 from opwright.training import documents, job
 from opwright.training.examples import Examples
+from opwright.training.rows import Encoding
 
 _FEWEST_STEPS, _MOST_STEPS = 50, 1000
 
@@ -26,7 +29,8 @@ def _finetune(run: job.Job) -> int:
     arguments, rank, software = run.arguments, run.option("lora"), current().facts.software
     if arguments.lora_alpha and not rank:
         raise TrainingError("--lora-alpha needs --lora")
-    next(documents.read(arguments.data), None)  # a mistake in a file's name should not wait for a download
+    train = documents.read(run.sources.train, run.report)
+    first = list(itertools.islice(train, 1))  # a file of the wrong kind should not wait for a download
     model = models.from_pretrained(arguments.model, dtype=None if rank else ow.float32)
     if adapters.attached(model):
         raise TrainingError(f"{arguments.model} is an adapter; name its base model, or `opwright merge` it first")
@@ -34,7 +38,12 @@ def _finetune(run: job.Job) -> int:
     length = run.option("seq_len", min(128 if software else 512, positions))
     if length > positions:
         raise TrainingError(f"--seq-len {length} is more than the model's {positions} positions")
-    data = Examples(documents.read(arguments.data), tokenizer, length, model.config.vocab_size)
+    if run.reading.chat_template is not None:
+        tokenizer.use_chat_template(run.reading.chat_template, str(arguments.chat_template or run.out))
+    held_out = documents.read(run.sources.held_out, run.report) if run.sources.held_out else None
+    encoding = Encoding(tokenizer, length, model.config.vocab_size, datetime.date.fromisoformat(run.reading.date))
+    data = Examples(itertools.chain(first, train), held_out, encoding, run.report)
+    run.describe_data()
     ow.manual_seed(run.option("seed", 0))
     alpha = run.option("lora_alpha", rank and 2.0 * rank)
     if rank:
@@ -43,8 +52,6 @@ def _finetune(run: job.Job) -> int:
     epoch = -(-len(data) // (batch * run.option("accumulate", 1) * run.ranks.size))
     defaults = {"steps": min(max(epoch, _FEWEST_STEPS), _MOST_STEPS), "lr": 2e-4 if rank else 2e-5, "beta2": 0.999}
     trainer = run.trainer(model, data, **defaults, batch_size=batch, seq_len=length, lora_alpha=alpha, weight_decay=0.0)
-    for warning in data.warnings:
-        run.console.print(f"Warning: {warning}", style="yellow")
     sizes = [sum(p.numel() for p in model.parameters() if p.requires_grad or every) for every in (False, True)]
     run.console.print(
         f"Training {sizes[0]:,} of {arguments.model}'s {sizes[1]:,} parameters on {data.tokens:,} tokens, "

@@ -20,10 +20,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _train(run: job.Job) -> int:
-    text = corpus.read_text(run.arguments.data) if run.arguments.data else corpus.default_text()
+    text = corpus.read_text(run.sources.train, run.report) if run.arguments.data else corpus.default_text()
+    held_out = corpus.read_text(run.sources.held_out, run.report) if run.sources.held_out else None
+    run.describe_data()
     plan = default_plan(current())
     plan = dataclasses.replace(plan, seq_len=run.option("seq_len", plan.seq_len))
-    data = corpus.Corpus.split(text, plan.seq_len)
+    data = corpus.Corpus.split(text, plan.seq_len, held_out)
     ow.manual_seed(run.option("seed", 0))
     model = models.from_config(run.saved_config or plan.config())
     defaults = {name: getattr(plan, name) for name in ("steps", "batch_size", "seq_len", "lr")}
@@ -33,7 +35,8 @@ def _train(run: job.Job) -> int:
     if status := run.train(trainer, Tokenizer(), model.save_pretrained):
         return status
     if run.ranks.leads:
-        prompt = data.held_out[None, : min(_PROMPT_BYTES, model.config.max_position_embeddings)]
+        source = data.held_out if len(data.held_out) else data.train
+        prompt = source[None, : min(_PROMPT_BYTES, model.config.max_position_embeddings)]
         tokens = model.generate(ow.tensor(prompt), plan.sample_bytes, 0.7, top_k=20)
         sample = bytes(tokens.tolist()[0]).decode(errors="replace")
         run.console.print("\nSample", style="bold")

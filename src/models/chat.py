@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -14,8 +15,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from opwright.errors import ArgumentError, InputFileError
 
 Message = Mapping[str, Any]
-Span = tuple[int, int]
 _MARK = "OPWRIGHT0ANSWER"
+_QUESTION = {"role": "user", "content": "?"}
+_FIRST_TAG = re.compile(r"\s*<[^<>]*>\s*")
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 
@@ -27,12 +29,9 @@ def _to_json(value: Any, ensure_ascii: bool = False, **settings: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **settings)  # Jinja's own filter escapes for HTML
 
 
-def _shared(a: str, b: str) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-
-
 class ChatTemplate:
     def __init__(self, text: str, special_tokens: Mapping[str, str], origin: str) -> None:
+        self.text = text
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -48,10 +47,13 @@ class ChatTemplate:
         except jinja2.TemplateSyntaxError as error:
             raise InputFileError(f"{origin}: line {error.lineno} of the chat template: {error.message}") from None
 
-    def render(self, messages: Sequence[Message], *, prompt: bool = False, tools: Any = None) -> str:
-        """With `prompt`, it ends where the assistant's next answer begins."""
+    def render(
+        self, messages: Sequence[Message], *, prompt: bool = False, variables: Mapping[str, Any] | None = None
+    ) -> str:
+        """With `prompt`, it ends where the assistant's next answer begins. `variables` has `tools` and the like."""
+        given = {"tools": None, "documents": None, **(variables or {})}
         try:
-            return self._template.render(messages=messages, add_generation_prompt=prompt, tools=tools, documents=None)
+            return self._template.render(given, messages=messages, add_generation_prompt=prompt)
         except Exception as error:  # the template is someone else's program
             raise ArgumentError(f"the chat template fails on these messages: {error}") from None
 
@@ -60,29 +62,15 @@ class ChatTemplate:
 
         It is empty if the template writes nothing there. Where it is several tokens, the first ends the turn.
         """
-        exchange = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _MARK}]
-        return self.render(exchange).partition(_MARK)[2].strip()
+        return self._ending.removesuffix(self.next_prompt).strip()
 
-    def answers(self, messages: Sequence[Message], first: int = 0, tools: Any = None) -> tuple[str, list[Span]]:
-        """The text, and where in it the assistant's turns are, with their endings, from message `first` on."""
-        text, spans = self.render(messages, tools=tools), []
-        for index in range(first, len(messages)):
-            if messages[index]["role"] == "assistant":
-                asked = self.render(messages[:index], prompt=True, tools=tools) if index else None
-                answered = self.render(messages[: index + 1], tools=tools)
-                if asked is not None and text.startswith(answered) and answered.startswith(asked):
-                    spans.append((len(asked), len(answered)))
-                else:
-                    spans.append(self._find(text, messages, index, tools))
-        return text, spans
+    @functools.cached_property
+    def next_prompt(self) -> str:
+        """What some templates write after a last answer, though not asked to: the opening of another."""
+        ended = _FIRST_TAG.match(self._ending)
+        unasked = self.render([_QUESTION], prompt=True).endswith(self._ending)
+        return self._ending[ended.end() :] if ended and unasked else ""
 
-    def _find(self, text: str, messages: Sequence[Message], index: int, tools: Any) -> Span:
-        """For a template that writes a turn differently once others follow: see what changes with the answer."""
-        marked = [*messages[:index], {**messages[index], "content": _MARK}]
-        before, found, after = self.render([*marked, *messages[index + 1 :]], tools=tools).partition(_MARK)
-        if not found:
-            raise ArgumentError("the chat template leaves out the assistant's answer")
-        ending = self.render(marked, tools=tools).partition(_MARK)[2]
-        start = _shared(text, before)
-        end = len(text) - _shared(text[start:][::-1], after[::-1])
-        return start, end + _shared(text[end:], ending)
+    @functools.cached_property
+    def _ending(self) -> str:
+        return self.render([_QUESTION, {"role": "assistant", "content": _MARK}]).partition(_MARK)[2]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 
-from opwright._files import optional_package, write_bytes
+from opwright._files import optional_package, read_text, write_bytes
 from opwright.errors import InputFileError
 from opwright.models import sampling, tokenizer_files
 from opwright.models.chat import ChatTemplate
@@ -29,6 +30,8 @@ class Tokenizer:
     """What follows a text in training."""
     stops: tuple[int, ...] = ()
     """The tokens with which the model ends a text."""
+    _chosen: ChatTemplate | None = None
+    _special: Mapping[str, str] = MappingProxyType({})
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """With no special tokens added."""
@@ -43,11 +46,19 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return bytes(tokens).decode(errors="replace")
 
+    def use_chat_template(self, text: str, origin: str) -> None:
+        """In place of the model's own, for `chat` and `save`."""
+        self._chosen = ChatTemplate(text, self._special, origin)
+
     def chat(self) -> ChatTemplate:
+        if self._chosen:
+            return self._chosen
         raise InputFileError("the model has no chat template")
 
     def save(self, folder: Path) -> None:
         """Copy its files beside a model."""
+        if self._chosen:
+            write_bytes(folder / "chat_template.jinja", self._chosen.text.encode())
 
     def token_for(self, text: str) -> int | None:
         """The added token, such as `<|im_end|>`, that has this text."""
@@ -125,6 +136,8 @@ class _Pretrained(Tokenizer):
         return bool(_BYTE_TOKEN.fullmatch(self._inner.id_to_token(token) or ""))
 
     def chat(self) -> ChatTemplate:
+        if self._chosen:
+            return self._chosen
         if self._template is None:
             raise InputFileError(f"{self._source} has no chat template; an instruction-tuned model would")
         return ChatTemplate(self._template, self._special, str(self._source))
@@ -135,6 +148,7 @@ class _Pretrained(Tokenizer):
             files = {name: x for name in tokenizer_files.VOCABULARIES if (x := self._base.find(name))} | files
         for name, path in files.items():
             write_bytes(folder / name, path.read_bytes())
+        super().save(folder)
 
 
 def load_tokenizer(model: LanguageModel, *first: str) -> Tokenizer:
@@ -146,4 +160,7 @@ def load_tokenizer(model: LanguageModel, *first: str) -> Tokenizer:
             return _Pretrained(source, base, model)
     if model.config.vocab_size != 256:
         raise base.lacks(tokenizer_files.MAIN, "a tokenizer's save_pretrained in transformers writes one")
-    return Tokenizer()
+    tokenizer = Tokenizer()
+    if path := next(filter(None, (source.find("chat_template.jinja") for source in (*others, base))), None):
+        tokenizer.use_chat_template(read_text(path), str(path))
+    return tokenizer

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -13,6 +16,30 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from opwright.training.trainer import Metrics
 
 _LOG_LINES = 10
+
+
+class Output:
+    """Standard output, for a run that has to be saved even if the pipe's reader or the terminal goes away."""
+
+    def __init__(self) -> None:
+        self._stream, self.lost = sys.stdout, False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            if self._stream:
+                self._stream.write(text)
+                self._stream.flush()
+        except OSError:
+            self.lost = True
+            with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())  # or the flush at exit fails too
+        return len(text)
+
+    def flush(self) -> None:
+        """Each write is flushed."""
 
 
 @contextlib.contextmanager

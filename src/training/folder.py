@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
+import datetime
 import json
+import os
+import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
-from opwright.models import tensor_files
+from opwright.models import tensor_files, tokenizer_files
 from opwright.training.settings import Settings
 
 FORMAT = 1
 CHECKPOINT, METRICS, PROBES = "checkpoint.safetensors", "metrics.jsonl", "probes.jsonl"
+LOGS, PLOT, TRACE = (METRICS, PROBES), "loss.svg", "trace.json"
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors")
 _RESULTS = (
-    "config.json",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "adapter_config.json",
-    "adapter_model.safetensors",
+    *(*_WEIGHTS, "model-?????-of-?????.safetensors", "config.json", "generation_config.json", "adapter_config.json"),
+    *(*tokenizer_files.FILES, "tokenizer.model*", "*.tiktoken", "additional_chat_templates", PLOT, TRACE),
 )
+"""What a run may write, once it has a checkpoint."""
+_LINES = {
+    METRICS: re.compile(rb'{"step": (\d+), "loss": [^,]+, "lr": [^,]+, "tokens": \d+(, "held_out_loss": [^,]+)?}\n'),
+    PROBES: re.compile(rb'{"step": (\d+), "stage": "[^"]+", "module": .*}\r?\n'),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +43,27 @@ class Origin:
 
 
 @dataclasses.dataclass(frozen=True)
+class Reading:
+    """How a run's files become tokens, which its next sitting must repeat."""
+
+    date: str
+    """The day for a chat template to write, in ISO form."""
+    chat_template: str | None = None
+    """What `--chat-template` held."""
+    lenient: bool = False
+    """The run began under version 1, which took records that are now refused."""
+    version: int = 2
+    """Of the rules for reading data. Checkpoints from version 1 have no `reading`."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Checkpoint:
     path: Path
     tensors: Mapping[str, tensor_files.Stored]
     origin: Origin
     settings: Settings
     progress: Mapping[str, int]
+    reading: Reading
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
@@ -52,7 +73,9 @@ class Checkpoint:
             if saved["format"] > FORMAT:
                 raise InputFileError(f"{path}: its format is {saved['format']}; this opwright reads up to {FORMAT}")
             progress = {name: int(saved["progress"][name]) for name in ("step", "draws")}
-            return cls(path, tensors, Origin(**saved["origin"]), Settings(**saved["settings"]), progress)
+            saved_on = datetime.date.fromtimestamp(path.stat().st_mtime)  # the best guess at the day it began
+            reading = Reading(**saved.get("reading", {"date": saved_on.isoformat(), "lenient": True, "version": 1}))
+            return cls(path, tensors, Origin(**saved["origin"]), Settings(**saved["settings"]), progress, reading)
         except InputFileError:
             raise
         except (KeyError, TypeError, ValueError) as error:
@@ -65,11 +88,20 @@ def default_folder(command: str, resume: bool) -> Path:
     return Path("runs") / f"{command}-{max(max(taken, default=0) + (not resume), 1)}"
 
 
+def holds_results(folder: Path) -> bool:
+    """Whether it is the folder of a run or of a model."""
+    return any((folder / name).exists() for name in (CHECKPOINT, METRICS, *_WEIGHTS))
+
+
 def find_checkpoint(folder: Path, resume: bool) -> Checkpoint | None:
-    """The checkpoint to go on from. A run that was killed before its first one starts again."""
-    held = [name for name in (CHECKPOINT, *_RESULTS, METRICS) if (folder / name).exists()]
+    """The checkpoint to go on from. A run that was killed before its first one starts again.
+
+    A folder is refused if it holds a file that the run could write over, and did not write itself.
+    """
+    held = [path.name for pattern in (CHECKPOINT, *_RESULTS, *LOGS) for path in folder.glob(pattern)]
     if held and not resume:
-        raise InputFileError(f"{folder} already holds a run or a model ({held[0]}); pass --resume, or another --out")
+        advice = "pass --resume, or another --out" if held[0] in (CHECKPOINT, METRICS) else "choose another --out"
+        raise InputFileError(f"{folder} already holds a run or a model ({held[0]}); {advice}")
     if resume and held[:1] not in ([CHECKPOINT], [METRICS]):
         raise InputFileError(f"{folder} has no {CHECKPOINT} to resume from")
     return Checkpoint.read(folder / CHECKPOINT) if CHECKPOINT in held else None
@@ -84,9 +116,14 @@ class RunFolder:
             path.mkdir(parents=True, exist_ok=True)
             self._log = (path / METRICS).open("a+b" if resume else "x+b", buffering=0)
             _lock(self._log, path)
-            self.history = list(_rewind(path / METRICS, kept))
-            if resume and (path / PROBES).exists():
-                collections.deque(_rewind(path / PROBES, kept), maxlen=0)
+            try:
+                ends = {log: _end_of_step(log, kept) for name in LOGS if (log := path / name).exists()}
+            except InputFileError:
+                self.close()
+                raise
+            for log, end in ends.items():
+                os.truncate(log, end)
+            self.history = [json.loads(line) for line in (path / METRICS).read_bytes().splitlines()]
         except OSError as error:
             raise InputFileError(f"cannot write to {path}: {error.strerror}") from None
 
@@ -102,28 +139,33 @@ class RunFolder:
             file.writelines(f"{line}\n" for line in lines)
 
     def save(
-        self, origin: Origin, settings: Settings, tensors: Mapping[str, Tensor], progress: Mapping[str, int]
+        self,
+        origin: Origin,
+        settings: Settings,
+        reading: Reading,
+        tensors: Mapping[str, Tensor],
+        progress: Mapping[str, int],
     ) -> None:
-        saved = {"format": FORMAT, "origin": dataclasses.asdict(origin), "settings": dataclasses.asdict(settings)}
-        tensor_files.write(self.path / CHECKPOINT, tensors, {"opwright": json.dumps({**saved, "progress": progress})})
+        parts = {"origin": origin, "settings": settings, "reading": reading}
+        saved = {"format": FORMAT, **{name: vars(part) for name, part in parts.items()}, "progress": progress}
+        tensor_files.write(self.path / CHECKPOINT, tensors, {"opwright": json.dumps(saved)})
 
     def close(self) -> None:
         self._log.close()
 
 
-def _rewind(log: Path, kept: int) -> Iterator[dict[str, Any]]:
-    """Yield a log's rows up to a step, and then cut off the rest, with any half-written line."""
-    with log.open("r+b") as file:
-        end = 0
+def _end_of_step(log: Path, kept: int) -> int:
+    """Where a log's lines up to a step end. Every line must be one of ours, but for half of one after them."""
+    end = 0
+    with log.open("rb") as file:
         for number, line in enumerate(file, 1):
-            try:
-                if not line.endswith(b"\n") or (row := json.loads(line))["step"] > kept:
-                    break
-            except (ValueError, KeyError, TypeError):
-                raise InputFileError(f"{log}:{number}: not a line of {log.stem}") from None
-            yield row
-            end += len(line)
-        file.truncate(end)
+            if match := _LINES[log.name].fullmatch(line):
+                end += len(line) * (int(match[1]) <= kept)
+            elif line.endswith(b"\n") or number == 1:
+                raise InputFileError(
+                    f"{log}:{number}: opwright did not write this; move the file, or use another --out"
+                )
+    return end
 
 
 def _lock(file: BinaryIO, folder: Path) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import datetime
 import hashlib
 import signal
 import sys
@@ -13,21 +14,22 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from rich.console import Console
 
 import opwright as ow
 from opwright import debug
-from opwright._files import write_bytes
+from opwright._files import read_text, write_bytes
 from opwright.errors import InputFileError, OpwrightError, TrainingError
 from opwright.models import CausalLM
 from opwright.models.families import parse_config
 from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
-from opwright.training import display, folder, plot
+from opwright.training import display, folder, plot, sources
 from opwright.training.data import Data
 from opwright.training.ranks import Ranks
+from opwright.training.report import Report
 from opwright.training.settings import Settings
 from opwright.training.trainer import Trainer
 
@@ -35,6 +37,14 @@ _READ_EVERY = 0.1  # seconds; reading each loss at once would leave the device i
 _MOST_UNREAD = 16
 _SAVE_EVERY = 300  # seconds
 _MOST_TOKENS = 1 << 27  # the host builds a step's whole batch, at about 20 bytes a token
+_SIGPIPE = 13
+_OLDER_READING = (
+    "Warning: this run began with an earlier opwright, and its data gives other tokens now. If the files are the same, "
+    "that is because a folder's validation, test and other files are no longer trained on, pipes are read whole, a "
+    "prompt has the tokens that it has when sampled, opening and end tokens are not doubled, each answer is trained "
+    "whole with its reasoning and tool calls, turns of weight 0 are context, or the chat template writes the date. "
+    "The run goes on with the data as it is read now, so its losses will differ from an unbroken run's."
+)
 
 
 def run(arguments: argparse.Namespace, work: Callable[[Job], int]) -> int:
@@ -57,7 +67,7 @@ def run(arguments: argparse.Namespace, work: Callable[[Job], int]) -> int:
 
 @contextlib.contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM are noted, for the loop to act on between steps. A second Ctrl-C interrupts at once."""
+    """Signals to stop are noted, for the loop to act on between steps. A second Ctrl-C interrupts at once."""
     caught: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -65,8 +75,11 @@ def _deferred_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         caught.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    in_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, note) for number in numbers if in_main}
     try:
         yield caught
     finally:
@@ -85,16 +98,44 @@ def _frozen_part(model: CausalLM) -> str:
 class Job:
     def __init__(self, arguments: argparse.Namespace, ranks: Ranks) -> None:
         self.arguments, self.ranks, self._started = arguments, ranks, time.perf_counter()
-        self.console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True, quiet=not ranks.leads)
+        self._output = display.Output()
+        self.console = Console(
+            file=cast(IO[str], self._output),
+            highlight=False,
+            markup=False,
+            emoji=False,
+            soft_wrap=True,
+            quiet=not ranks.leads,
+        )
         self.out: Path = ranks.gather(arguments.out or folder.default_folder(arguments.command, arguments.resume))[0]
         self._checkpoint = folder.find_checkpoint(self.out, arguments.resume)
         if self._checkpoint and self._checkpoint.origin.command != arguments.command:
             raise InputFileError(f"{self.out} holds a run of `opwright {self._checkpoint.origin.command}`")
         if len(set(ranks.gather(self._checkpoint and self._checkpoint.progress["step"]))) > 1:
             raise InputFileError(f"every rank must see the same {self.out / folder.CHECKPOINT}")
+        self.reading = ranks.gather(self._reading())[0]
+        self.report = Report(self.reading.lenient)
+        self.sources = sources.find(arguments.data or [], self.out)
         self.history: list[dict[str, Any]] = []
         self._probe: debug.Probe | None = None
         self._anomalies: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+
+    def _reading(self) -> folder.Reading:
+        """That of the run being resumed, so that the same files give the same tokens on any day."""
+        if self._checkpoint:
+            reading = dataclasses.replace(self._checkpoint.reading, version=folder.Reading.version)
+        else:
+            reading = folder.Reading(datetime.datetime.now().date().isoformat())
+        path = getattr(self.arguments, "chat_template", None)
+        return dataclasses.replace(reading, chat_template=read_text(path)) if path else reading
+
+    def describe_data(self) -> None:
+        for line in self.sources.listing():
+            self.console.print(line)
+        if self.report.fields_left:
+            self.console.print(f"Fields left: {', '.join(map(ascii, self.report.fields_left))}")
+        for warning in self.report.warnings:
+            self.console.print(f"Warning: {warning}", style="yellow")
 
     @property
     def saved_config(self) -> Mapping[str, Any] | None:
@@ -133,8 +174,9 @@ class Job:
             self._anomalies = debug.detect_anomaly(model)
         trainer = Trainer(model, data, settings, self.ranks)
         if saved := self._checkpoint:
+            other_data, older = saved.settings.data != settings.data, saved.reading.version < self.reading.version
             faults = {
-                "had other data": saved.settings.data != settings.data,
+                "had other data": other_data and not older,
                 f"had {saved.settings.ranks} ranks": saved.settings.ranks != settings.ranks,
                 "began from another model": saved.origin.frozen != _frozen_part(model)
                 or parse_config(saved.origin.config, str(saved.path)) != parse_config(model.config.given),
@@ -143,6 +185,8 @@ class Job:
             if any(faults.values()):
                 raise InputFileError(f"cannot resume: the run in {self.out} {max(faults, key=faults.__getitem__)}")
             trainer.restore(saved.tensors, saved.progress, saved.path)
+            if other_data:
+                self.console.print(_OLDER_READING, style="yellow")
         return trainer
 
     def train(self, trainer: Trainer, tokenizer: Tokenizer, export: Callable[[Path], None]) -> int:
@@ -164,7 +208,7 @@ class Job:
             if files:
                 export(self.out)
                 if self.history:
-                    write_bytes(self.out / "loss.svg", plot.loss_plot(self.history).encode())
+                    write_bytes(self.out / folder.PLOT, plot.loss_plot(self.history).encode())
             self.ranks.gather(None)  # a rank that left early could make mpiexec end the one that is saving
         if stopped:
             self.console.print(f"Stopped after step {trainer.steps_taken}. Go on with --resume --out {self.out}")
@@ -189,7 +233,7 @@ class Job:
                 number = trainer.steps_taken + 1
                 with ow.profile() if arguments.profile and number == steps else contextlib.nullcontext() as profile:
                     self._step(trainer, tokenizer, files)
-                stopped = max(self.ranks.gather(caught[0] if caught else 0))
+                stopped = max(self.ranks.gather(caught[0] if caught else _SIGPIPE * self._output.lost))
                 evaluates = not stopped and (number == steps or not number % (arguments.eval_every or steps))
                 due = (
                     not number % arguments.save_every
@@ -210,7 +254,7 @@ class Job:
                     if files:
                         files.log(row)
                 if saves and files:
-                    files.save(origin, trainer.settings, *trainer.state())
+                    files.save(origin, trainer.settings, self.reading, *trainer.state())
                     saved_at = time.monotonic()
         return stopped, profile
 
@@ -225,9 +269,9 @@ class Job:
         found = "not measured, since the data is too short" if held_out is None else f"{held_out:.3f}"
         console.print(f"\nHeld-out loss: {found} (training went from {losses[0]:.3f} to {losses[-1]:.3f})")
         if profile is not None:
-            profile.export_chrome_trace(self.out / "trace.json")
+            profile.export_chrome_trace(self.out / folder.TRACE)
             console.print("\nDevice time of the last step", style="bold")
-            console.print(f"{profile}\n\nOpen {self.out / 'trace.json'} in Perfetto to see it on a timeline.")
+            console.print(f"{profile}\n\nOpen {self.out / folder.TRACE} in Perfetto to see it on a timeline.")
 
     def finish(self, what: str) -> int:
         seconds = time.perf_counter() - self._started

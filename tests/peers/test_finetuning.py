@@ -10,14 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checkpoints import CHAT_TEMPLATE, peer_model, write_tokenizer
+from checkpoints import peer_model, write_tokenizer
 from support import assert_close, metrics, run, wait_for_steps
+from training_data import assistant, rows_of, user, write_records
+from training_data import examples as examples_of
 
 import opwright as ow
 from opwright import models
 from opwright.models.tokenizer import load_tokenizer
-from opwright.training import documents, ranks
-from opwright.training.examples import Examples
+from opwright.training import ranks
 
 pytestmark = pytest.mark.peer
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
@@ -42,7 +43,7 @@ def work(tmp_path, monkeypatch):
 
 def examples(path="data.jsonl", length=64):
     tokenizer = load_tokenizer(models.from_pretrained("base"))
-    return Examples(documents.read([Path(path)]), tokenizer, length, 300), tokenizer
+    return examples_of(path, tokenizer, length), tokenizer
 
 
 @pytest.mark.parametrize("lora", [True, False], ids=["lora", "full"])
@@ -97,29 +98,17 @@ def test_a_model_learns_an_answer_and_gives_it_in_a_chat(work, command, monkeypa
     assert (status, output.splitlines()[0]) == (0, "the quick é fox")
 
 
-FORGETFUL = (  # as Qwen3's does, it writes the last answer differently from the earlier ones
-    "{% for m in messages %}<|{{ m.role }}|>\n{% if loop.last and m.role == 'assistant' %}[thought]{% endif %}"
-    "{{ m.content }}<end>\n{% endfor %}{% if add_generation_prompt %}<|assistant|>\n{% endif %}"
-)
-
-
-@pytest.mark.parametrize(
-    ("template", "expected"),
-    [(CHAT_TEMPLATE, "a fox<end>\nuser<end>\n"), (FORGETFUL, "a fox<end>\n[thought]user<end>\n")],
-    ids=["plain", "forgetful"],
-)
-def test_only_the_answers_are_learnt_and_the_tokens_are_transformers(work, template, expected):
+def test_only_the_answers_are_learnt_and_the_tokens_are_transformers(work):
     from transformers import AutoTokenizer
 
     turns = [("system", "the"), ("user", "a fox"), ("assistant", "a fox"), ("user", "é"), ("assistant", "user")]
     messages = [{"role": role, "content": content} for role, content in turns]
-    Path("base/chat_template.jinja").write_text(template)
     Path("chat.jsonl").write_text(json.dumps({"messages": messages}))
     ids, targets = examples("chat.jsonl", 256)[0].batch(1, 0, 1)
     peer = AutoTokenizer.from_pretrained("base")
     tokens = peer.apply_chat_template(messages)["input_ids"]
     assert ids[0, : len(tokens) - 1].tolist() == tokens[:-1]
-    assert peer.decode(targets[targets >= 0]) == expected
+    assert peer.decode(targets[targets >= 0]) == "a fox<end>\nuser<end>\n"
 
 
 def test_texts_and_completions_get_the_special_tokens(work):
@@ -131,11 +120,84 @@ def test_texts_and_completions_get_the_special_tokens(work):
     assert ids[:, 0].tolist() == [0, 0]
 
 
-def test_a_long_file_has_the_tokens_of_its_whole_text(work):
+def sentence_pieces(folder):
+    """A tokenizer that puts a space before every text, as Llama 2's does."""
+    import tokenizers
+
+    steps = tokenizers.normalizers, tokenizers.decoders
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.normalizer = steps[0].Sequence([steps[0].Prepend("▁"), steps[0].Replace(" ", "▁")])
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split("▁", "merged_with_next")
+    tokenizer.decoder = steps[1].Sequence([steps[1].Replace("▁", " "), steps[1].Fuse(), steps[1].Strip(" ", 1, 0)])
+    trainer = tokenizers.trainers.BpeTrainer(special_tokens=["<s>", "<end>"], initial_alphabet=[*"\n,é0123456789"])
+    tokenizer.train_from_iterator(["the quick brown fox asks"] * 2, trainer)
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+@pytest.fixture(params=[write_tokenizer, sentence_pieces])
+def tokenizer(request, work):
+    request.param(work / "base")
+    return load_tokenizer(models.from_pretrained("base"))
+
+
+def test_a_long_file_or_record_has_the_tokens_of_its_whole_text(tokenizer):
     text = "".join(f"the quick  é{n} fox,\n\n  asks" for n in range(9000))
     Path("long.txt").write_text(text, "utf-8")
-    data, tokenizer = examples("long.txt")
-    assert list(data._texts) == [~0, *tokenizer.encode([text])[0], 1]
+    write_records("long.jsonl", {"text": text})
+    assert rows_of({"text": text}, tokenizer) == [[~0, *tokenizer.encode([text])[0], 1]]
+    assert examples("long.txt")[0].fingerprint == examples("long.jsonl")[0].fingerprint
+
+
+@pytest.mark.parametrize(
+    ("prompt", "completion"), [("the ", "fox"), ("the f", "ox asks"), ("the", " fox"), ("", "the")]
+)
+def test_a_prompt_has_the_tokens_that_it_has_when_sampled(tokenizer, prompt, completion):
+    [row] = rows_of({"prompt": prompt, "completion": completion}, tokenizer)
+    assert [~token for token in row if token < 0] == tokenizer.prompt(prompt)
+    assert tokenizer.decode([max(token, ~token) for token in row]) == prompt + completion
+
+
+def test_a_completion_is_sampled_from_a_prompt_that_ends_in_a_space(work, command):
+    write_records("one.jsonl", {"prompt": "the ", "completion": "fox"})
+    assert command("finetune", "base", "--data", "one.jsonl", "--steps", 30, "--lr", 1e-2, "--out", "out")[0] == 0
+    assert command("sample", "out", "--prompt", "the ") == (0, "the fox\n")
+
+
+def test_a_later_answer_follows_the_tokens_that_its_own_prompt_has(work):
+    tokenizer = examples()[1]
+    tokenizer.use_chat_template(
+        "{% for m in messages %}the {{ m.content }}<end>{% endfor %}{{ 'the ' * add_generation_prompt }}", ""
+    )
+    rows = rows_of({"messages": [user("a"), assistant("fox"), user("a"), assistant("fox")]}, tokenizer)
+    prompts = ["the a<end>the ", "the a<end>the fox<end>the a<end>the "]
+    assert [[~token for token in row if token < 0] for row in rows] == tokenizer.encode(prompts)
+
+
+@pytest.mark.parametrize(
+    ("given", "clean"),
+    [
+        ({"text": "<s>the fox<end>"}, {"text": "the fox"}),
+        ({"text": "the fox<end>\n"}, {"text": "the fox"}),
+        ({"prompt": "<s>the", "completion": " fox<end>"}, {"prompt": "the", "completion": " fox"}),
+        ({"messages": [user("a"), assistant("fox<end>")]}, {"messages": [user("a"), assistant("fox")]}),
+    ],
+)
+def test_opening_and_end_tokens_are_never_doubled(work, given, clean):
+    tokenizer = examples()[1]
+    assert rows_of(given, tokenizer) == rows_of(clean, tokenizer)
+
+
+def test_a_chosen_template_is_saved_and_sampled_with(work, command):
+    template = (
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}<end>{% endfor %}{{ 'assistant:' * add_generation_prompt }}"
+    )
+    Path("mine.jinja").write_text(template)
+    write_records("one.jsonl", chat(1))
+    options = "--chat-template", "mine.jinja", "--steps", 30, "--lr", 1e-2, "--out", "out"
+    assert command("finetune", "base", "--data", "one.jsonl", *options)[0] == 0
+    assert load_tokenizer(models.from_pretrained("out")).chat().text == template
+    assert command("sample", "out", "--chat", "--prompt", "fox 1?") == (0, "the quick é fox\n")
 
 
 def test_a_template_cannot_leave_the_sandbox(work, command):

@@ -4,11 +4,12 @@ import json
 import tracemalloc
 
 import pytest
+from training_data import assistant, examples, user
 
 from opwright.errors import InputFileError
 from opwright.models.tokenizer import Tokenizer
 from opwright.training import documents
-from opwright.training.examples import Examples
+from opwright.training.report import Report
 
 RECORDS = [
     {"text": "naïve \u2028 line\r\n"},
@@ -18,9 +19,9 @@ RECORDS = [
 LINES = "\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS)
 
 
-def load(path, data, length=16):
+def load(path, data, length=16, report=None):
     path.write_bytes(data if isinstance(data, bytes) else data.encode())
-    return Examples(documents.read([path]), Tokenizer(), length, 256)
+    return examples(path, Tokenizer(), length, report)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
@@ -55,7 +56,8 @@ def test_the_way_a_file_was_saved_changes_nothing(tmp_path, encoding, name, text
         ('{"messages": [{"role": "user", "content": "a"}]}', ":1: no message has the role assistant"),
         ('{"messages": [{"role": "gpt", "content": "a"}]}', ":1: the role of message 1 is 'gpt'"),
         ('{"messages": [{"role": "assistant"}]}', ":1: the content of message 1 must be a string"),
-        ('{"messages": [{"role": "assistant", "content": "a"}]}', ":1: the model has no chat template"),
+        (json.dumps({"messages": [user("q"), assistant("a")]}), ":1: the model has no chat template; pass one"),
+        ('{"prompt": "a", "completion": "b", "prompt": "c"}', ':1: "prompt" is given twice'),
         ("[" * 100_000, ":1: the record is nested too deeply"),
         (LINES.encode() + b'\n{"text": "caf\xe9"}', ":4: not UTF-8"),
     ],
@@ -74,8 +76,8 @@ def test_empty_data_is_refused(tmp_path, text):
 
 def test_what_does_not_fit_is_reported(tmp_path):
     records = [{"prompt": "p" * n, "completion": "cccc"} for n in (2, 6, 9, 7)]
-    data = load(tmp_path / "data.jsonl", "\n".join(map(json.dumps, records)), 8)
-    assert [warning.replace(str(tmp_path / "data.jsonl"), "") for warning in data.warnings] == [
+    load(tmp_path / "data.jsonl", "\n".join(map(json.dumps, records)), 8, report := Report())
+    assert [warning.replace(str(tmp_path / "data.jsonl"), "") for warning in report.warnings] == [
         "2 records cut short by --seq-len 8; the first is at :2",
         "1 record left out, with no answer within --seq-len 8; the first is at :3",
     ]
@@ -95,7 +97,7 @@ def test_a_large_file_is_never_held_as_text(tmp_path, name):
     line = "the quick brown fox jumps over the lazy dog " * 100
     (tmp_path / name).write_text(json.dumps([{"text": line}] * 4000) if "json" in name else line * 4000)
     tracemalloc.start()
-    size = sum(len(document.text) for document in documents.read([tmp_path / name]))
+    size = sum(len(document.text) for document in documents.read([tmp_path / name], Report()))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert size >= len(line) * 4000 - 1

@@ -1,5 +1,6 @@
 """Nothing is lost: signals, kills, full disks and divergence."""
 
+import datetime
 import errno
 import json
 import os
@@ -8,9 +9,11 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support import ROOT, TINY_LLAMA, assert_close, metrics, wait_for_steps
+from training_data import PLAIN, assistant, user, write_records
 
 import opwright as ow
 from opwright import models
@@ -43,7 +46,11 @@ def after_step(monkeypatch, number, action):
     monkeypatch.setattr(Trainer, "step", watched)
 
 
-@pytest.mark.parametrize(("job", "number"), [(TRAIN, signal.SIGINT), (TUNE, signal.SIGTERM)], ids=["train", "finetune"])
+@pytest.mark.parametrize(
+    ("job", "number"),
+    [(TRAIN, signal.SIGINT), (TUNE, signal.SIGTERM), (TUNE, signal.SIGHUP)],
+    ids=["int", "term", "hup"],
+)
 def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(command, monkeypatch, job, number):
     assert command(*job, "--steps", 9, "--out", "whole")[0] == 0
     after_step(monkeypatch, 4, lambda _: signal.raise_signal(number))
@@ -52,6 +59,98 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(command, monkeyp
     assert command(*job, "--resume", "--out", "broken")[0] == 0
     for name in os.listdir("whole"):
         assert Path("broken", name).read_bytes() == Path("whole", name).read_bytes(), name
+
+
+@pytest.mark.parametrize(("signalled", "status"), [(True, 130), (False, 141)], ids=["Ctrl-C under tee", "closed"])
+def test_a_run_saves_when_its_output_is_lost(command, monkeypatch, signalled, status):
+    reader, writer = os.pipe()
+
+    def lose(_):
+        os.close(reader)
+        if signalled:
+            signal.raise_signal(signal.SIGINT)
+
+    after_step(monkeypatch, 2, lose)
+    monkeypatch.setattr("opwright.training.job._READ_EVERY", 0)
+    with open(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert command(*TUNE, "--steps", 9, "--out", "out")[0] == status
+    assert folder.Checkpoint.read(Path("out", folder.CHECKPOINT)).progress["step"] == len(metrics("out")) < 9
+    assert Path("out/adapter_model.safetensors").exists()
+
+
+def test_a_hangup_is_ignored_under_nohup_and_no_output_is_needed(command, monkeypatch):
+    after_step(monkeypatch, 1, lambda _: signal.raise_signal(signal.SIGHUP))
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with mock.patch("sys.stdout", None):
+            assert command(*TUNE, "--steps", 2, "--out", "out")[0] == 0
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
+def test_a_template_that_writes_the_date_resumes_on_another_day(command, monkeypatch):
+    class Tomorrow(datetime.datetime):
+        @classmethod
+        def now(cls):
+            return super().now() + datetime.timedelta(1)
+
+    Path("dated.jinja").write_text("{{ strftime_now('%d') }}" + PLAIN)
+    write_records("chat.jsonl", {"messages": [user("q"), assistant("a")]})
+    job = ("finetune", "base", "--data", "chat.jsonl", "--seq-len", 40, "--steps", 3)
+    assert command(*job, "--chat-template", "dated.jinja", "--out", "whole")[0] == 0
+    after_step(monkeypatch, 1, lambda _: signal.raise_signal(signal.SIGINT))
+    assert command(*job, "--chat-template", "dated.jinja", "--out", "broken")[0] == 130
+    monkeypatch.setattr(datetime, "datetime", Tomorrow)
+    assert command(*job, "--resume", "--out", "broken")[0] == 0
+    assert command(*job, "--chat-template", "dated.jinja", "--out", "later")[0] == 0
+    assert metrics("broken") == metrics("whole") != metrics("later")
+    assert Path("broken/chat_template.jinja").read_text() == Path("dated.jinja").read_text()
+
+
+@pytest.mark.parametrize("resume", [(), ("--resume",)], ids=["new", "resumed"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"metrics.jsonl": '{"step": 1, "loss": 2.5}\n'},
+        {"metrics.jsonl": '{"step": 1, "accuracy": 0.5}'},
+        {"metrics.jsonl": '{"step": 1, "loss": 2.5, "lr": 0.1, "tokens": 4}\n{"step": 2, "bleu": 3}\n'},
+        {"metrics.jsonl": "", "probes.jsonl": '{"step": 1}\n'},
+        {"metrics.jsonl": "", "loss.svg": "mine"},
+        *({name: "mine"} for name in ("probes.jsonl", "trace.json", "tokenizer.json", "chat_template.jinja")),
+    ],
+    ids=str,
+)
+def test_another_tools_files_are_never_written_over(command, files, resume):
+    Path("out").mkdir()
+    for name, text in files.items():
+        Path("out", name).write_text(text)
+    assert command(*TUNE, "--steps", 1, "--out", "out", *resume)[0] == 2
+    assert {path.name: path.read_text() for path in Path("out").iterdir()} == files
+
+
+def test_a_run_that_died_before_its_first_checkpoint_starts_again(command, monkeypatch):
+    monkeypatch.setattr("opwright.training.job._READ_EVERY", 0)
+    after_step(monkeypatch, 2, lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        command(*TUNE, "--steps", 3, "--out", "out")
+    assert command(*TUNE, "--steps", 3, "--out", "out", "--resume")[0] == 0
+    assert [row["step"] for row in metrics("out")] == [1, 2, 3]
+
+
+def test_a_stored_run_resumes_though_its_data_is_now_read_differently(command):
+    """frozen_folder_run is never written again. It trained on every file and record of its folder, for two steps."""
+    shutil.copytree(ROOT / "tests/training/frozen_folder_run", ".", dirs_exist_ok=True)
+    job = ("finetune", ROOT / "tests/training/frozen_run/base", "--data", "data")
+    assert '"system" would be dropped' in command(*job, "--out", "new")[1]
+    status, output = command(*job, "--out", "run", "--resume", "--steps", 3)
+    assert (status, "began with an earlier opwright" in output, len(metrics("run"))) == (0, True, 3), output
+    assert f"1 record kept, which a new run would refuse; the first is at {Path('data/train.jsonl')}:1" in output
+    assert f"1 record left out, which a new run would refuse; the first is at {Path('data/train.jsonl')}:3" in output
+    status, output = command(*job, "--out", "run", "--resume", "--steps", 4)
+    assert (status, "earlier opwright" in output) == (0, False)
+    write_records("data/train.jsonl", {"text": "something else"})
+    assert "had other data" in command(*job, "--out", "run", "--resume", "--steps", 5)[1]
 
 
 def test_a_run_stored_in_format_1_resumes_and_its_adapter_loads(command, monkeypatch):

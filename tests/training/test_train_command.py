@@ -5,6 +5,7 @@ import pytest
 from support import metrics, opwright
 
 from opwright.training import corpus, display
+from opwright.training.report import Report
 
 SHORT = ("--steps", 3, "--batch-size", 2, "--seq-len", 16)
 
@@ -65,7 +66,7 @@ def test_unusable_text_is_a_short_error_and_leaves_nothing(tmp_path, command, da
 @pytest.mark.parametrize("text", ["one\nnaïve\n", "one\r\nnaïve"])
 def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, text):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
-    assert corpus.read_text([tmp_path]) == "one\nnaïve\n".encode()
+    assert corpus.read_text([tmp_path / "a.txt"], Report()) == "one\nnaïve\n".encode()
 
 
 def test_held_out_bytes_are_never_trained_on():
