@@ -19,6 +19,10 @@ class OutOfRangeError(OpwrightError, IndexError):
     """An index or a dimension is out of range."""
 
 
+class IntegerOverflowError(ArgumentError, OverflowError):
+    """A value does not fit int32, which stands in for PyTorch's int64."""
+
+
 class LimitError(OpwrightError, ValueError):
     """A size is past a limit of the adapter or of 32-bit indexing."""
 

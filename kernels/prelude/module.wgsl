@@ -61,6 +61,10 @@ fn check_index(index: i32, bound: u32) -> bool {
 // The next read raises ValueError.
 fn report_invalid() { report_fault({{ index_fault }}u, 0, -1); }
 {% endif %}
+{% if overflow_fault is not none %}
+// The next read raises OverflowError.
+fn report_overflow() { report_fault({{ overflow_fault }}u, 0, 0); }
+{% endif %}
 {% if subgroups %}
 var<private> subgroup_size: u32;
 var<private> subgroup_lane: u32;

@@ -45,6 +45,8 @@ class Kernel:
     """Whether the source computes one element, and the runtime supplies the indexing."""
     status: str = ""
     """The message for an index that the kernel reports as out of range."""
+    overflow: str = ""
+    """The ops to name when the kernel reports an overflow, if not its label."""
 
     @property
     def label(self) -> str:

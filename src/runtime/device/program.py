@@ -13,7 +13,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opwright.errors import ArgumentError, DeviceError, KernelError, LimitError, OpwrightError, OutOfRangeError
+from opwright._signals import passing_on_signals
+from opwright.errors import (
+    ArgumentError,
+    DeviceError,
+    IntegerOverflowError,
+    KernelError,
+    LimitError,
+    OpwrightError,
+    OutOfRangeError,
+)
 from opwright.runtime.backends.protocol import Adapter, Backend, Pipeline
 from opwright.runtime.device import shader
 from opwright.runtime.device.kernel import Kernel
@@ -79,6 +88,7 @@ class Programs:
         step = block.size if block.size <= self.max_binding_bytes else self._window_bytes
         return [(start, min(step, block.size - start)) for start in range(0, block.size, step)]
 
+    @passing_on_signals()
     def _compile(
         self,
         kernel: Kernel,
@@ -106,7 +116,8 @@ class Programs:
         text = shader.render(kernel, body, context)
         code = re.sub(r"//.*", "", text)
         guard_loops = "llvmpipe" in self._adapter.name and _LOOP.search(code) is not None
-        reports = bool(kernel.status) or guard_loops
+        overflows = "report_overflow" in code
+        reports = bool(kernel.status) or guard_loops or overflows
         if len(writable) + reports > self.max_bindings:
             raise LimitError(
                 f"{kernel.name}: its tensors take {len(writable) + reports} bindings of at most "
@@ -125,6 +136,9 @@ class Programs:
             "status_binding": len(writable) if reports else None,
             "index_fault": self._stream.register_fault((kernel, "index"), lambda *seen: _index_fault(kernel, *seen))
             if kernel.status
+            else None,
+            "overflow_fault": self._stream.register_fault((kernel, "overflow"), lambda *_: _overflow_fault(kernel))
+            if overflows
             else None,
             "loop_fault": self._stream.register_fault((kernel, "loop"), lambda *_: _loop_fault(kernel))
             if guard_loops
@@ -145,6 +159,10 @@ def _index_fault(kernel: Kernel, value: int, bound: int) -> OpwrightError:
     if bound == -1:  # from report_invalid
         return ArgumentError(kernel.status)
     return OutOfRangeError(f"{kernel.status} (got {value}, valid from 0 to {bound - 1})")
+
+
+def _overflow_fault(kernel: Kernel) -> OpwrightError:
+    return IntegerOverflowError(f"{kernel.overflow or kernel.label}: a result does not fit int32; use a float dtype")
 
 
 def _loop_fault(kernel: Kernel) -> OpwrightError:
