@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from checkpoints import CONFIGS, peer_model, randomise
+from checkpoints import CONFIGS, LLAMA3_ROPE, peer_model, randomise
 from support import assert_close
 
 import opwright as ow
@@ -113,3 +113,48 @@ def test_greedy_text_of_real_checkpoints(name, command):
     tokens = peer.generate(**tokenizer("Paris is the", return_tensors="pt"), max_new_tokens=6, do_sample=False)
     status, output = command("sample", name, "--prompt", "Paris is the", "--max-new-tokens", 6)
     assert (status, output.startswith(tokenizer.decode(tokens[0]) + "\n")) == (0, True), output
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama", {"rope_theta": None, "rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}),
+        ("llama", {"rope_scaling": {}, "rope_parameters": {"rope_type": "linear", "factor": 3.0}}),
+        ("llama", {"original_max_position_embeddings": 16}),
+        ("llama", {"rope_scaling": {k: x for k, x in LLAMA3_ROPE.items() if not k.startswith("original")}}),
+        ("qwen3", {"rope_parameters": {"rope_theta": 50.0}, "rope_scaling": {"type": "linear", "factor": 2.0}}),
+        ("gemma3_text", {"rope_parameters": {"full_attention": {"rope_theta": 50.0}, "sliding_attention": {}}}),
+    ],
+)
+def test_rope_settings_in_both_spellings(tmp_path, family, settings):
+    from transformers import AutoModelForCausalLM
+
+    peer_model(family).save_pretrained(tmp_path)
+    config = {name: x for name, x in (CONFIGS[family] | settings).items() if x is not None}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": family}))
+    peer = AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert_close(models.from_pretrained(tmp_path)(ow.tensor(IDS)), peer_logits(peer), 1e-4)
+
+
+def test_an_adapter_in_its_bases_folder_is_applied_by_both(tmp_path):
+    from transformers import AutoModelForCausalLM
+
+    peer_model("llama").save_pretrained(tmp_path)
+    model = models.from_pretrained(tmp_path)
+    model.add_adapter(2)
+    model.model.layers[0].mlp.down_proj.lora_B.weight.detach().add_(1)
+    model.save_adapter(tmp_path)
+    assert_close(model(ow.tensor(IDS)), peer_logits(AutoModelForCausalLM.from_pretrained(tmp_path)), 1e-4)
+
+
+def test_the_tokens_that_can_be_drawn():
+    import torch
+    from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+
+    logits = np.random.default_rng(0).normal(size=(1, 60)).astype(np.float32)
+    scores = torch.tensor(logits)
+    for warp in (TemperatureLogitsWarper(0.8), TopKLogitsWarper(50), TopPLogitsWarper(0.9), MinPLogitsWarper(0.2)):
+        scores = warp(None, scores)
+    ow.manual_seed(0)
+    drawn = ow.ops.sample(ow.tensor(logits).expand(2000, 60), temperature=0.8, top_k=50, top_p=0.9, min_p=0.2)
+    assert set(drawn.tolist()) == set(np.flatnonzero(scores.isfinite()))
