@@ -144,10 +144,7 @@ def load(model: LanguageModel, source: Source) -> None:
     if fields.values.get("init_lora_weights", True) not in _PLAIN_STARTS:
         raise fields.fault("this init_lora_weights is not supported", "init_lora_weights")
     rank = fields.count("r", 8)
-    alpha = check.real(fields.caller, "lora_alpha", fields.values.get("lora_alpha", 8))
-    if not math.isfinite(alpha):
-        raise fields.fault("lora_alpha must be finite", "lora_alpha")
-    alpha *= rank**0.5 if fields.flag("use_rslora") else 1
+    alpha = fields.number("lora_alpha", 8) * (rank**0.5 if fields.flag("use_rslora") else 1)
     dropout = fields.share("lora_dropout")
     file = source.file(WEIGHTS, "pickled weights are never loaded")
     stored = tensor_files.read(file)[0]

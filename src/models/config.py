@@ -90,7 +90,10 @@ class Fields:
     def _get(self, name: str, default: Any) -> Any:
         if name not in self.values and default is None:
             raise self.fault(f"the config needs {name}")
-        return self.values.get(name, default)
+        value = self.values.get(name, default)
+        if isinstance(value, int) and abs(value) >= 1 << 63:
+            raise self.fault(f"{name} is too large")
+        return value
 
     def only(self, **implemented: Any) -> None:
         """Refuse any other value of settings that would change what the model computes."""
@@ -103,14 +106,20 @@ class Fields:
             raise self.fault(f"{name} must be positive" if least else f"{name} cannot be negative", name)
         return value
 
-    def amount(self, name: str, default: float | None = None) -> float:
+    def number(self, name: str, default: float | None = None) -> float:
         value = check.real(self.caller, name, self._get(name, default))
-        if not 0 < value < math.inf:
+        if not math.isfinite(value):
+            raise self.fault(f"{name} must be finite", name)
+        return value
+
+    def amount(self, name: str, default: float | None = None) -> float:
+        value = self.number(name, default)
+        if value <= 0:
             raise self.fault(f"{name} must be finite and positive", name)
         return value
 
     def share(self, name: str, default: float = 0.0) -> float:
-        value = check.real(self.caller, name, self._get(name, default))
+        value = self.number(name, default)
         if not 0 <= value <= 1:
             raise self.fault(f"{name} must be from 0 to 1", name)
         return value

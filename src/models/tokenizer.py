@@ -111,7 +111,9 @@ class _Pretrained(Tokenizer):
                 self._added, self._encode = set(inner.get_added_tokens_decoder()), inner.encode_batch_fast
             whole, plain = self._inner.encode("a").ids, self.encode(["a"])[0]
         except Exception as error:  # the library raises nothing narrower
-            raise InputFileError(f"{source.file(tokenizer_files.MAIN)}: not a tokenizer: {error}") from None
+            advice = "; tokenizers<1 reads more kinds" * hasattr(library, "CompiledTokenizer")
+            message = f"not a tokenizer that tokenizers {library.__version__} reads ({error}){advice}"
+            raise InputFileError(f"{source.file(tokenizer_files.MAIN)}: {message}") from None
         self.opening = tuple(whole[: next((i for i in range(len(whole)) if whole[i : i + len(plain)] == plain), 0)])
         own = self._inner.token_to_id(self._special.get("eos_token", ""))
         stops = Stops(() if own is None else (own,)) | Stops.read(sampling.saved_with(model))

@@ -5,6 +5,8 @@ import random
 from pathlib import Path
 
 import pytest
+import tokenizers
+from support import TINY_LLAMA
 from tokenizer_cases import BYTE_LEVEL, CASES, PIECES, TEXTS, write_case, write_model
 
 from opwright import models
@@ -16,7 +18,12 @@ RECORDED = json.loads(Path(__file__).with_name("auto_tokenizer.json").read_text(
 
 @pytest.mark.parametrize("name", CASES)
 def test_prompts_have_the_tokens_that_auto_tokenizer_gave(tmp_path, name):
-    tokenizer = load_tokenizer(write_case(tmp_path, name))
+    model = write_case(tmp_path, name)
+    if name == "qwen3 spaced" and not tokenizers.__version__.startswith("0."):
+        with pytest.raises(ValueError, match="tokenizers<1 reads more"):
+            load_tokenizer(model)
+        return
+    tokenizer = load_tokenizer(model)
     assert [tokenizer.prompt(text) for text in TEXTS] == RECORDED[name]
 
 
@@ -65,6 +72,7 @@ def test_text_is_held_back_only_while_it_may_begin_a_stop():
         ("added_tokens", {"<x>": None}, "must give an id"),
         ("tokenizer", BYTE_LEVEL | {"model": {}}, "not a tokenizer"),
         ("generation_config", {"eos_token_id": "</s>"}, "eos_token_id must be an integer"),
+        ("config", TINY_LLAMA | {"rms_norm_eps": 10**400}, "rms_norm_eps is too large"),
         ("generation_config", {"stop_strings": [1]}, "stop_strings must be text"),
         ("generation_config", {"do_sample": True, "min_p": 2}, "min_p must be from 0 to 1"),
         *(
@@ -74,7 +82,8 @@ def test_text_is_held_back_only_while_it_may_begin_a_stop():
     ],
 )
 def test_a_malformed_file_is_refused_by_name(tmp_path, command, file, value, message):
-    write_model(tmp_path, **{file: value})
+    write_model(tmp_path)
+    (tmp_path / f"{file}.json").write_text(json.dumps(value))
     status, output = command("sample", tmp_path, "--prompt", "a")
     assert (status, message in output, f"{file}.json" in output) == (2, True, True), output
 
