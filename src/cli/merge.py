@@ -7,6 +7,7 @@ import contextlib
 
 from opwright.errors import InputFileError, OpwrightError
 from opwright.models import loading
+from opwright.models.sampling import Stops
 from opwright.models.source import Source
 from opwright.models.tokenizer import load_tokenizer
 from opwright.runtime.dtypes import float32
@@ -18,7 +19,9 @@ def run(arguments: argparse.Namespace) -> int:
     model = loading.load(Source(arguments.model), float32, Source(arguments.adapter) if arguments.adapter else None)
     tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
     with contextlib.suppress(OpwrightError):  # a model need not have a chat template that works
-        model.generation_config = tokenizer.turn_end(tokenizer.chat()).added_to(model.generation_config)
+        # Only tokens: a stop text could cut plain text short, and an adapter tuned on chats here has its own.
+        ends = Stops(tokenizer.turn_end(tokenizer.chat()).tokens)
+        model.generation_config = ends.added_to(model.generation_config)
     model.merge_adapter()
     model.save_pretrained(arguments.out)
     tokenizer.save(arguments.out)
