@@ -27,13 +27,11 @@ def window_count(extent: Any, size: Any, stride: Any, padding: Any, dilation: An
     """How many windows fit along an axis with so much padding in all. With ceil, a last one may overhang if it
     starts before the far padding.
     """
-    return (
-        (extent + padding - dilation * (size - 1) - 1 + (stride - 1) * ceil) // stride + 1 - 1
-        if ceil
-        and ((extent + padding - dilation * (size - 1) - 1 + (stride - 1) * ceil) // stride + 1 - 1) * stride >= extent
-        + padding // 2
-        else (extent + padding - dilation * (size - 1) - 1 + (stride - 1) * ceil) // stride + 1
-    )
+    if ceil:
+        fitting = (extent + padding - dilation * (size - 1) - 1 + (stride - 1) * ceil) // stride + 1
+    if not (ceil and (fitting - 1) * stride >= extent + padding // 2):
+        fitting = (extent + padding - dilation * (size - 1) - 1 + (stride - 1) * ceil) // stride + 1
+    return fitting - 1 if ceil and (fitting - 1) * stride >= extent + padding // 2 else fitting
 
 
 @fn.cached
@@ -56,4 +54,6 @@ def conv_padding_fits(padding: Any, stride: Any, axes: Any) -> Any:
 def rope_scaling_valid(scaling: Any) -> Any:
     """Whether these numbers are one of rope_packed's forms of scaling."""
     positive = all(0 < n < float("inf") for n in scaling)
-    return positive and (scaling[1] < scaling[2] if len(scaling) == 4 else len(scaling) < 2)
+    if positive:
+        ordered = scaling[1] < scaling[2] if len(scaling) == 4 else len(scaling) < 2
+    return positive and ordered

@@ -578,7 +578,7 @@ def clamp(
     if max is not None:
         max = check.operand("clamp", "max", max, Tensor)
         check.tensor("clamp", "max", max, check.NUMBER)
-    if not (min is not None or max is not None):
+    if min is None and max is None:
         raise check.failure("clamp", "give min, max or both", min=min, max=max)
     floor = input if min is None else min
     ceiling = input if max is None else max

@@ -33,7 +33,6 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
     """
     if rt.observers and rt.unobserved():
         return rt.observe("gather", ops.gather, locals())
-    from opwright.composites import sorting
     check.tensor("gather", "input", input, check.ANY)
     check.tensor("gather", "index", index, check.INT32)
     dim = check.dim("gather", "dim", dim, input.ndim)
@@ -56,6 +55,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
     width = fn.prod(result.shape[dim + 1:])
     plan = rt.pick("gather", elements_plans.gather(count, picks, rows, width, rt.device()))
     if isinstance(plan, elements_plans.Rows):
+        from opwright.composites import sorting
         source = ops.contiguous(
             sorting.corner(input, tuple(input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)))
         )
@@ -67,6 +67,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
             count // picks * plan.shares,
         )
     elif isinstance(plan, elements_plans.Several):
+        from opwright.composites import sorting
         source = ops.contiguous(
             sorting.corner(input, tuple(input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)))
         )
@@ -80,6 +81,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
             fn.ceil_div(plan.invocations, 256),
         )
     else:
+        from opwright.composites import sorting
         source = ops.contiguous(
             sorting.corner(input, tuple(input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)))
         )
@@ -166,7 +168,6 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Ten
     """
     if rt.observers and rt.unobserved():
         return rt.observe("scatter_add", ops.scatter_add, locals())
-    from opwright.composites import sorting
     check.tensor("scatter_add", "input", input, check.NUMBER)
     check.tensor("scatter_add", "index", index, check.INT32)
     check.tensor("scatter_add", "src", src, check.NUMBER)
@@ -186,6 +187,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Ten
         raise check.failure("scatter_add", "input and src must have one dtype", "type", input=input, src=src)
     if out is not None:
         rt.check_out("scatter_add", out, input, index, src)
+    from opwright.composites import sorting
     with rt.no_grad():
         result = sorting.add_elements(src, index, input.shape, dim, input, True)
     if out is not None:
@@ -220,7 +222,6 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     """
     if rt.observers and rt.unobserved():
         return rt.observe("topk", ops.topk, locals())
-    from opwright.composites import sorting
     check.tensor("topk", "input", input, check.NUMBER)
     k = check.integer("topk", "k", k)
     dim = check.dim("topk", "dim", dim, input.ndim)
@@ -228,6 +229,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     sorted = check.boolean("topk", "sorted", sorted)
     if not (int(input.ndim == 0) <= k <= fn.prod(input.shape[dim:dim + 1])):
         raise check.failure("topk", "k must be from 0 to the dimension's extent", input=input, k=k, dim=dim)
+    from opwright.composites import sorting
     with rt.no_grad():
         values, indices = sorting.top(input, k, dim, largest)
     if rt.needs_grad(input):

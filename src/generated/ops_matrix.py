@@ -51,7 +51,7 @@ def gemm(
     if b.shape[:-2] != batch or b.shape[-2] != k:
         raise check.failure("gemm", "b must have the shape [*batch, k, n]", b=b, batch=batch, k=k)
     n = b.shape[-1]
-    if bias is not None and bias.shape != (n,):
+    if bias is not None and bias.shape[0] != n:
         raise check.failure("gemm", "bias must have the shape [n]", bias=bias, n=n)
     m = a.shape[-2]
     if addend is not None and addend.shape != (*batch, m, n):
@@ -216,7 +216,6 @@ def matmul(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("matmul", ops.matmul, locals())
-    from opwright.composites import products
     check.tensor("matmul", "input", input, check.FLOAT)
     check.tensor("matmul", "other", other, check.FLOAT)
     transpose_a = check.boolean("matmul", "transpose_a", transpose_a)
@@ -240,6 +239,7 @@ def matmul(
         raise check.failure("matmul", "the batch dimensions must broadcast together", input=input, other=other)
     if out is not None:
         rt.check_out("matmul", out, input, other)
+    from opwright.composites import products
     with rt.no_grad():
         result = products.matmul(input, other, transpose_a, transpose_b, alpha)
     if out is not None:
@@ -272,6 +272,10 @@ def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     if out is not None:
         rt.check_out("bmm", out, input, mat2)
     result = ops.matmul(input, mat2)
+    if rt.verifying:
+        m = input.shape[1]
+        n = mat2.shape[2]
+        check.declared("bmm", "result", result, shape=(batch, m, n))
     if out is not None:
         return rt.deliver("bmm", out, result)
     return result

@@ -46,7 +46,6 @@ def linear(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("linear", ops.linear, locals())
-    from opwright.composites import products
     check.tensor("linear", "input", input, check.FLOAT, min_rank=1)
     check.tensor("linear", "weight", weight, check.FLOAT, rank=2)
     if bias is not None:
@@ -59,7 +58,7 @@ def linear(
             "linear", "weight must have the shape [out_features, in_features]", weight=weight, in_features=in_features
         )
     out_features = weight.shape[0]
-    if bias is not None and bias.shape != (out_features,):
+    if bias is not None and bias.shape[0] != out_features:
         raise check.failure("linear", "bias must have the shape [out_features]", bias=bias, out_features=out_features)
     batch = input.shape[:-1]
     if residual is not None and residual.shape != (*batch, out_features):
@@ -72,8 +71,11 @@ def linear(
         )
     if out is not None:
         rt.check_out("linear", out, input, weight, bias, residual)
+    from opwright.composites import products
     with rt.no_grad():
         result = products.linear(input, weight, bias, residual)
+    if rt.verifying:
+        check.declared("linear", "result", result, shape=(*batch, out_features))
     if out is not None:
         return rt.deliver("linear", out, result)
     if rt.needs_grad(input, weight, bias, residual):
@@ -194,7 +196,7 @@ def rms_norm(
         )
     if not (eps is None or eps >= 0):
         raise check.failure("rms_norm", "eps cannot be negative", eps=eps)
-    if not (weight is not None or weight_offset == 0):
+    if weight is None and weight_offset != 0:
         raise check.failure("rms_norm", "weight_offset needs a weight", weight=weight, weight_offset=weight_offset)
     if weight is not None and weight.shape != normalized_shape:
         raise check.failure(
@@ -336,7 +338,7 @@ def rms_norm_grad_weight(
     if input.shape != size:
         raise check.failure("rms_norm_grad_weight", "input must have the shape [*size]", input=input, size=size)
     rows = scales.shape[0]
-    if centres is not None and centres.shape != (rows,):
+    if centres is not None and centres.shape[0] != rows:
         raise check.failure("rms_norm_grad_weight", "centres must have the shape [rows]", centres=centres, rows=rows)
     if gate is not None and gate.shape != size:
         raise check.failure("rms_norm_grad_weight", "gate must have the shape [*size]", gate=gate, size=size)
@@ -480,7 +482,7 @@ def layer_norm_grad_input(
     if input.shape != size:
         raise check.failure("layer_norm_grad_input", "input must have the shape [*size]", input=input, size=size)
     rows = centres.shape[0]
-    if scales.shape != (rows,):
+    if scales.shape[0] != rows:
         raise check.failure("layer_norm_grad_input", "scales must have the shape [rows]", scales=scales, rows=rows)
     if addend is not None and addend.shape != size:
         raise check.failure("layer_norm_grad_input", "addend must have the shape [*size]", addend=addend, size=size)
@@ -528,7 +530,7 @@ def gated_rms_norm(x: Tensor, gate: Tensor, weight: Tensor, eps: float = 1e-06, 
         raise check.failure(
             "gated_rms_norm", "gate must have the shape [*batch, width]", gate=gate, batch=batch, width=width
         )
-    if weight.shape != (width,):
+    if weight.shape[0] != width:
         raise check.failure("gated_rms_norm", "weight must have the shape [width]", weight=weight, width=width)
     if not (eps >= 0):
         raise check.failure("gated_rms_norm", "eps cannot be negative", eps=eps)
@@ -585,14 +587,14 @@ def gated_rms_norm_backward(
         raise check.failure(
             "gated_rms_norm_backward", "gate must have the shape [*batch, width]", gate=gate, batch=batch, width=width
         )
-    if weight.shape != (width,):
+    if weight.shape[0] != width:
         raise check.failure("gated_rms_norm_backward", "weight must have the shape [width]", weight=weight, width=width)
     if grad.shape != (*batch, width):
         raise check.failure(
             "gated_rms_norm_backward", "grad must have the shape [*batch, width]", grad=grad, batch=batch, width=width
         )
     rows = fn.prod(batch)
-    if scales.shape != (rows,):
+    if scales.shape[0] != rows:
         raise check.failure("gated_rms_norm_backward", "scales must have the shape [rows]", scales=scales, rows=rows)
     x = rt.dense(x)
     gate = rt.dense(gate)
@@ -642,7 +644,6 @@ def linear_rms_norm(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("linear_rms_norm", ops.linear_rms_norm, locals())
-    from opwright.composites import norms
     check.tensor("linear_rms_norm", "x", x, check.FLOAT, min_rank=1)
     check.tensor("linear_rms_norm", "weight", weight, check.FLOAT, rank=2)
     check.tensor("linear_rms_norm", "norm_weight", norm_weight, check.FLOAT, rank=1)
@@ -654,7 +655,7 @@ def linear_rms_norm(
     if weight.shape[1] != depth:
         raise check.failure("linear_rms_norm", "weight must have the shape [width, depth]", weight=weight, depth=depth)
     width = weight.shape[0]
-    if norm_weight.shape != (width,):
+    if norm_weight.shape[0] != width:
         raise check.failure(
             "linear_rms_norm", "norm_weight must have the shape [width]", norm_weight=norm_weight, width=width
         )
@@ -671,12 +672,15 @@ def linear_rms_norm(
         raise check.failure("linear_rms_norm", "eps cannot be negative", eps=eps)
     if out is not None:
         rt.check_out("linear_rms_norm", out, x, weight, norm_weight, residual)
+    from opwright.composites import norms
     needs_x = rt.needs_grad(x)
     needs_weight = rt.needs_grad(weight)
     needs_norm_weight = rt.needs_grad(norm_weight)
     needs_residual = rt.needs_grad(residual)
     learning = any((needs_x, needs_weight, needs_norm_weight, needs_residual))
     result = norms.linear_rms_norm(x, weight, norm_weight, eps, weight_offset, residual, learning)
+    if rt.verifying:
+        check.declared("linear_rms_norm", "result", result, shape=(*batch, width))
     if out is not None:
         return rt.deliver("linear_rms_norm", out, result)
     return result
@@ -719,7 +723,7 @@ def projected_rms_norm(
             "projected_rms_norm", "weight must have the shape [width, depth]", weight=weight, depth=depth
         )
     width = weight.shape[0]
-    if norm_weight.shape != (width,):
+    if norm_weight.shape[0] != width:
         raise check.failure(
             "projected_rms_norm", "norm_weight must have the shape [width]", norm_weight=norm_weight, width=width
         )
@@ -788,18 +792,18 @@ def normed_linear(
     weight_offset = check.real("normed_linear", "weight_offset", weight_offset)
     activation = check.choice("normed_linear", "activation", activation, ("none", "silu", "gelu_tanh"))
     width = x.shape[-1]
-    if norm_weight.shape != (width,):
+    if norm_weight.shape[0] != width:
         raise check.failure(
             "normed_linear", "norm_weight must have the shape [width]", norm_weight=norm_weight, width=width
         )
     if weight.shape[1] != width:
         raise check.failure("normed_linear", "weight must have the shape [lines, width]", weight=weight, width=width)
     lines = weight.shape[0]
-    if bias is not None and bias.shape != (lines,):
+    if bias is not None and bias.shape[0] != lines:
         raise check.failure("normed_linear", "bias must have the shape [lines]", bias=bias, lines=lines)
     if not (0 < width <= 32768):
         raise check.failure("normed_linear", "x must have from 1 to 32,768 features", width=width)
-    if not (activation == "none" or lines % 2 == 0):
+    if activation != "none" and lines % 2 != 0:
         raise check.failure(
             "normed_linear",
             "with an activation, the weight needs an even number of rows",
@@ -852,7 +856,6 @@ def group_norm(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("group_norm", ops.group_norm, locals())
-    from opwright.composites import norms
     check.tensor("group_norm", "input", input, check.FLOAT, min_rank=2)
     if weight is not None:
         check.tensor("group_norm", "weight", weight, check.FLOAT, rank=1)
@@ -861,9 +864,9 @@ def group_norm(
     eps = check.real("group_norm", "eps", eps)
     num_groups = check.integer("group_norm", "num_groups", num_groups)
     channels = input.shape[1]
-    if weight is not None and weight.shape != (channels,):
+    if weight is not None and weight.shape[0] != channels:
         raise check.failure("group_norm", "weight must have the shape [channels]", weight=weight, channels=channels)
-    if bias is not None and bias.shape != (channels,):
+    if bias is not None and bias.shape[0] != channels:
         raise check.failure("group_norm", "bias must have the shape [channels]", bias=bias, channels=channels)
     if not (eps >= 0):
         raise check.failure("group_norm", "eps cannot be negative", eps=eps)
@@ -876,6 +879,7 @@ def group_norm(
         )
     if out is not None:
         rt.check_out("group_norm", out, input, weight, bias)
+    from opwright.composites import norms
     with rt.no_grad():
         result, centres, scales = norms.group_norm(input, num_groups, weight, bias, eps)
     if out is not None:
@@ -912,7 +916,7 @@ def group_norm_rows(
     eps = check.real("group_norm_rows", "eps", eps)
     num_groups = input.shape[1]
     members = input.shape[2]
-    if weight is not None and weight.shape != (num_groups * members,):
+    if weight is not None and weight.shape[0] != num_groups * members:
         raise check.failure(
             "group_norm_rows",
             "weight must have the shape [num_groups * members]",
@@ -920,7 +924,7 @@ def group_norm_rows(
             num_groups=num_groups,
             members=members,
         )
-    if bias is not None and bias.shape != (num_groups * members,):
+    if bias is not None and bias.shape[0] != num_groups * members:
         raise check.failure(
             "group_norm_rows",
             "bias must have the shape [num_groups * members]",
@@ -986,9 +990,9 @@ def batch_norm_rows(
         check.tensor("batch_norm_rows", "bias", bias, check.FLOAT, rank=1)
     eps = check.real("batch_norm_rows", "eps", eps)
     rows = input.shape[1]
-    if weight is not None and weight.shape != (rows,):
+    if weight is not None and weight.shape[0] != rows:
         raise check.failure("batch_norm_rows", "weight must have the shape [rows]", weight=weight, rows=rows)
-    if bias is not None and bias.shape != (rows,):
+    if bias is not None and bias.shape[0] != rows:
         raise check.failure("batch_norm_rows", "bias must have the shape [rows]", bias=bias, rows=rows)
     if input.shape[2] != 1:
         raise check.failure("batch_norm_rows", "input must have the shape [batch, rows, 1, plane]", input=input)
@@ -1055,7 +1059,6 @@ def batch_norm(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("batch_norm", ops.batch_norm, locals())
-    from opwright.composites import norms
     check.tensor("batch_norm", "input", input, check.FLOAT, min_rank=2)
     if weight is not None:
         check.tensor("batch_norm", "weight", weight, check.FLOAT, rank=1)
@@ -1069,15 +1072,15 @@ def batch_norm(
     training = check.boolean("batch_norm", "training", training)
     momentum = check.real("batch_norm", "momentum", momentum)
     channels = input.shape[1]
-    if weight is not None and weight.shape != (channels,):
+    if weight is not None and weight.shape[0] != channels:
         raise check.failure("batch_norm", "weight must have the shape [channels]", weight=weight, channels=channels)
-    if bias is not None and bias.shape != (channels,):
+    if bias is not None and bias.shape[0] != channels:
         raise check.failure("batch_norm", "bias must have the shape [channels]", bias=bias, channels=channels)
-    if running_mean is not None and running_mean.shape != (channels,):
+    if running_mean is not None and running_mean.shape[0] != channels:
         raise check.failure(
             "batch_norm", "running_mean must have the shape [channels]", running_mean=running_mean, channels=channels
         )
-    if running_var is not None and running_var.shape != (channels,):
+    if running_var is not None and running_var.shape[0] != channels:
         raise check.failure(
             "batch_norm", "running_var must have the shape [channels]", running_var=running_var, channels=channels
         )
@@ -1096,7 +1099,7 @@ def batch_norm(
         )
     batch = input.shape[0]
     plane = input.shape[2:]
-    if not (not training or batch * fn.prod(plane) != 1):
+    if training and batch * fn.prod(plane) == 1:
         raise check.failure(
             "batch_norm",
             "training needs more than one value for each channel",
@@ -1106,6 +1109,7 @@ def batch_norm(
         )
     check.writable("batch_norm", "running_mean", running_mean)
     check.writable("batch_norm", "running_var", running_var)
+    from opwright.composites import norms
     with rt.no_grad():
         result, centres, scales = norms.batch_norm(
             input, running_mean, running_var, weight, bias, training, momentum, eps
@@ -1161,9 +1165,9 @@ def standardize(
         )
     members = input.shape[2]
     channels = groups * members
-    if weight is not None and weight.shape != (channels,):
+    if weight is not None and weight.shape[0] != channels:
         raise check.failure("standardize", "weight must have the shape [channels]", weight=weight, channels=channels)
-    if bias is not None and bias.shape != (channels,):
+    if bias is not None and bias.shape[0] != channels:
         raise check.failure("standardize", "bias must have the shape [channels]", bias=bias, channels=channels)
     input = rt.dense(input)
     centres = rt.dense(centres)
@@ -1248,7 +1252,7 @@ def standardize_backward(
         raise check.failure("standardize_backward", "grad must have the shape [*input.shape]", grad=grad, input=input)
     members = input.shape[2]
     channels = groups * members
-    if weight is not None and weight.shape != (channels,):
+    if weight is not None and weight.shape[0] != channels:
         raise check.failure(
             "standardize_backward", "weight must have the shape [channels]", weight=weight, channels=channels
         )
@@ -1309,7 +1313,6 @@ def normalize(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("normalize", ops.normalize, locals())
-    from opwright.composites import lines
     check.tensor("normalize", "input", input, check.FLOAT)
     p = check.real("normalize", "p", p)
     dim = check.dims("normalize", "dim", dim, input.ndim)
@@ -1318,6 +1321,7 @@ def normalize(
         raise check.failure("normalize", "p must be finite and positive", p=p)
     if out is not None:
         rt.check_out("normalize", out, input)
+    from opwright.composites import lines
     axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
     with rt.no_grad():
         result, norms = lines.normalize(input, axes, p, eps)
@@ -1431,7 +1435,6 @@ def rope(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("rope", ops.rope, locals())
-    from opwright.composites import tables
     check.tensor("rope", "x", x, check.FLOAT, min_rank=2)
     if positions is not None:
         check.tensor("rope", "positions", positions, check.INT32)
@@ -1468,6 +1471,7 @@ def rope(
         rt.check_out("rope", out, x, positions)
     positions = None if positions is None else rt.dense(positions)
     y = rt.destination(Tensor, out, x.shape, x.dtype, x, positions)
+    from opwright.composites import tables
     scaling = ()
     places = (
         positions
@@ -1549,7 +1553,6 @@ def rope_packed(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("rope_packed", ops.rope_packed, locals())
-    from opwright.composites import tables
     check.tensor("rope_packed", "x", x, check.FLOAT, min_rank=2)
     if positions is not None:
         check.tensor("rope_packed", "positions", positions, check.INT32)
@@ -1597,6 +1600,7 @@ def rope_packed(
         )
     positions = None if positions is None else rt.dense(positions)
     y = rt.empty(Tensor, x.shape, x.dtype)
+    from opwright.composites import tables
     places = (
         positions
         if positions is None or positions.shape == (tokens,)
@@ -1874,8 +1878,8 @@ def swiglu_backward(grad: Tensor, x: Tensor, limit: float | None = None, activat
         raise check.failure("swiglu_backward", "x's last dimension must be even", width=width)
     if not (limit is None or limit > 0):
         raise check.failure("swiglu_backward", "limit must be positive", limit=limit)
-    batch = x.shape[:-1]
     hidden = width // 2
+    batch = x.shape[:-1]
     if grad.shape != (*batch, hidden):
         raise check.failure(
             "swiglu_backward", "grad must have the shape [*batch, hidden]", grad=grad, batch=batch, hidden=hidden
@@ -1911,7 +1915,6 @@ def softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
     """
     if rt.observers and rt.unobserved():
         return rt.observe("softmax", ops.softmax, locals())
-    from opwright.composites import lines
     check.tensor("softmax", "input", input, check.FLOAT)
     dim = check.dim("softmax", "dim", dim, input.ndim)
     if dtype is not None:
@@ -1920,6 +1923,7 @@ def softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
         raise check.failure("softmax", "dtype must be a float", "type", dtype=dtype)
     if out is not None:
         rt.check_out("softmax", out, input)
+    from opwright.composites import lines
     logarithm = False
     with rt.no_grad():
         result = lines.softmax(input, dim, logarithm, dtype or input.dtype)
@@ -1945,7 +1949,6 @@ def log_softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: 
     """
     if rt.observers and rt.unobserved():
         return rt.observe("log_softmax", ops.log_softmax, locals())
-    from opwright.composites import lines
     check.tensor("log_softmax", "input", input, check.FLOAT)
     dim = check.dim("log_softmax", "dim", dim, input.ndim)
     if dtype is not None:
@@ -1954,6 +1957,7 @@ def log_softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: 
         raise check.failure("log_softmax", "dtype must be a float", "type", dtype=dtype)
     if out is not None:
         rt.check_out("log_softmax", out, input)
+    from opwright.composites import lines
     logarithm = True
     with rt.no_grad():
         result = lines.softmax(input, dim, logarithm, dtype or input.dtype)
@@ -2145,7 +2149,6 @@ def scaled_dot_product_attention(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("scaled_dot_product_attention", ops.scaled_dot_product_attention, locals())
-    from opwright.composites import attention
     check.tensor("scaled_dot_product_attention", "query", query, check.FLOAT, min_rank=2)
     check.tensor("scaled_dot_product_attention", "key", key, check.FLOAT, min_rank=2)
     check.tensor("scaled_dot_product_attention", "value", value, check.FLOAT, min_rank=2)
@@ -2223,6 +2226,7 @@ def scaled_dot_product_attention(
         )
     if out is not None:
         rt.check_out("scaled_dot_product_attention", out, query, key, value, attn_mask)
+    from opwright.composites import attention
     result = attention.attend(
         query,
         key,
@@ -2232,6 +2236,8 @@ def scaled_dot_product_attention(
         depth ** -0.5 if scale is None else scale,
         min(window or 2147483647, 2147483647) if is_causal else 0,
     )
+    if rt.verifying:
+        check.declared("scaled_dot_product_attention", "result", result, shape=(*leading, queries, value_depth))
     if out is not None:
         return rt.deliver("scaled_dot_product_attention", out, result)
     return result
@@ -2792,7 +2798,7 @@ def paged_attention(
     if window is not None:
         window = check.integer("paged_attention", "window", window)
     batch = page_table.shape[0]
-    if lengths.shape != (batch,):
+    if lengths.shape[0] != batch:
         raise check.failure("paged_attention", "lengths must have the shape [batch]", lengths=lengths, batch=batch)
     if q.shape[0] != batch:
         raise check.failure("paged_attention", "q must have the shape [batch, heads, tokens, depth]", q=q, batch=batch)
@@ -2923,7 +2929,7 @@ def paged_append(
     check.tensor("paged_append", "key", key, check.FLOAT, rank=4)
     check.tensor("paged_append", "value", value, check.FLOAT, rank=4)
     batch = page_table.shape[0]
-    if lengths.shape != (batch,):
+    if lengths.shape[0] != batch:
         raise check.failure("paged_append", "lengths must have the shape [batch]", lengths=lengths, batch=batch)
     pages = key_pages.shape[0]
     page_size = key_pages.shape[1]
@@ -3022,7 +3028,6 @@ def rope_append(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("rope_append", ops.rope_append, locals())
-    from opwright.composites import tables
     check.tensor("rope_append", "page_table", page_table, check.INT32, rank=2)
     check.tensor("rope_append", "lengths", lengths, check.INT32, rank=1)
     check.tensor("rope_append", "key_pages", key_pages, check.FLOAT, rank=4)
@@ -3031,7 +3036,7 @@ def rope_append(
     theta_base = check.real("rope_append", "theta_base", theta_base)
     scaling = check.reals("rope_append", "scaling", scaling)
     batch = page_table.shape[0]
-    if lengths.shape != (batch,):
+    if lengths.shape[0] != batch:
         raise check.failure("rope_append", "lengths must have the shape [batch]", lengths=lengths, batch=batch)
     pages = key_pages.shape[0]
     page_size = key_pages.shape[1]
@@ -3092,6 +3097,7 @@ def rope_append(
     packed = rt.unalias(rt.dense(packed), key_pages, value_pages)
     tokens = packed.shape[1]
     query = rt.empty(Tensor, (batch, heads, tokens, depth), packed.dtype)
+    from opwright.composites import tables
     count = packed.numel() // 2
     rt.launch(
         kernels.ROPE_APPEND,
@@ -3150,7 +3156,7 @@ def conv1d(
     dilation = check.integers("conv1d", "dilation", dilation)
     groups = check.integer("conv1d", "groups", groups)
     outputs = weight.shape[0]
-    if bias is not None and bias.shape != (outputs,):
+    if bias is not None and bias.shape[0] != outputs:
         raise check.failure("conv1d", "bias must have the shape [outputs]", bias=bias, outputs=outputs)
     batch = input.shape[:-2]
     if not (len(batch) <= 1):
@@ -3255,7 +3261,7 @@ def conv2d(
     dilation = check.integers("conv2d", "dilation", dilation)
     groups = check.integer("conv2d", "groups", groups)
     outputs = weight.shape[0]
-    if bias is not None and bias.shape != (outputs,):
+    if bias is not None and bias.shape[0] != outputs:
         raise check.failure("conv2d", "bias must have the shape [outputs]", bias=bias, outputs=outputs)
     batch = input.shape[:-3]
     if not (len(batch) <= 1):
@@ -3424,7 +3430,7 @@ def conv_transpose2d(
             size=size,
         )
     outputs = weight.shape[1]
-    if bias is not None and bias.shape != (outputs * groups,):
+    if bias is not None and bias.shape[0] != outputs * groups:
         raise check.failure(
             "conv_transpose2d", "bias must have the shape [outputs * groups]", bias=bias, outputs=outputs, groups=groups
         )
@@ -3507,7 +3513,7 @@ def convolution(
         )
     first = weight.shape[0]
     second = weight.shape[1]
-    if not (first % groups == 0 and channels == (first if transposed else second * groups)):
+    if first % groups != 0 or channels != (first if transposed else second * groups):
         raise check.failure(
             "convolution",
             "weight must fit input's channels",
@@ -3518,7 +3524,7 @@ def convolution(
             second=second,
         )
     m = second if transposed else first // groups
-    if bias is not None and bias.shape != (groups * m,):
+    if bias is not None and bias.shape[0] != groups * m:
         raise check.failure("convolution", "bias must have the shape [groups * m]", bias=bias, groups=groups, m=m)
     input = rt.dense(input)
     weight = rt.dense(weight)
@@ -4112,7 +4118,6 @@ def avg_pool2d(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("avg_pool2d", ops.avg_pool2d, locals())
-    from opwright.composites import resampling
     check.tensor("avg_pool2d", "input", input, check.FLOAT, min_rank=3)
     kernel_size = check.integers("avg_pool2d", "kernel_size", kernel_size)
     if stride is not None:
@@ -4151,6 +4156,7 @@ def avg_pool2d(
         raise check.failure("avg_pool2d", "divisor_override cannot be zero", divisor_override=divisor_override)
     if out is not None:
         rt.check_out("avg_pool2d", out, input)
+    from opwright.composites import resampling
     axes = resampling.windows((height, width), size, window, steps, margin, count_include_pad, divisor_override)
     with rt.no_grad():
         result = resampling.apply(input, axes)
@@ -4177,7 +4183,6 @@ def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int], *, out:
     """
     if rt.observers and rt.unobserved():
         return rt.observe("adaptive_avg_pool2d", ops.adaptive_avg_pool2d, locals())
-    from opwright.composites import resampling
     check.tensor("adaptive_avg_pool2d", "input", input, check.FLOAT, min_rank=3)
     output_size = check.integers("adaptive_avg_pool2d", "output_size", output_size)
     height = input.shape[-2]
@@ -4192,6 +4197,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int], *, out:
         )
     if out is not None:
         rt.check_out("adaptive_avg_pool2d", out, input)
+    from opwright.composites import resampling
     axes = resampling.scalings((height, width), formulas.both_axes(output_size), "area")
     with rt.no_grad():
         result = ops.mean(input, (-2, -1), True) if max(output_size) == 1 else resampling.apply(input, axes)
@@ -4231,7 +4237,6 @@ def interpolate(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("interpolate", ops.interpolate, locals())
-    from opwright.composites import resampling
     check.tensor("interpolate", "input", input, check.FLOAT, min_rank=2)
     if size is not None:
         size = check.integers("interpolate", "size", size)
@@ -4271,12 +4276,13 @@ def interpolate(
             image=image,
             wanted=wanted,
         )
-    if not (align_corners is None or mode in ("linear", "bilinear")):
+    if align_corners is not None and mode not in ("linear", "bilinear"):
         raise check.failure(
             "interpolate", "align_corners is for linear and bilinear", align_corners=align_corners, mode=mode
         )
     if out is not None:
         rt.check_out("interpolate", out, input)
+    from opwright.composites import resampling
     axes = resampling.scalings(
         image, wanted, mode, align_corners or False, () if size or recompute_scale_factor else factors
     )
@@ -4436,7 +4442,7 @@ def sum_windows(
     if not (0 <= 2 * padding <= size):
         raise check.failure("sum_windows", "padding must be from 0 to half of size", padding=padding, size=size)
     out_width = column_weights.shape[1]
-    if not (width % 4 == 0 and out_width % 4 == 0):
+    if width % 4 != 0 or out_width % 4 != 0:
         raise check.failure("sum_windows", "the widths must be multiples of 4", width=width, out_width=out_width)
     input = rt.dense(input)
     row_weights = rt.dense(row_weights)
@@ -4490,7 +4496,7 @@ def causal_conv1d(
         raise check.failure(
             "causal_conv1d", "weight must have the shape [channels, K]", weight=weight, channels=channels
         )
-    if bias is not None and bias.shape != (channels,):
+    if bias is not None and bias.shape[0] != channels:
         raise check.failure("causal_conv1d", "bias must have the shape [channels]", bias=bias, channels=channels)
     K = weight.shape[1]
     if not (0 < K <= 64):
@@ -4581,7 +4587,7 @@ def causal_conv1d_backward(
             tokens=tokens,
             channels=channels,
         )
-    if bias is not None and bias.shape != (channels,):
+    if bias is not None and bias.shape[0] != channels:
         raise check.failure(
             "causal_conv1d_backward", "bias must have the shape [channels]", bias=bias, channels=channels
         )
@@ -4654,7 +4660,6 @@ def gated_delta_rule(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("gated_delta_rule", ops.gated_delta_rule, locals())
-    from opwright.composites import sequences
     check.tensor("gated_delta_rule", "q", q, check.FLOAT, rank=4)
     check.tensor("gated_delta_rule", "k", k, check.FLOAT, rank=4)
     check.tensor("gated_delta_rule", "v", v, check.FLOAT, rank=4)
@@ -4718,7 +4723,11 @@ def gated_delta_rule(
         )
     if not (0 < dk <= 512 and 0 < dv <= 512):
         raise check.failure("gated_delta_rule", "a head has from 1 to 512 features", dk=dk, dv=dv)
+    from opwright.composites import sequences
     o, last = sequences.delta_rule(q, k, v, g, beta, state, dk ** -0.5 if scale is None else scale)
+    if rt.verifying:
+        check.declared("gated_delta_rule", "o", o, shape=(batch, tokens, heads, dv))
+        check.declared("gated_delta_rule", "last", last, shape=(batch, heads, dk, dv))
     return o, last
 
 
@@ -5034,6 +5043,13 @@ def pixel_shuffle(input: Tensor, upscale_factor: int, *, out: Tensor | None = No
         ),
         (*batch, channels // upscale_factor ** 2, height * upscale_factor, width * upscale_factor),
     )
+    if rt.verifying:
+        check.declared(
+            "pixel_shuffle",
+            "result",
+            result,
+            shape=(*batch, channels // upscale_factor ** 2, height * upscale_factor, width * upscale_factor),
+        )
     if out is not None:
         return rt.deliver("pixel_shuffle", out, result)
     return result
@@ -5058,7 +5074,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int, *, out: Tensor | None 
         raise check.failure("pixel_unshuffle", "downscale_factor must be positive", downscale_factor=downscale_factor)
     height = input.shape[-2]
     width = input.shape[-1]
-    if not (height % downscale_factor == 0 and width % downscale_factor == 0):
+    if height % downscale_factor != 0 or width % downscale_factor != 0:
         raise check.failure(
             "pixel_unshuffle",
             "downscale_factor must divide the height and width",
@@ -5089,6 +5105,13 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int, *, out: Tensor | None 
         ),
         (*batch, channels * downscale_factor ** 2, height // downscale_factor, width // downscale_factor),
     )
+    if rt.verifying:
+        check.declared(
+            "pixel_unshuffle",
+            "result",
+            result,
+            shape=(*batch, channels * downscale_factor ** 2, height // downscale_factor, width // downscale_factor),
+        )
     if out is not None:
         return rt.deliver("pixel_unshuffle", out, result)
     return result
@@ -5115,7 +5138,7 @@ def patchify(image: Tensor, patch_size: int, *, out: Tensor | None = None) -> Te
         raise check.failure("patchify", "patch_size must be positive", patch_size=patch_size)
     height = image.shape[-2]
     width = image.shape[-1]
-    if not (height % patch_size == 0 and width % patch_size == 0):
+    if height % patch_size != 0 or width % patch_size != 0:
         raise check.failure(
             "patchify", "patch_size must divide the height and width", height=height, patch_size=patch_size, width=width
         )
@@ -5134,6 +5157,10 @@ def patchify(image: Tensor, patch_size: int, *, out: Tensor | None = None) -> Te
         ),
         (*batch, height * width // patch_size ** 2, patch_size ** 2 * channels),
     )
+    if rt.verifying:
+        check.declared(
+            "patchify", "result", result, shape=(*batch, height * width // patch_size ** 2, patch_size ** 2 * channels)
+        )
     if out is not None:
         return rt.deliver("patchify", out, result)
     return result
@@ -5192,6 +5219,13 @@ def unpatchify(
         ),
         (*batch, features // patch_size ** 2, grid_height * patch_size, grid_width * patch_size),
     )
+    if rt.verifying:
+        check.declared(
+            "unpatchify",
+            "result",
+            result,
+            shape=(*batch, features // patch_size ** 2, grid_height * patch_size, grid_width * patch_size),
+        )
     if out is not None:
         return rt.deliver("unpatchify", out, result)
     return result
@@ -5228,7 +5262,6 @@ def cross_entropy(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("cross_entropy", ops.cross_entropy, locals())
-    from opwright.composites import losses
     check.tensor("cross_entropy", "input", input, check.FLOAT)
     check.tensor("cross_entropy", "target", target, check.INT32)
     check.unsupported("cross_entropy", "weight", weight, None)
@@ -5245,6 +5278,7 @@ def cross_entropy(
         raise check.failure("cross_entropy", "label_smoothing must be from 0 to 1", label_smoothing=label_smoothing)
     if out is not None:
         rt.check_out("cross_entropy", out, input, target)
+    from opwright.composites import losses
     needs_input = rt.needs_grad(input)
     with rt.no_grad():
         loss, statistics = losses.cross_entropy(input, target, ignore_index, reduction, label_smoothing, needs_input)
@@ -5289,7 +5323,6 @@ def linear_cross_entropy(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("linear_cross_entropy", ops.linear_cross_entropy, locals())
-    from opwright.composites import losses
     check.tensor("linear_cross_entropy", "input", input, check.FLOAT, min_rank=1)
     check.tensor("linear_cross_entropy", "linear_weight", linear_weight, check.FLOAT, rank=2)
     check.tensor("linear_cross_entropy", "target", target, check.INT32)
@@ -5313,7 +5346,7 @@ def linear_cross_entropy(
     if target.shape != batch:
         raise check.failure("linear_cross_entropy", "target must have the shape [*batch]", target=target, batch=batch)
     classes = linear_weight.shape[0]
-    if linear_bias is not None and linear_bias.shape != (classes,):
+    if linear_bias is not None and linear_bias.shape[0] != classes:
         raise check.failure(
             "linear_cross_entropy",
             "linear_bias must have the shape [classes]",
@@ -5326,6 +5359,7 @@ def linear_cross_entropy(
         )
     if out is not None:
         rt.check_out("linear_cross_entropy", out, input, linear_weight, target, linear_bias)
+    from opwright.composites import losses
     ignored = -100 if ignore_index is None else ignore_index
     needs_input = rt.needs_grad(input)
     needs_linear_weight = rt.needs_grad(linear_weight)
@@ -5385,7 +5419,7 @@ def cross_entropy_rows(
     keep = check.boolean("cross_entropy_rows", "keep", keep)
     outer = input.shape[0]
     rest = input.shape[2:]
-    if labels.shape != (outer * fn.prod(rest),):
+    if labels.shape[0] != outer * fn.prod(rest):
         raise check.failure(
             "cross_entropy_rows",
             "labels must have the shape [outer * prod(rest)]",
@@ -5454,7 +5488,7 @@ def cross_entropy_backward(
     ignore_index = check.integer("cross_entropy_backward", "ignore_index", ignore_index)
     label_smoothing = check.real("cross_entropy_backward", "label_smoothing", label_smoothing)
     rows = grad.shape[0]
-    if labels.shape != (rows,):
+    if labels.shape[0] != rows:
         raise check.failure("cross_entropy_backward", "labels must have the shape [rows]", labels=labels, rows=rows)
     if statistics.shape != (rows, 2):
         raise check.failure(
@@ -5529,7 +5563,6 @@ def nll_loss(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("nll_loss", ops.nll_loss, locals())
-    from opwright.composites import losses
     check.tensor("nll_loss", "input", input, check.FLOAT, min_rank=1)
     check.tensor("nll_loss", "target", target, check.INT32)
     if weight is not None:
@@ -5545,10 +5578,11 @@ def nll_loss(
     rest = input.shape[1:]
     first = input.shape[0]
     classes = rest[0] if rest else first
-    if weight is not None and weight.shape != (classes,):
+    if weight is not None and weight.shape[0] != classes:
         raise check.failure("nll_loss", "weight must have the shape [classes]", weight=weight, classes=classes)
     if out is not None:
         rt.check_out("nll_loss", out, input, target, weight)
+    from opwright.composites import losses
     with rt.no_grad():
         loss, divisor = losses.nll_loss(input, target, weight, ignore_index, reduction)
     if out is not None:
@@ -5584,7 +5618,7 @@ def nll_terms(input: Tensor, labels: Tensor, ignore_index: int, weight: Tensor |
             "nll_terms", "labels must have input's shape without the classes", labels=labels, input=input
         )
     classes = input.shape[1 if input.ndim > 1 else 0]
-    if weight is not None and weight.shape != (classes,):
+    if weight is not None and weight.shape[0] != classes:
         raise check.failure("nll_terms", "weight must have the shape [classes]", weight=weight, classes=classes)
     input = rt.dense(input)
     labels = rt.dense(labels)
@@ -5627,7 +5661,7 @@ def nll_slopes(grad: Tensor, labels: Tensor, classes: int, ignore_index: int, we
     size = grad.shape
     if labels.shape != size:
         raise check.failure("nll_slopes", "labels must have the shape [*size]", labels=labels, size=size)
-    if weight is not None and weight.shape != (classes,):
+    if weight is not None and weight.shape[0] != classes:
         raise check.failure("nll_slopes", "weight must have the shape [classes]", weight=weight, classes=classes)
     grad = rt.dense(grad)
     labels = rt.dense(labels)
@@ -6528,7 +6562,6 @@ def sample(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("sample", ops.sample, locals())
-    from opwright.composites import tables
     check.tensor("sample", "logits", logits, check.FLOAT, min_rank=1)
     if previous is not None:
         check.tensor("sample", "previous", previous, check.INT32, min_rank=1)
@@ -6566,6 +6599,7 @@ def sample(
             fn.ceil_div(rows * seen, 64),
         )
     if len(suppress) > 0:
+        from opwright.composites import tables
         rows = fn.prod(batch)
         rt.launch(
             kernels.SUPPRESS,

@@ -165,9 +165,9 @@ def scan(input: Tensor, chunk: int, dtype: rt.DType, reverse: bool = False, carr
     reverse = check.boolean("scan", "reverse", reverse)
     if not (chunk > 0):
         raise check.failure("scan", "chunk must be positive", chunk=chunk)
-    outer = input.shape[0]
     length = input.shape[1]
     chunks = max(1, fn.ceil_div(length, chunk))
+    outer = input.shape[0]
     inner = input.shape[2]
     if carried is not None and carried.shape != (outer, chunks, inner):
         raise check.failure(
@@ -181,7 +181,9 @@ def scan(input: Tensor, chunk: int, dtype: rt.DType, reverse: bool = False, carr
     input = rt.dense(input)
     carried = None if carried is None else rt.dense(carried)
     result = rt.empty(Tensor, input.shape, dtype)
-    even = fn.vector_offset(input) == 0 and (inner == 1 or fn.aligned(carried))
+    if fn.vector_offset(input) == 0:
+        carried_even = inner == 1 or fn.aligned(carried)
+    even = fn.vector_offset(input) == 0 and carried_even
     plan = rt.pick("scan", scan_plans.plan(length, inner, chunk, even, rt.device()))
     if isinstance(plan, scan_plans.Staged):
         count = outer * chunks * inner
@@ -248,7 +250,6 @@ def sum(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("sum", ops.sum, locals())
-    from opwright.composites import reductions
     check.tensor("sum", "input", input, check.ANY)
     if dim is not None:
         dim = check.dims("sum", "dim", dim, input.ndim)
@@ -259,6 +260,7 @@ def sum(
         raise check.failure("sum", "dtype cannot be bool", "type", dtype=dtype)
     if out is not None:
         rt.check_out("sum", out, input)
+    from opwright.composites import reductions
     axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
     with rt.no_grad():
         result = reductions.add_up(
@@ -295,7 +297,6 @@ def mean(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("mean", ops.mean, locals())
-    from opwright.composites import reductions
     check.tensor("mean", "input", input, check.ANY)
     if dim is not None:
         dim = check.dims("mean", "dim", dim, input.ndim)
@@ -306,6 +307,7 @@ def mean(
         raise check.failure("mean", "input or dtype must be a float", "type", dtype=dtype, input=input)
     if out is not None:
         rt.check_out("mean", out, input)
+    from opwright.composites import reductions
     axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
     with rt.no_grad():
         result = reductions.add_up(input, axes, keepdim, dtype or input.dtype, mean=True)
@@ -359,7 +361,6 @@ def amax(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("amax", ops.amax, locals())
-    from opwright.composites import reductions
     check.tensor("amax", "input", input, check.ANY)
     if dim is not None:
         dim = check.dims("amax", "dim", dim, input.ndim)
@@ -370,6 +371,7 @@ def amax(
         raise check.failure("amax", "a reduced dimension cannot be empty", "index", count=count)
     if out is not None:
         rt.check_out("amax", out, input)
+    from opwright.composites import reductions
     with rt.no_grad():
         result = reductions.fold("max", input, axes, keepdim, input.dtype)
     if out is not None:
@@ -396,7 +398,6 @@ def amin(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("amin", ops.amin, locals())
-    from opwright.composites import reductions
     check.tensor("amin", "input", input, check.ANY)
     if dim is not None:
         dim = check.dims("amin", "dim", dim, input.ndim)
@@ -407,6 +408,7 @@ def amin(
         raise check.failure("amin", "a reduced dimension cannot be empty", "index", count=count)
     if out is not None:
         rt.check_out("amin", out, input)
+    from opwright.composites import reductions
     with rt.no_grad():
         result = reductions.fold("min", input, axes, keepdim, input.dtype)
     if out is not None:
@@ -431,7 +433,6 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
     """
     if rt.observers and rt.unobserved():
         return rt.observe("argmax", ops.argmax, locals())
-    from opwright.composites import reductions
     check.tensor("argmax", "input", input, check.NUMBER)
     if dim is not None:
         dim = check.dim("argmax", "dim", dim, input.ndim)
@@ -441,6 +442,7 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
         raise check.failure("argmax", "a reduced dimension cannot be empty", "index", axes=axes, input=input)
     if out is not None:
         rt.check_out("argmax", out, input)
+    from opwright.composites import reductions
     size = tuple(1 if d in axes else input.shape[d] for d in range(input.ndim) if keepdim or d not in axes)
     with rt.no_grad():
         result = ops.view(reductions.second("max", input, axes), size)
@@ -463,7 +465,6 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
     """
     if rt.observers and rt.unobserved():
         return rt.observe("argmin", ops.argmin, locals())
-    from opwright.composites import reductions
     check.tensor("argmin", "input", input, check.NUMBER)
     if dim is not None:
         dim = check.dim("argmin", "dim", dim, input.ndim)
@@ -473,6 +474,7 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
         raise check.failure("argmin", "a reduced dimension cannot be empty", "index", axes=axes, input=input)
     if out is not None:
         rt.check_out("argmin", out, input)
+    from opwright.composites import reductions
     size = tuple(1 if d in axes else input.shape[d] for d in range(input.ndim) if keepdim or d not in axes)
     with rt.no_grad():
         result = ops.view(reductions.second("min", input, axes), size)
@@ -505,7 +507,6 @@ def var(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("var", ops.var, locals())
-    from opwright.composites import reductions
     check.tensor("var", "input", input, check.FLOAT)
     if dim is not None:
         dim = check.dims("var", "dim", dim, input.ndim)
@@ -514,10 +515,11 @@ def var(
     keepdim = check.boolean("var", "keepdim", keepdim)
     if correction is not None:
         correction = check.real("var", "correction", correction)
-    if not (unbiased is None or correction is None):
+    if unbiased is not None and correction is not None:
         raise check.failure("var", "give unbiased or correction, not both", unbiased=unbiased, correction=correction)
     if out is not None:
         rt.check_out("var", out, input)
+    from opwright.composites import reductions
     axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
     count = fn.prod(input.shape[d] for d in axes)
     freedom = count - (correction if correction is not None else 1 if unbiased is None else int(unbiased))
@@ -548,12 +550,12 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *,
     """
     if rt.observers and rt.unobserved():
         return rt.observe("logsumexp", ops.logsumexp, locals())
-    from opwright.composites import reductions
     check.tensor("logsumexp", "input", input, check.ANY)
     dim = check.dims("logsumexp", "dim", dim, input.ndim)
     keepdim = check.boolean("logsumexp", "keepdim", keepdim)
     if out is not None:
         rt.check_out("logsumexp", out, input)
+    from opwright.composites import reductions
     axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
     needs_input = rt.needs_grad(input)
     with rt.no_grad():
@@ -581,7 +583,6 @@ def cumsum(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tenso
     """
     if rt.observers and rt.unobserved():
         return rt.observe("cumsum", ops.cumsum, locals())
-    from opwright.composites import reductions
     check.tensor("cumsum", "input", input, check.ANY)
     dim = check.dim("cumsum", "dim", dim, input.ndim)
     if dtype is not None:
@@ -590,6 +591,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tenso
         raise check.failure("cumsum", "dtype cannot be bool", "type", dtype=dtype)
     if out is not None:
         rt.check_out("cumsum", out, input)
+    from opwright.composites import reductions
     with rt.no_grad():
         result = reductions.running_sum(input, dim, dtype or (rt.int32 if input.dtype == rt.bool_ else input.dtype))
     if out is not None:

@@ -33,7 +33,7 @@ def view(input: Tensor, shape: int | Sequence[int], *more_shape: int) -> Tensor:
     check.tensor("view", "input", input, check.ANY)
     shape = check.integers("view", "shape", shape, *more_shape)
     size = fn.resolve_shape(shape, input.numel())
-    if not (fn.prod(size) == input.numel() and min((0, *size)) == 0):
+    if fn.prod(size) != input.numel() or min((0, *size)) != 0:
         raise check.failure("view", "the shape must hold as many elements as input", size=size, input=input)
     if not fn.can_restride(input.shape, input.strides, size):
         raise check.failure(
@@ -60,7 +60,7 @@ def reshape(input: Tensor, shape: int | Sequence[int], *more_shape: int) -> Tens
     check.tensor("reshape", "input", input, check.ANY)
     shape = check.integers("reshape", "shape", shape, *more_shape)
     size = fn.resolve_shape(shape, input.numel())
-    if not (fn.prod(size) == input.numel() and min((0, *size)) == 0):
+    if fn.prod(size) != input.numel() or min((0, *size)) != 0:
         raise check.failure("reshape", "the shape must hold as many elements as input", size=size, input=input)
     source = input if fn.can_restride(input.shape, input.strides, size) else ops.clone(input)
     result = rt.view(Tensor, source, size, fn.restride(source.shape, source.strides, size))
@@ -263,8 +263,8 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     """
     if rt.observers and rt.unobserved():
         return rt.observe("getitem", ops.getitem, locals())
-    from opwright.composites import subscripts
     check.tensor("getitem", "input", input, check.ANY)
+    from opwright.composites import subscripts
     result = subscripts.select(input, key)
     return result
 
@@ -282,11 +282,11 @@ def split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Ten
     """
     if rt.observers and rt.unobserved():
         return rt.observe("split", ops.split, locals())
-    from opwright.composites import views
     check.tensor("split", "input", input, check.ANY)
     dim = check.dim("split", "dim", dim, input.ndim)
     if not (input.ndim > 0):
         raise check.failure("split", "a 0-d tensor cannot be split", input=input)
+    from opwright.composites import views
     with rt.no_grad():
         pieces = views.split(input, split_size_or_sections, dim)
     if rt.needs_grad(input):
@@ -307,7 +307,6 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
     """
     if rt.observers and rt.unobserved():
         return rt.observe("cat", ops.cat, locals())
-    from opwright.composites import views
     tensors = check.tensors("cat", "tensors", tensors, check.ANY)
     dim = check.dim("cat", "dim", dim, tensors[0].ndim if tensors else 1)
     if not (len(tensors) > 0 and all(t.ndim > 0 for t in tensors)):
@@ -318,16 +317,15 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
         raise check.failure("cat", "the shapes must agree except along dim", tensors=tensors, dim=dim)
     if out is not None:
         rt.check_out("cat", out, *tensors)
+    from opwright.composites import views
+    if not (len(tensors) <= 4 and all(t.is_contiguous() for t in tensors)):
+        sizes = tuple(t.shape[dim] for t in tensors)
     with rt.no_grad():
         result = (
             ops.join(tensors, dim)
             if len(tensors) <= 4 and all(t.is_contiguous() for t in tensors)
             else views.fill_along(
-                rt.empty(
-                    Tensor,
-                    fn.replace(tensors[0].shape, dim, builtins.sum(tuple(t.shape[dim] for t in tensors))),
-                    fn.promote(*tensors),
-                ),
+                rt.empty(Tensor, fn.replace(tensors[0].shape, dim, builtins.sum(sizes)), fn.promote(*tensors)),
                 tensors,
                 dim,
             )
@@ -450,7 +448,6 @@ def pad(
     """
     if rt.observers and rt.unobserved():
         return rt.observe("pad", ops.pad, locals())
-    from opwright.composites import views
     check.tensor("pad", "input", input, check.ANY)
     pad = check.integers("pad", "pad", pad)
     check.unsupported("pad", "mode", mode, "constant")
@@ -465,6 +462,7 @@ def pad(
         raise check.failure("pad", "it cannot cut off more than there is", input=input, before=before, after=after)
     if out is not None:
         rt.check_out("pad", out, input)
+    from opwright.composites import views
     with rt.no_grad():
         result = views.pad(input, before, after, value or 0)
     if out is not None:
@@ -492,17 +490,17 @@ def clone(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         rt.check_out("clone", out, input)
     result = rt.destination(Tensor, out, input.shape, input.dtype, input)
     by_columns = input.ndim > 1 and fn.aligned(input, axis=-2)
+    stack = (fn.prod(input.shape[:-2]), *input.shape[-2:])
     plan = rt.pick(
         "clone",
         elements_plans.copy(
             input.shape,
             fn.aligned(input),
-            by_columns and fn.can_restride(input.shape, input.strides, (fn.prod(input.shape[:-2]), *input.shape[-2:])),
+            by_columns and fn.can_restride(input.shape, input.strides, stack),
             rt.device(),
         ),
     )
     if isinstance(plan, elements_plans.Transposing):
-        stack = (fn.prod(input.shape[:-2]), *input.shape[-2:])
         rt.launch(
             kernels.TRANSPOSING_COPY,
             (input, result),

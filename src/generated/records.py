@@ -25,7 +25,6 @@ class LinearBackward(rt.Record):
         self._weight_dtype = weight.dtype
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import products
         (grad_result,) = grads
         d_input: Tensor | None = None
         d_weight: Tensor | None = None
@@ -35,6 +34,7 @@ class LinearBackward(rt.Record):
             weight = self.weight.get()
             d_input = ops.linear(grad_result, ops.transpose(weight, 0, 1), residual=self.accumulated(0))
         if self.needs(1):
+            from opwright.composites import products
             input = self.input.get()
             d_weight = products.outer_sum(grad_result, input, self._weight_dtype, self.accumulated(1))
         if self.needs(2):
@@ -55,8 +55,8 @@ class EmbeddingBackward(rt.Record):
         self.rows = rows
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import sorting
         (grad_result,) = grads
+        from opwright.composites import sorting
         input = self.input.get()
         return (
             sorting.add_slices(
@@ -235,12 +235,12 @@ class GroupNormBackward(rt.Record):
         self.weight = self.save("weight", weight, self.needs(0) or self.needs(1) or self.needs(2))
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import norms
         (grad_result,) = grads
         d_input: Tensor | None = None
         d_weight: Tensor | None = None
         d_bias: Tensor | None = None
         if self.needs(0) or self.needs(1) or self.needs(2):
+            from opwright.composites import norms
             input = self.input.get()
             centres = self.centres.get()
             scales = self.scales.get()
@@ -265,12 +265,12 @@ class BatchNormBackward(rt.Record):
         self.training = training
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import norms
         (grad_result,) = grads
         d_input: Tensor | None = None
         d_weight: Tensor | None = None
         d_bias: Tensor | None = None
         if self.needs(0) or self.needs(1) or self.needs(2):
+            from opwright.composites import norms
             input = self.input.get()
             centres = self.centres.get()
             scales = self.scales.get()
@@ -293,10 +293,10 @@ class NormalizeBackward(rt.Record):
         self.p = p
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import reductions
         (grad_result,) = grads
         result = self.result.get()
         norms = self.norms.get()
+        from opwright.composites import reductions
         return (
             ops.normalize_backward(
                 grad_result, result, norms, reductions.second("dot", grad_result, self.axes, result), self.p, self.eps
@@ -442,8 +442,8 @@ class SoftmaxBackward(rt.Record):
         self.logarithm = logarithm
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import lines
         (grad_result,) = grads
+        from opwright.composites import lines
         result = self.result.get()
         return (lines.softmax_gradient(grad_result, result, self.dim, self.logarithm),)
 
@@ -458,8 +458,8 @@ class LogSoftmaxBackward(rt.Record):
         self.logarithm = logarithm
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import lines
         (grad_result,) = grads
+        from opwright.composites import lines
         result = self.result.get()
         return (lines.softmax_gradient(grad_result, result, self.dim, self.logarithm),)
 
@@ -493,13 +493,13 @@ class AttentionBackward(rt.Record):
         self.window = window
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import attention
         (grad_result,) = grads
         d_query: Tensor | None = None
         d_key: Tensor | None = None
         d_value: Tensor | None = None
         d_mask: Tensor | None = None
         if self.needs(0) or self.needs(1) or self.needs(2) or self.needs(3):
+            from opwright.composites import attention
             result = self.result.get()
             statistics = self.statistics.get()
             query = self.query.get()
@@ -654,8 +654,8 @@ class AvgPool2dBackward(rt.Record):
         self.window = window
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import resampling
         (grad_result,) = grads
+        from opwright.composites import resampling
         axes = resampling.windows(
             (self.height, self.width),
             self.size,
@@ -678,8 +678,8 @@ class AdaptiveAvgPool2dBackward(rt.Record):
         self.width = width
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import resampling
         (grad_result,) = grads
+        from opwright.composites import resampling
         axes = resampling.scalings((self.height, self.width), formulas.both_axes(self.output_size), "area")
         return (resampling.apply(grad_result, axes, True),)
 
@@ -708,8 +708,8 @@ class InterpolateBackward(rt.Record):
         self.wanted = wanted
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import resampling
         (grad_result,) = grads
+        from opwright.composites import resampling
         axes = resampling.scalings(
             self.image,
             self.wanted,
@@ -732,13 +732,13 @@ class CausalConv1dBackward(rt.Record):
         self.activation = activation
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import sequences
         (grad_y, grad_last) = grads
         d_x: Tensor | None = None
         d_weight: Tensor | None = None
         d_bias: Tensor | None = None
         d_state: Tensor | None = None
         if self.needs(0) or self.needs(1) or self.needs(2) or self.needs(3):
+            from opwright.composites import sequences
             x = self.x.get()
             weight = self.weight.get()
             bias = self.bias.get()
@@ -779,7 +779,6 @@ class DeltaSegmentBackward(rt.Record):
         self.scale = scale
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import sequences
         (grad_o, grad_last) = grads
         d_q: Tensor | None = None
         d_k: Tensor | None = None
@@ -788,6 +787,7 @@ class DeltaSegmentBackward(rt.Record):
         d_beta: Tensor | None = None
         d_state: Tensor | None = None
         if self.needs(0) or self.needs(1) or self.needs(2) or self.needs(3) or self.needs(4) or self.needs(5):
+            from opwright.composites import sequences
             q = self.q.get()
             k = self.k.get()
             v = self.v.get()
@@ -815,8 +815,8 @@ class CrossEntropyBackward(rt.Record):
         self.reduction = reduction
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import losses
         (grad_loss,) = grads
+        from opwright.composites import losses
         input = self.input.get()
         target = self.target.get()
         statistics = self.statistics.get()
@@ -856,12 +856,12 @@ class LinearCrossEntropyBackward(rt.Record):
         self.reduction = reduction
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import losses
         (grad_loss,) = grads
         d_input: Tensor | None = None
         d_linear_weight: Tensor | None = None
         d_linear_bias: Tensor | None = None
         if self.needs(0) or self.needs(1) or self.needs(2):
+            from opwright.composites import losses
             input = self.input.get()
             linear_weight = self.linear_weight.get()
             linear_bias = self.linear_bias.get()
@@ -1189,8 +1189,8 @@ class GatherBackward(rt.Record):
         self.dim = dim
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import sorting
         (grad_result,) = grads
+        from opwright.composites import sorting
         index = self.index.get()
         return (sorting.add_elements(grad_result, index, self._input_shape, self.dim),)
 
@@ -1205,8 +1205,8 @@ class IndexSelectBackward(rt.Record):
         self.dim = dim
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import sorting
         (grad_result,) = grads
+        from opwright.composites import sorting
         index = self.index.get()
         return (sorting.add_slices(grad_result, index, self._input_shape, self.dim, -1, self.accumulated(0)),)
 
@@ -1222,7 +1222,6 @@ class ScatterAddBackward(rt.Record):
         self.dim = dim
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import views
         (grad_result,) = grads
         d_input: Tensor | None = None
         d_src: Tensor | None = None
@@ -1230,6 +1229,7 @@ class ScatterAddBackward(rt.Record):
             d_input = grad_result
         if self.needs(1):
             index = self.index.get()
+            from opwright.composites import views
             d_src = (
                 ops.gather(grad_result, self.dim, index)
                 if self._index_shape == self._src_shape
@@ -1253,8 +1253,8 @@ class TopkBackward(rt.Record):
         self.dim = dim
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import sorting
         (grad_values, _) = grads
+        from opwright.composites import sorting
         indices = self.indices.get()
         return (sorting.add_elements(grad_values, indices, self._input_shape, self.dim),)
 
@@ -1273,16 +1273,17 @@ class MatmulBackward(rt.Record):
         self.transpose_b = transpose_b
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import products
         (grad_result,) = grads
         d_input: Tensor | None = None
         d_other: Tensor | None = None
         if self.needs(0):
+            from opwright.composites import products
             other = self.other.get()
             d_input = products.left_gradient(
                 grad_result, other, self._input_shape, self.transpose_a, self.transpose_b, self.alpha
             )
         if self.needs(1):
+            from opwright.composites import products
             input = self.input.get()
             d_other = products.right_gradient(
                 grad_result, input, self._other_shape, self.transpose_a, self.transpose_b, self.alpha
@@ -1567,8 +1568,8 @@ class AmaxBackward(rt.Record):
         self.axes = axes
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import reductions
         (grad_result,) = grads
+        from opwright.composites import reductions
         input = self.input.get()
         result = self.result.get()
         return (reductions.share_among_ties(grad_result, input, result, self.axes),)
@@ -1584,8 +1585,8 @@ class AminBackward(rt.Record):
         self.axes = axes
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import reductions
         (grad_result,) = grads
+        from opwright.composites import reductions
         input = self.input.get()
         result = self.result.get()
         return (reductions.share_among_ties(grad_result, input, result, self.axes),)
@@ -1635,8 +1636,8 @@ class CumsumBackward(rt.Record):
         self.dim = dim
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import reductions
         (grad_result,) = grads
+        from opwright.composites import reductions
         return (reductions.running_sum(grad_result, self.dim, self._input_dtype, True),)
 
 
@@ -1717,8 +1718,8 @@ class RegionBackward(rt.Record):
         self.steps = steps
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
-        from opwright.composites import views
         (grad_result,) = grads
+        from opwright.composites import views
         return (views.embed(grad_result, self._input_shape, self.starts, self.steps),)
 
 

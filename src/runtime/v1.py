@@ -11,8 +11,17 @@ from opwright.errors import InterfaceError
 from opwright.runtime.autograd import Differentiable, Record, needs_grad, no_grad, no_gradient
 from opwright.runtime.calls import check, functions
 from opwright.runtime.calls.launch import launch, launch_map
-from opwright.runtime.calls.variants import choose, pick
-from opwright.runtime.calls.writes import check_out, deliver, dense, destination, unalias, written
+from opwright.runtime.calls.variants import choose, pick, verifying
+from opwright.runtime.calls.writes import (
+    all_written,
+    check_out,
+    deliver,
+    dense,
+    destination,
+    unalias,
+    unalias_all,
+    written,
+)
 from opwright.runtime.device import facts as device
 from opwright.runtime.device.kernel import Binding, Kernel, Library
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
@@ -31,6 +40,7 @@ __all__ = [
     "Library",
     "Record",
     "TensorBase",
+    "all_written",
     "bfloat16",
     "bool_",
     "check",
@@ -58,7 +68,9 @@ __all__ = [
     "register_role",
     "require",
     "unalias",
+    "unalias_all",
     "unobserved",
+    "verifying",
     "view",
     "written",
 ]

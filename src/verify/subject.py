@@ -16,6 +16,7 @@ from opwright.errors import ArgumentError, OpwrightError, OutOfRangeError
 from opwright.gen.model import Op
 from opwright.gen.planners import Planners
 from opwright.runtime.autograd import Record
+from opwright.runtime.calls.variants import verifying
 from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import random_key
 from opwright.verify import cases
@@ -47,17 +48,26 @@ class Subject:
             raise Mismatch(f"cannot find the reference {self.op.reference}: {error}") from None
         return function, list(inspect.signature(function).parameters)
 
+    @property
+    def planned(self) -> bool:
+        """Whether the wrapper asks a planner. One that was generated before its form had a plan has variants."""
+        return "pick" in self._wrapper.__code__.co_names
+
     @functools.cached_property
     def ways(self) -> dict[str, str]:
         """The plan's kinds of candidate, or else the variants, each with the device's fact that it requires, if any."""
         if self.op.plan:
             planner = Planners(self.package, _source).find(self.op.plan)
-            return {kind.name: kind.requires for kind in planner.kinds}
+            return {kind.name if self.planned else kind.variant: kind.requires for kind in planner.kinds}
         return {v.name: "subgroups" * bool(v.needs and "device.subgroups" in v.needs.text) for v in self.op.variants}
 
     def call(self, given: Mapping[str, Any]) -> list[Any]:
         ow.manual_seed(self.seed)
-        result = self._wrapper(**given)
+        verifying.append(self.op.name)
+        try:
+            result = self._wrapper(**given)
+        finally:
+            verifying.pop()
         return list(result) if isinstance(result, tuple) else [result]
 
     def expect(self, arguments: Mapping[str, Any], moved: Mapping[str, Any] | None = None) -> list[Any]:

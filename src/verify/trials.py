@@ -90,7 +90,7 @@ def variant_trials(subject: Subject, way: str, samples: list[Spec], must_reach: 
     """Force one of `subject.ways` on every sample that it is right for. Strided inputs also come transposed."""
     op = subject.op
     label = f"{'kind' if op.plan else 'variant'} {way}"
-    reached = not op.plan and way == op.variants[-1].name
+    reached = not subject.planned if op.plan else way == op.variants[-1].name
     candidates = 0
 
     def forced(trial: Trial, index: int = 0) -> Trial:

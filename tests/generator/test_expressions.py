@@ -40,7 +40,7 @@ def test_an_emitted_expression_parses_to_the_same_tree(text):
 def test_breaking_a_line_keeps_its_meaning(text, statement, indent):
     line = statement.format(Writer().write(parse(text)))
     body = " pass" if line.endswith(":") else ""
-    assert ast.dump(ast.parse("\n".join(fit([line], indent)) + body)) == ast.dump(ast.parse(line + body))
+    assert ast.dump(ast.parse("\n".join(fit([" " * indent + line])).strip() + body)) == ast.dump(ast.parse(line + body))
 
 
 @SEEDED
@@ -61,12 +61,24 @@ def test_any_text_is_refused_cleanly_or_emitted_as_valid_python(text):
 @SEEDED
 @given(st.text(st.characters(), max_size=300))
 def test_a_string_survives_being_written_and_broken_into_lines(text):
-    assert ast.literal_eval("\n".join(fit([literal([text, 1])], 0))) == (text, 1)
+    assert ast.literal_eval("\n".join(fit([literal([text, 1])]))) == (text, 1)
 
 
 @SEEDED
 @given(
-    st.sampled_from(["a < b", "a == b", "not a", "a in [b]", "a is None", "0 < a != b", "a or b"]),
+    st.sampled_from(
+        [
+            "a < b",
+            "a == b",
+            "not a",
+            "a in [b]",
+            "a is None",
+            "0 < a != b",
+            "a or b",
+            "a == 0 or not b",
+            "a != 1 and b in [0]",
+        ]
+    ),
     *[st.sampled_from([0, 1, math.nan])] * 2,
 )
 def test_a_negated_rule_holds_exactly_when_the_rule_does_not(text, a, b):

@@ -66,6 +66,11 @@ def _check_names(kernel: Kernel, problems: Problems) -> None:
     for name in kernel.entry.get("vectors", {}):
         if name not in bindings:
             problems.unknown(name.where, "binding", name, bindings)
+    for name in kernel.entry.get("lists", {}):
+        if name not in (*bindings, *kernel.push):
+            problems.unknown(name.where, "binding or push constant", name, [*bindings, *kernel.push])
+        elif kernel.map or not {*bindings, *kernel.push}.isdisjoint(kernel.items(name)):
+            problems.add(name.where, f"a map has no lists, and no other name may be one of {name}_0, {name}_1 and on")
     for value in (kernel.workgroup, *(binding.vector for binding in kernel.bindings)):
         if isinstance(value, str) and value not in kernel.constants:
             problems.unknown(value.where, "constant", value, kernel.constants)
@@ -100,14 +105,19 @@ def _disagreements(kernel: Kernel, file: str, sections: dict[str, list[tuple[int
     if entry not in code and "{% include" not in code:
         yield f"{file} must define `{entry}{'' if kernel.map else 'group: u32, lane: u32'})`"
     fields = [
-        f"{name}{half}"
-        for name, kind in kernel.push.items()
-        for half in (("_low", "_high") if kind == "key" else ("",))
+        f"{name}{half}" for name, kind in kernel.push_fields for half in (("_low", "_high") if kind == "key" else ("",))
     ]
+    items = [(item, binding.access) for binding in kernel.bindings for item in kernel.items(binding.name)]
     declared: dict[str, tuple[str, list[str]]] = {
         "params.": ("push constant", [*fields, "groups"]),
-        "load_": ("readable binding", [b.name for b in kernel.bindings if b.access != "write"]),
-        "store_": ("writable binding", [b.name for b in kernel.bindings if b.access != "read"]),
+        "load_": (
+            "readable binding",
+            [item for item, access in items if access != "write"],
+        ),
+        "store_": (
+            "writable binding",
+            [item for item, access in items if access != "read"],
+        ),
     }
     for number, line in lines:
         for prefix, name in _USE.findall(line):

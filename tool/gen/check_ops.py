@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import keyword
 import re
 from collections.abc import Callable
 from typing import Any
 
-from opwright.gen.expressions import free_names
+from opwright.gen.expressions import calls
 from opwright.gen.jsontext import Text
 from opwright.gen.model import Attribute, Input, Op, Schema
-from opwright.gen.problems import Problems
+from opwright.gen.planners import Planner, PlannerError, Planners
+from opwright.gen.problems import Problems, suggest
 from opwright.gen.project import Project
-from opwright.gen.vocabulary import CONSTANTS, OPERATORS, RESERVED
+from opwright.gen.vocabulary import CONSTANTS, FUNCTIONS, IMPURE, OPERATORS, RESERVED
 
 
 def _integers(value: Any) -> bool:
@@ -53,6 +55,16 @@ def check_ops(schema: Schema, project: Project, problems: Problems) -> None:
             sink.add(op.name.where, "methods, operators and roles belong to opwright's own ops")
         for check in (_names, _dimensions, _signature, _attributes, _body, _variants, _gradients, _cases):
             check(op, sink)
+    for index, formula in enumerate(schema.formulas.values()):
+        sink = problems.about("formula", formula.name)
+        names = [formula.name, *formula.parameters, *formula.lets]
+        for at, name in enumerate(names):
+            if name in RESERVED or name in (names[:at] if at else (*FUNCTIONS, *schema.op_by_name)):
+                sink.add(name.where, f"the name '{name}' is taken; choose another")
+        allowed = {*list(schema.formulas)[:index], *FUNCTIONS} - set(IMPURE)
+        for expr in (*formula.lets.values(), formula.result):
+            for called in set(calls(expr.tree)) - allowed:
+                sink.add(expr.where, f"a formula calls only plain functions and earlier formulas, not '{called}'")
 
 
 def _names(op: Op, problems: Problems) -> None:
@@ -84,6 +96,9 @@ def _names(op: Op, problems: Problems) -> None:
 
 def _dimensions(op: Op, problems: Problems) -> None:
     """A misspelt dimension would bind a new name, and so switch its check off."""
+    for one in op.inputs:
+        for dim in [dim for dim in one.shape or () if dim.many][1:2]:
+            problems.add(dim.expr.where, "a shape has at most one starred item")
     dims = [dim.expr for one in op.inputs for dim in one.shape or () if dim.expr.name]
     for index, dim in enumerate(dims):
         twins = [other.text for other in dims[:index] if other.text != dim.text and _misspelling(dim.text, other.text)]
@@ -114,8 +129,8 @@ def _signature(op: Op, problems: Problems) -> None:
             )
         defaults |= argument.has_default
     for one in op.inputs:
-        if (one.list and (one.optional or one.scalar or one.mutated or one.shape)) or (one.scalar and one.mutated):
-            problems.add(one.name.where, "a list input has no other flag or shape, and a scalar one cannot be mutated")
+        if (one.list and (one.optional or one.scalar or one.shape)) or (one.scalar and one.mutated):
+            problems.add(one.name.where, "a list is not optional or scalar and has no shape; a scalar is not mutated")
 
 
 def _attributes(op: Op, problems: Problems) -> None:
@@ -124,7 +139,7 @@ def _attributes(op: Op, problems: Problems) -> None:
             problems.add(attribute.name.where, f"attribute '{attribute.name}' {fault}")
     dynamic = {attribute.name for attribute in op.attributes if attribute.dynamic}
     for rule in op.rules:
-        names = set(free_names(rule.require.tree))
+        names = set(rule.require.reads)
         if names & dynamic and len(names) > 1:
             problems.add(rule.require.where, "a rule on a dynamic attribute may read nothing else")
 
@@ -157,6 +172,8 @@ def _body(op: Op, problems: Problems) -> None:
     for output in op.outputs:
         if not op.composite and (output.shape is None or (output.dtype is None and not output.view)):
             problems.add(output.name.where, f"output '{output.name}' needs 'like', or 'shape' and 'dtype'")
+        if output.dtype and isinstance(output.dtype.tree, ast.Constant):
+            problems.add(output.dtype.where, "a dtype is written as a name, such as float32 or x.dtype")
         if output.list and not (op.composite and len(op.outputs) == 1):
             problems.add(output.name.where, "a list output must be the only output of a composite")
     if op.named and len(op.results) < 2:
@@ -178,6 +195,38 @@ def _variants(op: Op, problems: Problems) -> None:
             problems.add(variant.name.where, "every variant but the last needs 'when' or 'needs'; the last has neither")
 
 
+def find_planner(op: Op, planners: Planners, problems: Problems) -> Planner | None:
+    """The op's planner. Its call must fit it, each of its kinds must have a variant, and each variant a kind."""
+    assert op.plan is not None
+    where, call = op.plan.where, op.plan.tree
+    try:
+        planner = planners.find(op.plan)
+    except PlannerError as error:
+        problems.add(where, str(error))
+        return None
+    assert isinstance(call, ast.Call)
+    known = planner.parameters
+    given = [*known[: len(call.args)], *(str(word.arg) for word in call.keywords)]
+    for word in set(given) - set(known):
+        problems.unknown(where, f"parameter of {planner.name}", word, known)
+    wrong = len(call.args) > len(known) or len(set(given)) < len(given) or set(known[: planner.required]) - set(given)
+    if wrong and not any(isinstance(argument, ast.Starred) for argument in call.args):
+        problems.add(where, f"the planner '{planner.name}' takes ({', '.join(known)})")
+    names, offered = [str(variant.name) for variant in op.variants], [kind.variant for kind in planner.kinds]
+    for kind in planner.kinds if names else ():
+        if kind.variant not in names:
+            hint = suggest(kind.variant, names)
+            problems.add(where, f"the kind {kind.name} runs as the variant '{kind.variant}', which the op lacks{hint}")
+            continue
+        for base in planner.kinds:  # isinstance would take it for its base
+            if (base.module, base.name) in kind.bases and base.variant in names[: names.index(kind.variant)]:
+                remedy = f"'{kind.variant}' must come before '{base.variant}'"
+                problems.add(where, f"{kind.name} derives from {base.name}, so {remedy}")
+    for name in (variant.name for variant in op.variants if variant.name not in offered):
+        problems.add(name.where, f"no kind of candidate runs as the variant '{name}'{suggest(name, offered)}")
+    return planner
+
+
 def _gradients(op: Op, problems: Problems) -> None:
     inputs, seen = {one.name: one for one in op.inputs}, set()
     for name in (name for gradient in op.gradients for name in gradient.inputs):
@@ -188,6 +237,9 @@ def _gradients(op: Op, problems: Problems) -> None:
         elif name in seen or not inputs[name].may_be_float:
             problems.add(name.where, f"'{name}' must be a float input with no other gradient")
         seen.add(name)
+    for expr in (gradient.expr for gradient in op.gradients):
+        if expr and isinstance(expr.tree, ast.Constant) and expr.tree.value is not None:
+            problems.add(expr.where, "a gradient is a tensor; null says that there is none")
     if op.gradients and not op.results:
         problems.add(op.entry.where / "gradients", "an op with no results has no gradients")
     if len(op.differentiable) > 1 and any(one.list for one in op.differentiable):

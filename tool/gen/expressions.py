@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import math
 import re
 import warnings
@@ -63,6 +64,11 @@ class Expr:
     def name(self) -> str | None:
         """The name, if the expression is nothing else."""
         return self.tree.id if isinstance(self.tree, ast.Name) else None
+
+    @property
+    def reads(self) -> list[str]:
+        """The values that it reads itself, in order of appearance."""
+        return list(dict.fromkeys(free_names(self.tree)))
 
 
 def parse(text: str) -> ast.expr:
@@ -149,6 +155,10 @@ def negate(node: ast.expr) -> ast.expr:
             return operand
         case ast.Compare(left=left, ops=[operator], comparators=right) if type(operator) in _OPPOSITES:
             return ast.Compare(left, [_OPPOSITES[type(operator)]()], right)
+        case ast.BoolOp(op=connective, values=values):
+            negated = [negate(value) for value in values]
+            if not any(isinstance(value, ast.UnaryOp) for value in negated):
+                return ast.BoolOp(ast.Or() if isinstance(connective, ast.And) else ast.And(), negated)
     return ast.UnaryOp(ast.Not(), node)
 
 
@@ -175,10 +185,8 @@ class Writer:
 
     def __init__(self) -> None:
         self.loop_names: list[str] = []
-        self.level = 1
-        """That of the node that is being resolved."""
-        self.guarded = False
-        """Whether Python may skip what is being written, as it does the second operand of `or`."""
+        self.guards: list[ast.expr] = []
+        """What holds wherever Python reaches the node that is being written, as `not a` does for `b` in `a or b`."""
 
     def resolve(self, node: ast.expr) -> str | None:
         """Return the code, an atom, for a node that has a meaning of its own here."""
@@ -186,15 +194,15 @@ class Writer:
 
     def write(self, node: ast.expr, level: int = 1) -> str:
         """`level` is the weakest operator that may stand without brackets."""
-        self.level = level
         resolved = self.resolve(node)
         code, own = self._plain(node) if resolved is None else (resolved, ATOM)
         return code if own >= level else f"({code})"
 
-    def write_guarded(self, node: ast.expr, level: int = 1) -> str:
-        outer, self.guarded = self.guarded, True
+    def write_guarded(self, node: ast.expr, guards: list[ast.expr], level: int = 1) -> str:
+        parts = (g.values if isinstance(g, ast.BoolOp) and isinstance(g.op, ast.And) else [g] for g in guards)
+        outer, self.guards = self.guards, [*self.guards, *itertools.chain(*parts)]
         code = self.write(node, level)
-        self.guarded = outer
+        self.guards = outer
         return code
 
     def arguments(self, node: ast.Call) -> list[str]:
@@ -217,11 +225,12 @@ class Writer:
             case ast.Constant(value=value):
                 return literal(value), ATOM
             case ast.IfExp(test=test, body=body, orelse=otherwise):
-                condition = write(test, 2)
-                return f"{self.write_guarded(body, 2)} if {condition} else {self.write_guarded(otherwise)}", 1
+                condition, first = write(test, 2), self.write_guarded(body, [test], 2)
+                return f"{first} if {condition} else {self.write_guarded(otherwise, [negate(test)])}", 1
             case ast.BoolOp(op=connective, values=values):
                 word, own = (" or ", 2) if isinstance(connective, ast.Or) else (" and ", 3)
-                return word.join([write(values[0], 4), *(self.write_guarded(value, 4) for value in values[1:])]), own
+                passed = [negate(value) for value in values] if word == " or " else values
+                return word.join(self.write_guarded(value, passed[:i], 4) for i, value in enumerate(values)), own
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return f"not {write(operand, 6)}", 4
             case ast.UnaryOp(operand=operand):

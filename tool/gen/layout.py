@@ -16,13 +16,9 @@ def without_strings(code: str) -> str:
     return re.sub(_STRING, '""', code)
 
 
-def fit(lines: Iterable[str], indent: int) -> list[str]:
-    """Break each line so that it fits when it is indented by `indent` more."""
-    fitted = []
-    for line in lines:
-        code = line.lstrip()
-        fitted += [part[indent:] for part in _statement(code, " " * (indent + len(line) - len(code)))]
-    return fitted
+def fit(lines: Iterable[str]) -> list[str]:
+    """Break each line that is too long."""
+    return [part for line in lines for part in _statement(line.lstrip(), line.removesuffix(line.lstrip()))]
 
 
 def _top_level(code: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -40,13 +40,23 @@ class Kernel:
     constants: tuple[Text, ...]
     map: bool
     status: str
+    lists: Mapping[str, int]
+    """The most items in each binding or push constant that is a list."""
     entry: Node
+
+    def items(self, name: str) -> list[str]:
+        """What the source calls a binding or a push constant, or each item of it."""
+        return [f"{name}_{index}" for index in range(self.lists[name])] if name in self.lists else [name]
+
+    @property
+    def push_fields(self) -> list[tuple[str, str]]:
+        return [(item, kind) for name, kind in self.push.items() for item in self.items(name)]
 
     @property
     def push_bytes(self) -> int:
         """With what the runtime adds: the workgroup count, an offset a binding, and a map's layout."""
-        layout = 16 * (1 + len(self.bindings)) if self.map else 0
-        return layout + 4 * (1 + len(self.bindings)) + sum(8 if kind == "key" else 4 for kind in self.push.values())
+        words = 1 + sum(len(self.items(binding.name)) for binding in self.bindings)
+        return (20 if self.map else 4) * words + sum(8 if kind == "key" else 4 for _, kind in self.push_fields)
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,13 @@ class Input:
     @property
     def default(self) -> None:
         return None
+
+    @property
+    def rank_keyword(self) -> str:
+        """How `check.tensor` is told of its number of dimensions."""
+        fixed = sum(not dim.many for dim in self.shape or ())
+        exact = self.shape is not None and fixed == len(self.shape)
+        return f"rank={fixed}" if exact else f"min_rank={fixed}" * bool(fixed)
 
     @property
     def pattern(self) -> str:
@@ -131,6 +148,11 @@ class Output:
     requires_grad: Expr | None
     hidden: bool
     list: bool
+
+
+def spread(tensors: Iterable[Input | Output]) -> list[str]:
+    """Their names as the arguments of a call, with each list unpacked."""
+    return ["*" * one.list + one.name for one in tensors]
 
 
 @dataclass(frozen=True)
@@ -200,6 +222,11 @@ class Op:
     def positional(self) -> tuple[str, ...]:
         names: list[str] = [*(self.signature or self.arguments)]
         return tuple(names[: names.index("*")] if "*" in names else names)
+
+    @property
+    def variadic(self) -> str:
+        """The name of its `*` parameter, if it has one."""
+        return next((f"more_{attribute.name}" for attribute in self.attributes if attribute.variadic), "")
 
     @property
     def title(self) -> str:

@@ -7,16 +7,15 @@ from pathlib import Path
 
 from opwright.gen import project as projects
 from opwright.gen.check_kernels import check_kernels
-from opwright.gen.check_ops import check_ops
-from opwright.gen.formulas import plan_formula
+from opwright.gen.check_ops import check_ops, find_planner
 from opwright.gen.load import Loaded, Reader, folder_reader, load
 from opwright.gen.model import Schema
 from opwright.gen.parse import build
+from opwright.gen.planners import Planners
 from opwright.gen.problems import Problems
 from opwright.gen.project import Project
 from opwright.gen.render import render
 from opwright.gen.scope import World
-from opwright.gen.wrappers import plan
 
 
 @functools.cache
@@ -46,8 +45,9 @@ def generate(project: Project) -> dict[Path, str]:
     check_kernels(schema, project, problems)
     check_ops(schema, project, problems)
     built_in = {} if project.built_in else {str(op.name): op for op in built_in_schema().ops if not op.internal}
-    world = World(project, schema, built_in)
-    plans = [plan(world, op, problems.about("op", op.name)) for op in schema.ops]
-    formulas = [plan_formula(world, one, problems.about("formula", name)) for name, one in schema.formulas.items()]
+    sources = Planners(project.package, project.plans_source)
+    found = {str(op.name): find_planner(op, sources, problems.about("op", op.name)) for op in schema.ops if op.plan}
+    world = World(project, schema, built_in, {name: planner for name, planner in found.items() if planner})
+    files = render(world, problems)
     problems.raise_if_any()
-    return render(world, plans, formulas)
+    return files

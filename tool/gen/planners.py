@@ -39,7 +39,9 @@ class Kind:
 class Planner:
     module: str
     name: str
-    parameters: ast.arguments
+    parameters: tuple[str, ...]
+    """Without `device`."""
+    required: int
     kinds: tuple[Kind, ...]
 
 
@@ -67,7 +69,8 @@ class Planners:
         if [parameter.arg for parameter in node.args.args[-1:]] != ["device"] or node.args.kwonlyargs:
             raise PlannerError(f"the last parameter of the planner '{name}' must be `device`, and not keyword-only")
         kinds = dict.fromkeys(self._kinds(self._lookup(module, function)[0], node.returns, 0))
-        return Planner(module, function, node.args, tuple(kinds))
+        names = tuple(parameter.arg for parameter in node.args.args[:-1])
+        return Planner(module, function, names, len(node.args.args) - max(len(node.args.defaults), 1), tuple(kinds))
 
     def _names(self, module: str) -> dict[str, ast.stmt | tuple[str, str]]:
         """What defines each of a module's names: a statement, or the module and name that it is imported from."""

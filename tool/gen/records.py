@@ -1,14 +1,13 @@
-"""Plans an op's autograd record: what it must save, and the code of its backward pass."""
+"""Resolves the names in an op's gradients, and so finds what its autograd record must save."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Mapping
 
 from opwright.gen import signatures
-from opwright.gen.expressions import Expr, as_tuple, callee_name, calls, is_none, literal
-from opwright.gen.layout import fit
+from opwright.gen.expressions import as_tuple, callee_name, calls, is_none
 from opwright.gen.model import Gradient, Input, Op, Output
 from opwright.gen.problems import Problems, Where
 from opwright.gen.scope import Scope, World, reads
@@ -18,18 +17,7 @@ _METADATA = {"shape": "()", "strides": "()", "ndim": "0", "dtype": "rt.float32"}
 _BASE_MEMBERS = ("op", "needs", "save", "attach", "accumulated", "backward", "recompute", "recomputes")
 
 
-@dataclass(frozen=True)
-class Record:
-    name: str
-    op: str
-    parameters: tuple[str, ...]
-    """The wrapper's values that the constructor takes."""
-    constructor: list[str]
-    backward: list[str]
-    recompute: list[str]
-
-
-class _BackwardScope(Scope):
+class RecordScope(Scope):
     """Names of the forward pass resolve to the record's fields, and each use is noted."""
 
     def __init__(self, world: World, op: Op, problems: Problems, dims: Mapping[str, bool]) -> None:
@@ -45,7 +33,7 @@ class _BackwardScope(Scope):
         """Each saved tensor, and the conditions under which it is needed."""
         self.condition = ""
         for name in self.tensors:
-            self.definitions[name] = lambda name=name: self._load(name)  # type: ignore[misc]
+            self.definitions[name] = functools.partial(self._load, name)
         for name, expr in op.lets.items():
             uses = reads(expr, op.lets)
             # A let that reads an optional input may be defined only when that input's gradient is wanted.
@@ -57,6 +45,43 @@ class _BackwardScope(Scope):
                 self.define({name: expr})
             else:
                 self.types[name] = "Any"
+        order = {one.name: index for index, one in enumerate(op.differentiable)}
+        given = [gradient for gradient in op.gradients if gradient.expr and set(gradient.inputs) <= order.keys()]
+        missing = [Gradient((name,), None) for name in order if all(name not in one.inputs for one in given)]
+        self.gradients = sorted(given + missing, key=lambda gradient: order[gradient.inputs[0]])
+        """In the inputs' order. One with no expression raises."""
+
+    @property
+    def unpacked(self) -> str:
+        """What `grads` is assigned to, if any of it is read."""
+        read = {name for gradient in self.gradients if gradient.expr for name in reads(gradient.expr, self.op.lets)}
+        names = [f"grad_{y.name}" if f"grad_{y.name}" in read else "_" for y in self.op.results]
+        return "" if set(names) == {"_"} else names[0] if self.op.results[0].list else as_tuple(names)
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The wrapper's values that the constructor takes, with their types. Known once the record is rendered."""
+        types = {name: signatures.annotation(tensor, checked=True) for name, tensor in self.tensors.items()}
+        # mypy cannot follow a test for None from the constructor to the backward pass.
+        types |= self.types | {name: "Any" for name in self.saved if types[name].endswith("None")}
+        taken = self.passed | {one.name for one in self.op.differentiable}
+        return {name: kind for name, kind in types.items() if name in taken}
+
+    def member(self, name: str) -> str:
+        return f"self.{name}{'_' * (name in _BASE_MEMBERS)}"
+
+    def wanted(self, gradient: Gradient) -> str:
+        return " or ".join(map(self.needs, gradient.inputs))
+
+    def only_if(self, condition: str, caller: Callable[[], str]) -> str:
+        """Render a block whose tensors are saved only under this condition."""
+        self.condition = condition
+        return self.block(caller)
+
+    def keywords(self) -> list[str]:
+        """The op's arguments, to call it again in a method of its own."""
+        self.ready = set()
+        return [f"{name}={self.value(name)}" for name in self.op.arguments]
 
     def _makes_tensor(self, node: ast.expr) -> bool:
         match node:
@@ -77,12 +102,12 @@ class _BackwardScope(Scope):
             self.report(f"a gradient cannot read the list '{name}'; compute what it needs in a 'let'")
         self.saved.setdefault(name, []).append(self.condition)
         self.passed.add(name)
-        return f"{member(name)}.get()"
+        return f"{self.member(name)}.get()"
 
     def _field(self, name: str, source: str, value: str) -> str:
         self.fields[name] = value
         self.passed.add(source)
-        return member(name)
+        return self.member(name)
 
     def known_names(self) -> set[str]:
         return super().known_names() | self.types.keys()
@@ -120,73 +145,3 @@ class _BackwardScope(Scope):
     def _metadata(self, name: str, part: str, code: str, absent: str) -> str:
         optional = signatures.annotation(self.tensors[name]).endswith("None")
         return self._field(f"_{name}_{part}", name, code + f" if {name} is not None else {absent}" * optional)
-
-
-def member(name: str) -> str:
-    return f"self.{name}{'_' * (name in _BASE_MEMBERS)}"
-
-
-def plan_record(world: World, op: Op, problems: Problems, dims: Mapping[str, bool]) -> Record:
-    scope = _BackwardScope(world, op, problems, dims)
-    _write_backward(scope)
-    backward, scope.lines = [*scope.import_lines(), *scope.lines], []
-    if op.recompute:
-        scope.condition, scope.ready = "recomputes", set()
-        arguments = [f"{name}={scope.value(name)}" for name in op.arguments]
-        scope.add(f"return ops.{op.name}({', '.join(arguments)})")
-    edges = [str(one.name) for one in op.differentiable]
-    types = {name: signatures.annotation(tensor, checked=True) for name, tensor in scope.tensors.items()} | scope.types
-    # mypy cannot follow a test for None from the constructor to the backward pass.
-    types |= {name: "Any" for name in scope.saved if types[name].endswith("None")}
-    names = [name for name in types if name in scope.passed or name in edges]
-    typed = [f"{name}: {types[name]}" for name in names] + ["recomputes: bool"] * bool(op.recompute)
-    constructor = [f"super().__init__({', '.join('*' * one.list + one.name for one in op.differentiable)})"]
-    constructor += ["self.recomputes = recomputes"] * bool(op.recompute)
-    for name, conditions in sorted(scope.saved.items()):
-        # An output is kept detached, or the record and its output would keep each other alive.
-        value = f"{name}.detach()" if scope.tensors[name] in op.results else name
-        needed = "" if "" in conditions else f", {' or '.join(dict.fromkeys(conditions))}"
-        constructor.append(f"{member(name)} = self.save({literal(name)}, {value}{needed})")
-    constructor += [f"{member(name)} = {value}" for name, value in sorted(scope.fields.items())]
-    return Record(
-        name=f"{op.title}Backward",
-        op=op.name,
-        parameters=tuple(names),
-        constructor=fit([f"def __init__(self, {', '.join(typed)}) -> None:", *(f"    {x}" for x in constructor)], 4),
-        backward=fit(backward, 8),
-        recompute=fit(scope.lines, 8),
-    )
-
-
-def _write_backward(scope: _BackwardScope) -> None:
-    op, inputs = scope.op, scope.op.differentiable
-    grads = [f"grad_{output.name}" for output in op.results]
-    gradients = [gradient for gradient in op.gradients if gradient.expr]
-    gradients += [Gradient((x.name,), None) for x in inputs if all(x.name not in g.inputs for g in gradients)]
-    order = {one.name: index for index, one in enumerate(inputs)}
-    gradients = sorted((g for g in gradients if set(g.inputs) <= order.keys()), key=lambda g: order[g.inputs[0]])
-    read = {name for gradient in gradients if gradient.expr for name in reads(gradient.expr, op.lets)}
-    if read & set(grads):
-        whole = op.results[0].list
-        scope.add(f"{grads[0] if whole else as_tuple([name if name in read else '_' for name in grads])} = grads")
-    if len(inputs) == 1 and gradients:  # the record exists, so this input needs its gradient
-        code = _gradient(scope, gradients[0])
-        scope.add(code if code.startswith("raise") else f"return {code if inputs[0].list else as_tuple([code])}")
-        return
-    for one in inputs:
-        scope.add(f"d_{one.name}: Tensor | None = None")
-    for gradient in gradients:
-        scope.condition = " or ".join(scope.needs(name) for name in gradient.inputs)
-        with scope.block(f"if {scope.condition}:"):
-            code = _gradient(scope, gradient)
-            scope.add(f"{', '.join(f'd_{name}' for name in gradient.inputs)} = {code}" if gradient.expr else code)
-    scope.add(f"return {', '.join(f'd_{one.name}' for one in inputs)}")
-
-
-def _gradient(scope: _BackwardScope, gradient: Gradient) -> str:
-    expr: Expr | None = gradient.expr
-    if expr is None:
-        return f"raise rt.no_gradient({literal(scope.op.name)}, {literal(gradient.inputs[0])})"
-    if isinstance(expr.tree, ast.Constant) and expr.tree.value is not None:
-        scope.problems.add(expr.where, "a gradient is a tensor; null says that there is none")
-    return scope.code(expr)

@@ -1,43 +1,45 @@
-"""Resolves the names in an op's expressions while its function body is written."""
+"""Resolves the names in an op's expressions while a template renders its function."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from opwright.gen import vocabulary
-from opwright.gen.expressions import ATOM, MAX_LENGTH, Expr, Writer, callee_name, calls, free_names, is_none, literal
-from opwright.gen.model import Attribute, Formula, Op, Schema
-from opwright.gen.planners import Kind, Planner, PlannerError, Planners
+from opwright.gen.expressions import ATOM, Expr, Writer, callee_name, calls, free_names, is_none, literal, negate
+from opwright.gen.model import Attribute, Formula, Op, Rule, Schema
+from opwright.gen.planners import Kind, Planner
 from opwright.gen.problems import Problems, Where, suggest
 from opwright.gen.project import Project
 from opwright.gen.vocabulary import CONSTANTS, FUNCTIONS, IMPURE
 
-_DIVISIONS = (ast.Div, ast.FloorDiv, ast.Mod)
-
 
 @dataclass(frozen=True)
 class World:
-    """What an expression can call."""
+    """What an expression can call, and what writing one leaves to be rendered."""
 
     project: Project
     schema: Schema
     built_in_ops: Mapping[str, Op]
     """opwright's public ops, for a pack."""
+    planners: Mapping[str, Planner]
+    """By the name of the op."""
+    pending: list[str] = field(default_factory=list)
+    """The statements that must come before the line that is being rendered."""
+    imports: dict[str, str] = field(default_factory=dict)
+    """Each module of planners that has been named, by its name in generated code."""
 
-    @cached_property
-    def planners(self) -> Planners:
-        return Planners(self.project.package, self.project.plans_source)
-
-    def plans_alias(self, module: str) -> str:
-        """What generated code calls a module of planners."""
-        lent = not module.startswith(f"{self.project.package}.plans.")
-        return f"{'builtin_' * lent}{module.rpartition('.')[2]}_plans"
+    def spell(self, one: Planner | Kind) -> str:
+        lent = not one.module.startswith(f"{self.project.package}.plans.")
+        alias = f"{'builtin_' * lent}{one.module.rpartition('.')[2]}_plans"
+        self.imports[alias] = one.module
+        return f"{alias}.{one.name}"
 
     @cached_property
     def callable_names(self) -> list[str]:
@@ -45,93 +47,65 @@ class World:
 
 
 class Scope(Writer):
-    """The lines of one function. A name that has a definition is computed just before its first use."""
+    """The names of one function. A name that has a definition is computed just before its first use."""
 
     def __init__(self, world: World, owner: Op | Formula, problems: Problems, ready: Iterable[str]) -> None:
         super().__init__()
         self.world, self._owner, self.problems = world, owner, problems
-        self.lines: list[str] = []
         self.ready = set(ready)
         self.definitions: dict[str, Callable[[], str]] = {}
-        self.modules: set[str] = set()
-        """The composite modules that the lines call."""
         self._lets: dict[str, Expr] = {}
-        self._indent = ""
+        self._known_if: list[tuple[str, set[str]]] = []
+        """Each let that has been computed only under some conditions."""
+        self._imported: set[str] = set()
         self._defining: list[str] = []
         self._where = owner.name.where
         self.dynamic = {one.name for one in owner.attributes if one.dynamic} if isinstance(owner, Op) else set()
-        self.planner = self._find_planner(owner.plan) if isinstance(owner, Op) and owner.plan else None
-        self.kinds: tuple[Kind, ...] = self.planner.kinds if self.planner else ()
+        self.kinds = list(world.planners[owner.name].kinds) if owner.name in world.planners else []
         """What the plan can be, where the next line runs."""
         self.every_kind = True
         """Whether each of them must have a field that is read."""
-
-    def _find_planner(self, plan: Expr) -> Planner | None:
-        try:
-            return self.world.planners.find(plan)
-        except PlannerError as error:
-            self.problems.add(plan.where, str(error))
-            return None
-
-    def plan_field(self, name: str) -> str | None:
-        """The field that stands in for a push constant or constant that a launch leaves out."""
-        fields = (field for field in (name, name.lower()) if any(field in kind.fields for kind in self.kinds))
-        return next(fields, None)
-
-    def _check_field(self, name: str) -> None:
-        lacking = [kind.name for kind in self.kinds if name not in kind.fields]
-        if lacking and len(lacking) == len(self.kinds):
-            hint = suggest(name, {field for kind in self.kinds for field in kind.fields})
-            self.report(f"the plan is {' or '.join(lacking)} here, which has no field '{name}'{hint}")
-        elif lacking and self.every_kind:
-            self.report(f"the plan can be {lacking[0]} here, which has no field '{name}'")
-
-    def _plan(self, node: ast.Call) -> str:
-        arguments = self.arguments(node)
-        if self.planner is None:
-            return "None"
-        *names, _ = (parameter.arg for parameter in self.planner.parameters.args)
-        given = [*names[: len(node.args)], *(str(word.arg) for word in node.keywords)]
-        required = names[: len(names) + 1 - len(self.planner.parameters.defaults)]
-        for word in set(given) - set(names):
-            self.problems.unknown(self._where, f"parameter of {self.planner.name}", word, names)
-        starred = any(isinstance(argument, ast.Starred) for argument in node.args)
-        if not starred and (len(node.args) > len(names) or len(set(given)) < len(given) or set(required) - set(given)):
-            self.report(f"the planner '{self.planner.name}' takes ({', '.join(names)})")
-        device = f"{'device=' * (starred or len(node.args) < len(names))}rt.device()"
-        call = f"{self.world.plans_alias(self.planner.module)}.{self.planner.name}({', '.join([*arguments, device])})"
-        return f"rt.pick({literal(self.op.name)}, {call})"
+        if isinstance(owner, Formula):
+            self.define(owner.lets)
 
     @property
     def op(self) -> Op:
         assert isinstance(self._owner, Op)
         return self._owner
 
-    def add(self, line: str) -> None:
-        self.lines.append(self._indent + line)
-
     @contextlib.contextmanager
-    def block(self, header: str) -> Iterator[None]:
-        """An indented block. What is computed inside is forgotten after it."""
-        self.add(header)
-        indent, ready, count = self._indent, set(self.ready), len(self.lines)
-        self._indent += "    "
+    def forgetting(self) -> Iterator[None]:
+        """What is defined or computed inside is forgotten afterwards."""
+        names = ("ready", "definitions", "kinds", "_lets", "_known_if", "_imported")
+        outer = {name: getattr(self, name).copy() for name in names}
         yield
-        if len(self.lines) == count:
-            self.add("pass")
-        self._indent, self.ready = indent, ready
+        vars(self).update(outer)
+
+    def block(self, caller: Callable[[], str]) -> str:
+        """Render an indented block, which may not run."""
+        with self.forgetting():
+            return caller()
 
     def define(self, lets: Mapping[Any, Expr]) -> None:
         self._lets |= lets
-        for name, expr in lets.items():
-            self.definitions[name] = lambda expr=expr: self.code(expr)  # type: ignore[misc]
+        self.definitions |= {name: functools.partial(self.code, expr) for name, expr in lets.items()}
 
-    @contextlib.contextmanager
-    def defining(self, lets: Mapping[Any, Expr]) -> Iterator[None]:
-        outer = dict(self.definitions), dict(self._lets)
-        self.define(lets)
-        yield
-        self.definitions, self._lets = outer
+    def compute(self, *names: str) -> str:
+        """Have these computed here, although the line does not read them."""
+        self.values(names)
+        return ""
+
+    def values(self, names: Iterable[str]) -> list[str]:
+        return [self.value(name) for name in names]
+
+    def broken(self, rule: Rule) -> str:
+        return self.code(rule.require, tree=negate(rule.require.tree))
+
+    def seen(self, rule: Rule) -> list[str]:
+        """The values for a broken rule's message. For a let that may not have been computed, what it reads."""
+        unsure = {name: sorted(reads(expr, self._lets)) for name, expr in self._lets.items() if name not in self.ready}
+        names = dict.fromkeys(part for name in rule.require.reads for part in unsure.get(name, [name]))
+        return [f"{name}={name}" for name in names if name in self.ready]
 
     def code(self, expr: Expr, level: int = 1, tree: ast.expr | None = None) -> str:
         """Write an expression, or `tree` in its place, after the lines that it needs."""
@@ -146,7 +120,8 @@ class Scope(Writer):
         return self.value(expr.name) if expr.name in self.dynamic and expr.name else self.code(expr)
 
     def value(self, name: str, where: Where | None = None) -> str:
-        if name in self.ready:
+        conditions = {ast.dump(test) for test in self.guards}
+        if name in self.ready or any(known == name and under <= conditions for known, under in self._known_if):
             return name
         if name in CONSTANTS:
             return CONSTANTS[name]
@@ -157,17 +132,27 @@ class Scope(Writer):
         elif len(self._defining) > 40:
             self.report("definitions nest deeper than 40 levels")
         else:
-            self._defining.append(name)
-            inline = self.guarded and self._may_fail(name)
-            guarded, self.guarded = self.guarded, inline
-            code = self.code(self._lets[name], self.level) if inline else self.definitions[name]()
-            self.guarded = guarded
-            self._defining.pop()
-            if inline and len(code) <= MAX_LENGTH:
-                return code
-            self.add(f"{name} = {code}")
-            self.ready.add(name)
+            self._assign(name)
         return name
+
+    def _assign(self, name: str) -> None:
+        """Compute a name. If that could raise, it is done under the tests that guard this use."""
+        outer, self.guards = self.guards, []
+        guards = [test for test in outer if set(self.loop_names).isdisjoint(free_names(test))]
+        guards = guards if guards and self._may_fail(name) else []
+        header = guards and f"if {self.write(ast.BoolOp(ast.And(), guards) if guards[1:] else guards[0])}:"
+        self.guards = guards
+        self._defining.append(name)
+        statement = f"{name} = {self.definitions[name]()}"
+        self._defining.pop()
+        self.guards = outer
+        if header:
+            opened = [line for line in self.world.pending if line[0] != " "][-1:] == [header]
+            self.world.pending.extend([header] * (not opened) + [f"    {statement}"])
+            self._known_if.append((name, {ast.dump(test) for test in guards}))
+        else:
+            self.world.pending.append(statement)
+            self.ready.add(name)
 
     def _may_fail(self, name: str) -> bool:
         """Whether a let might raise if it were computed ahead of the test that guards its use."""
@@ -177,25 +162,22 @@ class Scope(Writer):
         trees = [expr.tree for other, expr in self._lets.items() if other in used and other not in self.ready]
         if any(called not in FUNCTIONS or called in IMPURE for tree in trees for called in calls(tree)):
             return False  # it makes a tensor or a key, which must happen once
+        nodes = [node for tree in trees for node in ast.walk(tree)]
         optional = {n for n, x in self.op.arguments.items() if x.optional} if isinstance(self._owner, Op) else set()
-        tests = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Compare)]
-        optional -= {t.left.id for t in tests if isinstance(t.left, ast.Name) and is_none(t.comparators[0])}
-        return any(
-            isinstance(node, ast.Subscript)
-            or (isinstance(node, ast.Name) and node.id in optional | {"ceil_div"})
-            or (
-                isinstance(node, ast.BinOp)
-                and isinstance(node.op, _DIVISIONS)
-                and not isinstance(node.right, ast.Constant)
-            )
-            for tree in trees
-            for node in ast.walk(tree)
-        )
-
-    def import_lines(self) -> list[str]:
-        """Composites import the generated ops, so they are imported at first use."""
-        names = ", ".join(sorted(self.modules))
-        return [f"from {self.world.project.package}.composites import {names}"] if names else []
+        tests = [node.left for node in nodes if isinstance(node, ast.Compare) and is_none(node.comparators[0])]
+        optional -= {tested.id for tested in tests if isinstance(tested, ast.Name)}
+        for node in nodes:
+            match node:
+                case ast.Name(id=read) if read in optional:
+                    return True
+                case ast.Subscript(slice=index) if not isinstance(index, ast.Slice):
+                    return True
+                case (
+                    ast.BinOp(op=ast.Div() | ast.FloorDiv() | ast.Mod(), right=divisor)
+                    | ast.Call(func=ast.Name(id="ceil_div"), args=[_, divisor])
+                ) if not _never_zero(self._lets[n].tree if (n := ast.unparse(divisor)) in self._lets else divisor):
+                    return True
+        return False
 
     def known_names(self) -> set[str]:
         return self.ready | self.definitions.keys()
@@ -223,10 +205,10 @@ class Scope(Writer):
                 if name not in vocabulary.DEVICE_ATTRIBUTES:
                     self.problems.unknown(self._where, "device attribute", name, vocabulary.DEVICE_ATTRIBUTES)
                 return f"rt.device().{name}"
-            case ast.Attribute(value=ast.Name(id="plan"), attr=name) if "plan" in self.known_names():
+            case ast.Attribute(value=ast.Name(id="plan"), attr=name) if self.kinds:
                 self._check_field(name)
-            case ast.Attribute(value=ast.Attribute(value=ast.Name(id="plan"))):
-                pass  # a part of a field, whose type only mypy knows
+            case ast.Attribute() if getattr(self._owner, "plan", None) and ast.unparse(node).startswith("plan."):
+                pass  # a part of a field, whose type only mypy knows; or the planner's own mistake is reported
             case ast.Attribute(attr=name):
                 known = vocabulary.TENSOR_ATTRIBUTES + vocabulary.DTYPE_ATTRIBUTES
                 if name not in known:
@@ -245,6 +227,22 @@ class Scope(Writer):
             case ast.Call(func=callee):
                 return self._call(callee_name(callee) or "", node)
         return None
+
+    def _check_field(self, name: str) -> None:
+        lacking = [kind.name for kind in self.kinds if name not in kind.fields]
+        if lacking and len(lacking) == len(self.kinds):
+            hint = suggest(name, {field for kind in self.kinds for field in kind.fields})
+            self.report(f"the plan is {' or '.join(lacking)} here, which has no field '{name}'{hint}")
+        elif lacking and self.every_kind:
+            self.report(f"the plan can be {lacking[0]} here, which has no field '{name}'")
+
+    def _plan(self, node: ast.Call) -> str:
+        arguments, planner = self.arguments(node), self.world.planners.get(self.op.name)
+        if planner is None:
+            return "None"
+        by_position = len(node.args) == len(planner.parameters) and not node.keywords
+        arguments.append(f"{'device=' * (not by_position)}rt.device()")
+        return f"rt.pick({literal(self.op.name)}, {self.world.spell(planner)}({', '.join(arguments)}))"
 
     def _call(self, name: str, node: ast.Call) -> str:
         if name in FUNCTIONS:
@@ -271,7 +269,9 @@ class Scope(Writer):
             self.report(f"'{name}' names a Python function, but the package has no composites/{module}.py")
         if module in self.known_names() or module in vocabulary.RESERVED:
             self.report(f"the module '{module}' has the name of a value")
-        self.modules.add(module)
+        if module not in self._imported:  # at first use, since composites import the generated ops
+            self.world.pending.append(f"from {self.world.project.package}.composites import {module}")
+            self._imported.add(module)
         return name
 
     def _op_arguments(self, target: Op, node: ast.Call) -> list[str]:
@@ -325,14 +325,11 @@ class Scope(Writer):
                 inside = ", ".join(self.arguments(node))
         return f"{'builtins.' * shadowed}{function.python}({inside})"
 
-    def failure(self, message: str, kind: str, seen: Iterable[str]) -> str:
-        """The statement that raises for a broken rule."""
-        # A let that was written inline has no variable, so what it reads is shown instead.
-        inlined = {name: sorted(reads(expr, self._lets)) for name, expr in self._lets.items() if name not in self.ready}
-        shown = (part for name in seen for part in inlined.get(name, [name]))
-        names = [name for name in dict.fromkeys(shown) if name in self.ready]
-        parts = [literal(self.op.name), literal(message), *([literal(kind)] if kind != "value" else [])]
-        return f"raise check.failure({', '.join([*parts, *(f'{name}={name}' for name in names)])})"
+
+def _never_zero(node: ast.expr) -> bool:
+    if isinstance(node, ast.IfExp):
+        return _never_zero(node.body) and _never_zero(node.orelse)
+    return isinstance(node, ast.Constant) and bool(node.value)
 
 
 def _signature(op: Op) -> inspect.Signature:
@@ -349,10 +346,10 @@ def _signature(op: Op) -> inspect.Signature:
 def reads(expr: Expr, lets: Mapping[Any, Expr]) -> set[str]:
     """Every name that an expression reads, directly or through `lets`."""
     seen: set[str] = set()
-    waiting = list(free_names(expr.tree))
+    waiting = expr.reads
     while waiting:
         name = waiting.pop()
         if name not in seen:
             seen.add(name)
-            waiting += free_names(lets[name].tree) if name in lets else ()
+            waiting += lets[name].reads if name in lets else ()
     return seen

@@ -47,11 +47,6 @@ def default(argument: Input | Attribute) -> str:
     return literal(argument.default)
 
 
-def variadic(op: Op) -> str:
-    """The name of the op's `*` parameter, if it has one."""
-    return next((f"more_{attribute.name}" for attribute in op.attributes if attribute.variadic), "")
-
-
 def parameters(op: Op, typed: bool = True) -> list[str]:
     def spell(argument: Input | Attribute) -> str:
         name = f"{argument.name}: {annotation(argument)}" if typed else argument.name
@@ -61,20 +56,21 @@ def parameters(op: Op, typed: bool = True) -> list[str]:
     keywords = [spell(argument) for name, argument in op.arguments.items() if name not in op.positional]
     if op.takes_out:
         keywords.append("out: Tensor | None = None" if typed else "out=None")
-    star = [f"*{variadic(op)}{': int' * typed}"] if variadic(op) else ["*"] * bool(keywords)
+    star = [f"*{op.variadic}{': int' * typed}"] if op.variadic else ["*"] * bool(keywords)
     return positional + star + keywords
 
 
 def forwarding(op: Op) -> list[str]:
     """The arguments that pass a function's own parameters on to the op."""
     keywords = [name for name in op.arguments if name not in op.positional] + ["out"] * op.takes_out
-    return [*op.positional, *([f"*{variadic(op)}"] if variadic(op) else []), *(f"{name}={name}" for name in keywords)]
+    return [*op.positional, *([f"*{op.variadic}"] if op.variadic else []), *(f"{name}={name}" for name in keywords)]
 
 
 def returns(op: Op, module: str = "") -> str:
     if op.named:
         return module + op.result_class
-    types = [annotation(output) for output in op.results] or ["Tensor"]
+    in_place = "Sequence[Tensor]" if any(one.list for one in op.mutated[:1]) else "Tensor"
+    types = [annotation(output) for output in op.results] or [in_place]
     return types[0] if len(types) == 1 else f"tuple[{', '.join(types)}]"
 
 
@@ -107,11 +103,11 @@ def wrap(text: str, indent: int, first: str = "", rest: str = "") -> list[str]:
         width = width * 3 // 4
 
 
-def quoted(lines: list[str]) -> list[str]:
-    return [f'"""{lines[0]}"""'] if len(lines) == 1 else [f'"""{lines[0]}', *lines[1:], '"""']
+def quoted(lines: list[str]) -> str:
+    return '"""' + "\n".join(lines) + "\n" * (len(lines) > 1) + '"""'
 
 
-def docstring(op: Op, indent: int, full: bool = True) -> list[str]:
+def docstring(op: Op, indent: int = 4, full: bool = True) -> str:
     def section(title: str, items: list[tuple[str, str]]) -> list[str]:
         body = [line for name, text in items for line in wrap(f"{name}: {text}", indent, " " * 4, " " * 8)]
         return ["", f"{title}:", *body] if body else []

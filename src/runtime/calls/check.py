@@ -77,7 +77,8 @@ def tensors(op: str, name: str, value: Sequence[T], dtypes: Sequence[DType]) -> 
     if not isinstance(value, list | tuple):
         raise _wrong_type(op, name, "a list of tensors", value)
     for index, item in enumerate(value):
-        tensor(op, f"{name}[{index}]", item, dtypes)
+        if not isinstance(item, TensorBase) or item.dtype not in dtypes:
+            tensor(op, f"{name}[{index}]", item, dtypes)
     return tuple(value)
 
 
@@ -92,6 +93,20 @@ def writable(op: str, name: str, target: TensorBase | None, *sources: TensorBase
         )
     if not target._dense and any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True)):
         raise failure(op, f"cannot write into {name}: it is expanded, so its elements share memory", **{name: target})
+
+
+def all_writable(op: str, name: str, targets: Sequence[TensorBase], *sources: TensorBase | None) -> None:
+    for target in targets:
+        writable(op, name, target, *sources)
+
+
+def declared(op: str, name: str, result: TensorBase | None, **wanted: object) -> None:
+    """Check a composite's result against the `shape` and `dtype` that its entry declares."""
+    for part, value in wanted.items():
+        if result is not None and getattr(result, part) != value:
+            raise OpwrightError(
+                f"{op}: the entry declares the {part} {_show(value)} for {name}, which is {_show(result)}"
+            )
 
 
 def integer(op: str, name: str, value: Any) -> int:

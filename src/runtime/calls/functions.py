@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import isfinite, isqrt, prod
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from opwright.errors import LimitError
 from opwright.plans.arithmetic import ceil_div, clip, next_power_of_two
 from opwright.runtime.device.pool import IMMEDIATE
 from opwright.runtime.dtypes import DType, bool_, float32, int32
@@ -44,6 +45,7 @@ __all__ = [
     "isfinite",
     "isqrt",
     "next_power_of_two",
+    "padded",
     "prod",
     "promote",
     "random_key",
@@ -58,6 +60,13 @@ __all__ = [
 T = TypeVar("T", bound=TensorBase)
 _MAX_TABLES = 256
 _tables: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+
+
+def padded(items: Sequence[Any], length: int, filler: Any) -> tuple[Any, ...]:
+    """A list as a kernel takes it."""
+    if len(items) > length:
+        raise LimitError(f"a kernel takes a list of at most {length} items, and was given {len(items)}")
+    return (*items, *(filler,) * (length - len(items)))
 
 
 def replace(items: Shape, index: int, *values: int) -> Shape:

@@ -13,6 +13,8 @@ from opwright.plans import Candidate
 C = TypeVar("C", bound=Candidate)
 
 _forced: dict[str, _Forced] = {}
+verifying: list[str] = []
+"""The ops that the verifier is calling. While there is one, composites check their results against their entries."""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TypeVar, cast
 
 from opwright.runtime.calls import check
@@ -25,6 +26,15 @@ def unalias(source: T, *targets: TensorBase | None) -> T:
         if target is not None and target._storage is source._storage:
             return cast("T", roles.clone(source))
     return source
+
+
+def unalias_all(sources: Sequence[T], *targets: TensorBase | None) -> tuple[T, ...]:
+    return tuple([unalias(source, *targets) for source in sources])
+
+
+def all_written(targets: Sequence[TensorBase], working: Sequence[TensorBase]) -> None:
+    for pair in zip(targets, working, strict=True):
+        written(*pair)
 
 
 def written(target: TensorBase | None, working: TensorBase | None) -> None:

@@ -24,6 +24,12 @@ class Binding:
     access: Literal["read", "write", "read_write", "atomic"]
     vector: int | str = 1
     """Elements in each load or store: 1, 4, or the name of a constant."""
+    item_of: str = ""
+    """The list that it is part of, if any."""
+
+    def times(self, count: int) -> list[Binding]:
+        """The items of a list of at most `count` tensors."""
+        return [Binding(f"{self.name}_{index}", self.access, self.vector, self.name) for index in range(count)]
 
 
 @dataclass(frozen=True, eq=False)

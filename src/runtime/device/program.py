@@ -112,6 +112,8 @@ class Programs:
             writable += [binding.access != "read"] * count
 
         context = {**constants, **operands, "kernel": kernel.name}
+        for name in {binding.item_of for binding in kernel.bindings} - {""}:
+            context[name] = [operands[b.name] for b in kernel.bindings if b.item_of == name and operands[b.name]]
         body = f"{kernel.source}#{kernel.name}"
         text = shader.render(kernel, body, context)
         code = re.sub(r"//.*", "", text)
