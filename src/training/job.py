@@ -42,8 +42,9 @@ _OLDER_READING = (
     "Warning: this run began with an earlier opwright, and its data gives other tokens now. If the files are the same, "
     "that is because a folder's validation, test and other files are no longer trained on, pipes are read whole, a "
     "prompt has the tokens that it has when sampled, opening and end tokens are not doubled, each answer is trained "
-    "whole with its reasoning and tool calls, turns of weight 0 are context, or the chat template writes the date. "
-    "The run goes on with the data as it is read now, so its losses will differ from an unbroken run's."
+    "whole with its reasoning and tool calls, turns of weight 0 are context, text is tokenized as transformers does "
+    "it, or the chat template writes the date. The run goes on with the data as it is read now, so its losses will "
+    "differ from an unbroken run's."
 )
 
 

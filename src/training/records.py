@@ -149,6 +149,7 @@ def _decoded(name: str, value: Any, kind: type[list[Any] | dict[str, Any]]) -> A
     if not isinstance(found, kind):
         wanted = "a list" if kind is list else "an object"
         raise InputFileError(f"{name} must be {wanted}, or a string of JSON for one (got {json.dumps(value)[:40]})")
+    _check_strings(name, found)
     return found
 
 
@@ -180,18 +181,18 @@ def _chat(where: str, fields: dict[str, Any], report: Report) -> Chat:
     variables = _decoded("chat_template_kwargs", fields.pop("chat_template_kwargs", None), dict)
     if tools := _objects("tools", fields.pop("tools", None)):
         variables = {**variables, "tools": tools}
-    _check_strings("a tool or a template's setting", variables)
     return Chat(where, messages, answers, variables)
 
 
 def is_learnt(message: Mapping[str, Any]) -> bool:
     weights = [message.get(name, 1) for name in ("weight", "train")]
-    if any(weight not in (0, 1) for weight in weights):
-        raise InputFileError(f"a turn's weight must be 0, for context, or 1 (got {json.dumps(weights[0])[:40]})")
+    if odd := [weight for weight in weights if weight not in (0, 1)]:
+        raise InputFileError(f"a turn's weight must be 0, for context, or 1 (got {json.dumps(odd[0])[:40]})")
     return all(weights)
 
 
 def _message(name: str, message: dict[str, Any]) -> dict[str, Any]:
+    _check_strings(name, message)
     role = _string(f"the role of {name}", message.get("role")).strip().lower()
     if role not in _ROLES:  # a template would write a misspelt one as it is, and its answers would not be learnt
         raise InputFileError(f"the role of {name} is {role!r}, not one of {', '.join(_ROLES)}")
@@ -202,7 +203,6 @@ def _message(name: str, message: dict[str, Any]) -> dict[str, Any]:
         if kinds := [part["type"] for part in content if not str(part.get("type") or "text").endswith("text")]:
             raise InputFileError(f"{name} has a part of type {json.dumps(kinds[0])[:40]}, and only text is supported")
         content = "".join(_string(f"the text of {name}", part["text"]) for part in content)
-    _check_strings(name, message)
     return {**message, "role": role, "content": _string(f"the content of {name}", content)}
 
 

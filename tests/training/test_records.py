@@ -57,6 +57,7 @@ def test_what_is_learnt(record, expected):
         ({"messages": EXCHANGE, "tools": "f(x)"}, "tools must be a list"),
         ({"messages": [user("Q"), assistant("", tool_calls=[{"name": "f", "arguments": "{"}])]}, "must be an object"),
         ({"messages": [user("Q"), assistant("A", reasoning="\ud800")]}, "half of a surrogate pair"),
+        ({"messages": EXCHANGE, "tools": ['{"function": ' * 600 + "1" + "}" * 600]}, "nested more than 64 deep"),
         ({"messages": EXCHANGE, "tools": CALLS}, "drops the tools"),
         ({"messages": [user("Q"), assistant(None, tool_calls=CALLS)]}, "drops the tool_calls of message 2"),
         ({"messages": [user("Q"), assistant("A", reasoning_content="A")]}, "drops the reasoning_content of message 2"),
