@@ -68,9 +68,7 @@ def weights_of(model: LanguageModel) -> dict[str, Tensor]:
 
 
 def holds(source: Source, model: LanguageModel) -> bool:
-    """Whether loading it gives the model that is under the adapter. Weights that were written to are compared."""
-    if source.lasting_name == model.name_or_path and model._writes() == model._stored_writes:
-        return True
+    """Whether it has the config and the weights that are under the adapter, once rounded to their dtypes."""
     config = parse_config(source.settings(CONFIG), str(source))
     stored, weights = find_tensors(source, config), weights_of(model)
     if dataclasses.replace(config, tie_word_embeddings=model.config.tie_word_embeddings) != model.config:

@@ -104,6 +104,13 @@ def test_an_adapter_in_its_bases_folder_is_applied(base, tmp_path):
         adapted(new_model()).save_adapter(copy)
 
 
+def test_an_adapter_is_not_saved_beside_a_base_that_was_replaced(base):
+    model = adapted(models.from_pretrained(base))
+    new_model().save_pretrained(base)
+    with pytest.raises(ValueError, match="not the adapter's base"):
+        model.save_adapter(base)
+
+
 def test_an_adapter_keeps_its_bases_revision(tmp_path, monkeypatch, command):
     for revision in ("main", "v1"):
         new_model(vocab_size=256).save_pretrained(tmp_path / revision)
