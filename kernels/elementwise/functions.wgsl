@@ -16,7 +16,10 @@ fn log_one_plus(x: f32) -> f32 {
 fn logarithm(x: f32) -> f32 {
     if (x == 0.0) { return -infinity(); }
     if (x < 0.0 || !is_finite(x)) { return select(x, not_a_number(), x < 0.0); }
-    return select(log(x), log_one_plus(x - 1.0), abs(x - 1.0) < 0.3);
+    // The builtin may misread a subnormal, which is its bits times 2^-149.
+    let subnormal = bitcast<u32>(x) < 0x800000u;
+    let far = log(select(x, f32(bitcast<u32>(x)), subnormal)) - select(0.0, 103.27892990343184, subnormal);
+    return select(far, log_one_plus(x - 1.0), abs(x - 1.0) < 0.3);
 }
 
 // exp(x) - 1.

@@ -5,8 +5,8 @@
 {% set FLOAT = values.scalar == "f32" %}
 const INFINITE = 0x7f800000u;
 var<workgroup> lows: array<atomic<u32>, {{ TARGETS }}>;
-{% if FLOAT %}
 var<workgroup> highs: array<atomic<u32>, {{ TARGETS }}>;
+{% if FLOAT %}
 var<workgroup> peaks: array<atomic<u32>, {{ TARGETS }}>;
 
 fn exponent(bits: u32) -> u32 { return max((bits >> 23u) & 0xffu, 1u); }
@@ -38,8 +38,14 @@ fn sum_of(slot: u32) -> f32 {
     return scaled * bitcast<f32>(exponent(peak) << 23u);
 }
 {% else %}
+{% from "common/integers.wgsl" import carry %}
+{{ carry("i32") }}
 
-fn add(slot: u32, bits: u32) { atomicAdd(&lows[slot], bits); }
+fn add(slot: u32, bits: u32) {
+    let carried = carry(bitcast<i32>(atomicAdd(&lows[slot], bits)), bitcast<i32>(bits));
+    if (carried != 0) { atomicAdd(&highs[slot], bitcast<u32>(carried)); }
+}
+
 fn sum_of(slot: u32) -> i32 { return bitcast<i32>(atomicLoad(&lows[slot])); }
 {% endif %}
 
@@ -72,7 +78,7 @@ fn run(group: u32, lane: u32) {
   {% if addend %}
     let addend{{ slot }} = load_addend(line * params.rows + min(first + lane + {{ slot }}u, params.rows - 1u));
   {% endif %}
-  {% for name in ("lows", "highs", "peaks")[:3 if FLOAT else 1] %}
+  {% for name in ("lows", "highs", "peaks")[:3 if FLOAT else 2] %}
     atomicStore(&{{ name }}[lane + {{ slot }}u], 0u);
   {% endfor %}
 {% endfor %}
@@ -83,6 +89,10 @@ fn run(group: u32, lane: u32) {
 {% call each_term(CHECKED) %}add(slot, bits);{% endcall %}
 {% for slot in range(0, TARGETS, THREADS) %}
     if (first + lane + {{ slot }}u < params.rows) {
+  {% if not FLOAT %}
+        let carried = carry(sum_of(lane + {{ slot }}u), {{ "addend%d" % slot if addend else 0 }});
+        if (bitcast<i32>(atomicLoad(&highs[lane + {{ slot }}u])) + carried != 0) { report_overflow(); }
+  {% endif %}
         store_result(line * params.rows + first + lane + {{ slot }}u, sum_of(lane + {{ slot }}u){{ " + addend%d" % slot if addend else "" }});
     }
 {% endfor %}

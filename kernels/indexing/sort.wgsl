@@ -38,6 +38,11 @@ fn run(group: u32, lane: u32) {
 // PARTS invocations own V neighbouring columns of a result row, and add the rows of values that have its key.
 {% from "common/column.wgsl" import frame, each with context %}
 {{ frame("result_t") }}
+{% if result.dtype == "int32" %}
+{% from "common/integers.wgsl" import carry %}
+{% include "common/integers.wgsl" %}
+{{ carry("i32") }}
+{% endif %}
 
 fn keys_below(start: u32, key: i32) -> u32 {
     var low = start;
@@ -65,9 +70,24 @@ fn run(group: u32, lane: u32) {
     }
     let first = batch * params.key_count * params.width + item % params.width;
     var own = result_t();
+{% if result.dtype == "int32" %}
+    var carried = 0;
+  {% if addend %}
+    if (leads(lane) && item < params.count) { own = load_addend(item); }
+  {% endif %}
+  {% call each("begin", "end") %}
+        let term = load_values(first + u32(load_places(row)) * params.width);
+        carried += carry(own, term);
+        own += term;
+  {% endcall %}
+    let estimate = 0x1p32f * f32(column_sum(carried, lane)) + 0x1p16f * f32(column_sum(own >> 16u, lane));
+    let sum = column_sum(own, lane);
+    if (leads(lane) && item < params.count) { store_result(item, checked(sum, estimate)); }
+{% else %}
 {% call each("begin", "end") %}
         own += load_values(first + u32(load_places(row)) * params.width);
 {% endcall %}
     let sum = column_sum(own, lane);
     if (leads(lane) && item < params.count) { store_result(item, sum{{ " + load_addend(item)" if addend else "" }}); }
+{% endif %}
 }

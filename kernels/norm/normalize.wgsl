@@ -31,8 +31,10 @@ fn run(group: u32, lane: u32) {
 
 // @kernel normalize_backward
 // `along` is the line's sum of grad * output. Below eps, the divisor is a constant.
+{% from "common/power.wgsl" import magnitude_to %}
+{{ magnitude_to("f32") }}
 fn apply() {
     var slope = output;
-    if (params.p != 2.0) { slope = select(sign(output) * pow(abs(output), params.p - 1.0), 0.0, output == 0.0); }
+    if (params.p != 2.0) { slope = select(sign(output) * magnitude_to(output, params.p - 1.0), 0.0, output == 0.0); }
     result = select(grad - slope * along, grad, norms < params.eps) / or_nan(norms, max(norms, params.eps));
 }

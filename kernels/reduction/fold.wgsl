@@ -8,10 +8,11 @@
 {% include "reduction/states.wgsl" %}
 {% set STEP = LANES * V // W %}
 {% set one = ".x" if V > W else "" %}
+{% set CHECKED = KIND == "sum" and first.dtype == "int32" and not second %}
 {% if LANES > 1 %}
 
 // Only what the results depend on goes through workgroup memory, so the compiler drops the work behind the rest.
-  {% set fields = ["a", "b"] if second or KIND == "logsumexp" else ["a"] %}
+  {% set fields = ["a", "b"] if second or CHECKED or KIND == "logsumexp" else ["a"] %}
   {% for field in fields %}
 var<workgroup> parts_{{ field }}: array<{{ "Scalar" if V > W else "A" }}, {{ THREADS }}>;
   {% endfor %}
@@ -109,6 +110,9 @@ fn run(group: u32, lane: u32) {
 {% endfor %}
     if (part == 0u && item < params.count) {
         {{ "state = rebased(state);" if KIND == "logsumexp" else "" }}
+{% if CHECKED %}
+        if ({{ "any(state.b != A())" if W > 1 else "state.b%s != 0" % one }}) { report_overflow(); }
+{% endif %}
 {% if first %}
   {% set scaled = " * params.scale" if KIND == "sum" and first.scalar == "f32" else "" %}
         store_first(item, first_t({{ "value_of(state.a)" if KIND in ("max", "min") else "state.a" }}{{ one }}){{ scaled }});

@@ -1,5 +1,6 @@
 {# What each KIND of reduction keeps, in a State of V lanes: EMPTY is that of no elements, `lift` makes that of one
    (or, with LATER, of an earlier stage's results), `join` merges two, and `absorb` adds four that come in order. #}
+{% from "common/integers.wgsl" import carry %}
 {% from "common/order.wgsl" import order_key %}
 {% from "common/power.wgsl" import magnitude_to %}
 {% set A = "i32" if KIND in ("max", "min") or first and first.scalar == input.scalar == "i32" else "f32" %}
@@ -7,7 +8,15 @@ alias Scalar = {{ A }};
 alias A = {{ "vec4<Scalar>" if V == 4 else "Scalar" }};
 struct State { a: A, b: A, n: f32 }
 
-{% if KIND in ("sum", "power", "dot") %}
+{% if KIND == "sum" and A == "i32" %}
+// The sum is a + b * 2^32.
+const EMPTY = State();
+{{ carry("A") }}
+
+fn lift(found: input_t, other: A, position: u32, centre: A) -> State { return State(found, other, 0.0); }
+fn join(s: State, t: State) -> State { return State(s.a + t.a, s.b + t.b + carry(s.a, t.a), 0.0); }
+
+{% elif KIND in ("sum", "power", "dot") %}
 const EMPTY = State();
 {{ magnitude_to("vec4<f32>" if V == 4 else "f32") }}
 

@@ -12,7 +12,7 @@ from opwright.plans import fold as fold_plans
 from opwright.plans import scan as scan_plans
 from opwright.runtime.device import facts
 from opwright.runtime.tensor.geometry import Shape
-from opwright.runtime.v1 import DType, float32
+from opwright.runtime.v1 import DType, bool_, float32
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdim: bool = True) -> Shape:
@@ -134,9 +134,15 @@ def log_sum_exp(
     return ops.to(ops.view(logarithm, reduced_shape(input.shape, axes, keepdim)), dtype), logarithm, mass
 
 
+def cumsum(input: Tensor, dim: int, dtype: DType) -> Tensor:
+    if dtype.is_floating_point or input.dtype is bool_:
+        return running_sum(input, dim, dtype)
+    terms = ops.to(input, dtype)
+    return ops.check_running_sums(running_sum(terms, dim, dtype), terms)
+
+
 def running_sum(input: Tensor, dim: int, dtype: DType, reverse: bool = False) -> Tensor:
-    if input.dtype.is_floating_point and not dtype.is_floating_point:
-        input = ops.to(input, dtype)
+    """Integers wrap, so a sum that fits is right even where a part of it does not."""
     outer, length, inner = around(input.shape, dim)
     lines = ops.reshape(input, (outer, length, inner))
     chunk, carried = scan_plans.chunk_of(outer, length, inner, facts()), None

@@ -72,10 +72,15 @@ def scan(input: Array, chunk: int, reverse: bool, carried: Array) -> Array:
     return np.concatenate(parts, 1)
 
 
+def check_running_sums(sums: Array) -> Array:
+    return sums
+
+
 def fold(
     input: Array,
     kind: str,
     chunk: int,
+    dtype: str,
     other: Array,
     centre: Array,
     scale: float,
@@ -85,6 +90,9 @@ def fold(
     covered: int,
 ) -> Array:
     def one(x: Array, y: Array, at: Array) -> Array:
+        if kind == "sum" and dtype == "int32":
+            carries, raised = np.divmod(x.sum(1) + (0 if other is None else y.sum(1) << 32) + 2**31, 2**32)
+            return raised - 2**31, carries
         if kind in ("sum", "power"):
             total = (np.abs(x) ** p if kind == "power" and not each else x).sum(1)
             return total if scale == 1 else total * scale, None

@@ -224,3 +224,21 @@ def test_code_that_the_first_release_generated_still_runs():
         "softsign_backward",
         "row_norm",
     ]
+
+
+def test_a_packs_kernel_reports_an_overflow(pack, command):
+    pack.op["inputs"][0]["dtype"] = "int32"
+    del pack.op["gradients"]
+    pack.edit_kernel("x * sigmoid(params.k * x));", "checked_mul_add(x, x, 0));")
+    pack.edit_kernel("// @kernel swish\n", '// @kernel swish\n{% include "common/integers.wgsl" %}\n')
+    pack.save()
+    assert command("codegen")[0] == 0
+    code = """
+import demo_pack, opwright as ow
+try:
+    for number in (46340, 46341):
+        print(demo_pack.swish(ow.tensor(number)).item())
+except OverflowError as error:
+    print(error)
+"""
+    assert python(code).startswith("2147395600\ndemo_pack.swish: a result does not fit int32")

@@ -180,6 +180,48 @@ def test_scalars_past_float32_become_infinite():
     assert (ow.tensor([1.0, -1.0]) * 1e300).tolist() == [math.inf, -math.inf]
 
 
+@pytest.mark.parametrize(("dtype", "number"), [(ow.bfloat16, -1e4), (ow.float16, 0.9), (ow.bfloat16, 257)], ids=str)
+def test_a_number_is_rounded_to_a_16_bit_tensors_dtype(dtype, number):
+    x = ow.tensor([number], dtype, requires_grad=True)
+    for other in (number, ow.tensor(number)):
+        found = [x == other, x <= other, x >= other, x != other, x < other, x > other]
+        assert [y.item() for y in found] == [True] * 3 + [False] * 3
+        assert [(x - other).item(), (other - x).item(), x.detach().clone().sub_(other).item()] == [0] * 3
+        x.grad = None
+        (x.clamp(other, other) + ops.maximum(x, other)).backward()
+        assert x.grad.item() == 1.5
+    assert ops.sub(x, ops.ones_like(x), alpha=number).item() == 0
+    assert not (x == ow.tensor([number], ow.float32)).item()  # these promote to float32
+
+
+def test_an_exponent_is_rounded_to_16_bits_but_a_factor_is_not():
+    assert (ow.tensor([-2.0], ow.bfloat16) ** 2.001).item() == 4
+    x = ow.tensor([0.5], ow.float16)
+    assert [(x * 100_000).item(), (x / 2**17).item()] == [49984, 2**-18]
+
+
+@pytest.mark.parametrize(
+    ("op", "exact"),
+    [
+        (ops.log, np.log),
+        (ops.sqrt, np.sqrt),
+        (ops.rsqrt, lambda x: x**-0.5),
+        (lambda x: x**0.1, lambda x: x**0.1),
+        (lambda x: x**-0.25, lambda x: x**-0.25),
+        (lambda x: 1e-30 / x, lambda x: 1e-30 / x),
+        (lambda x: ops.normalize(ops.stack([x, x * 0 + 1], 1), 0.0625)[:, 1], lambda x: (1 + x**0.0625) ** -16),
+    ],
+    ids=["log", "sqrt", "rsqrt", "pow", "negative pow", "div", "normalize"],
+)
+def test_a_subnormal_counts_as_itself_or_where_the_adapter_flushes_as_zero(op, exact):
+    values = np.array([1e-44, 1e-39, 1.1e-38], np.float32)
+    x = ow.tensor(values)
+    flushes = not (x * 1e30).numpy().any()
+    with np.errstate(divide="ignore"):
+        right = [exact(values.astype(float) * kept) for kept in ([1, 0] if flushes else [1])]
+    assert any(np.allclose(op(x).numpy(), one, rtol=2e-5, atol=0) for one in right)
+
+
 def test_threefry_gives_its_published_answer():
     key, counter = 0x0370734413198A2E, (np.int64(0x243F6A88), np.int64(0x85A308D3))
     assert creation.threefry(key, *counter) == (0xC4923A9C, 0x483DF7A0)

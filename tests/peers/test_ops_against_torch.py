@@ -254,3 +254,28 @@ def test_indexing_by_tensors(key):
     )
     for actual, expected in zip(ours, theirs, strict=True):
         assert_close(actual, expected)
+
+
+WITH_A_NUMBER = {
+    "add": lambda x, c: x + c,
+    "sub from": lambda x, c: c - x,
+    "alpha": lambda x, c: x.add(x * 2, alpha=c),
+    "in place": lambda x, c: x.sub_(c),
+    "mul": lambda x, c: c * x,
+    "div": lambda x, c: x / c,
+    "pow": lambda x, c: x.abs() ** c,
+    "base": lambda x, c: c**x,
+    "eq": lambda x, c: x == c,
+    "gt": lambda x, c: x > c,
+    "clamp": lambda x, c: x.clamp(c),
+}
+
+
+@pytest.mark.parametrize("name", WITH_A_NUMBER)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_number_beside_16_bit_floats_gives_the_same_bits(name, dtype):
+    import torch
+
+    values = [0.9, *np.random.default_rng(0).normal(size=63).tolist()]
+    ours, theirs = (WITH_A_NUMBER[name](lib.tensor(values).to(getattr(lib, dtype)), 0.9) for lib in (ow, torch))
+    assert ours.tolist() == theirs.tolist()

@@ -40,6 +40,7 @@ class Kernel:
     constants: tuple[Text, ...]
     map: bool
     status: str
+    overflow: str
     lists: Mapping[str, int]
     """The most items in each binding or push constant that is a list."""
     entry: Node

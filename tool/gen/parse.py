@@ -64,6 +64,7 @@ def _kernel(entry: Node) -> model.Kernel:
         constants=tuple(entry.get("constants", ())),
         map=entry.get("map", False),
         status=entry.get("status", ""),
+        overflow=entry.get("overflow", ""),
         lists={name: int(length) for name, length in entry.get("lists", {}).items()},
         entry=entry,
     )

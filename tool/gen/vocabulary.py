@@ -48,6 +48,7 @@ FUNCTIONS = {
     "needs": Function("input", ""),
     "next_power_of_two": Function("integer", "fn.next_power_of_two"),
     "numel": Function("tensor", ""),
+    "past_int32": Function("tensor, *tensors", "fn.past_int32"),
     "prod": Function("items", "fn.prod"),
     "promote": Function("tensor, *tensors", "fn.promote"),
     "random_key": Function("", "fn.random_key"),

@@ -9,7 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError, OpwrightError, OutOfRangeError
+from opwright.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    AutogradError,
+    IntegerOverflowError,
+    OpwrightError,
+    OutOfRangeError,
+)
 from opwright.runtime.autograd import needs_grad
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
 from opwright.runtime.tensor import TensorBase, immediate
@@ -26,7 +33,12 @@ FLOAT_OR_BOOL = (*FLOAT, bool_)
 ANY = (*NUMBER, bool_)
 
 _SEQUENCES = (tuple, list, range)
-_ERRORS = {"value": ArgumentError, "type": ArgumentTypeError, "index": OutOfRangeError}
+_ERRORS = {
+    "value": ArgumentError,
+    "type": ArgumentTypeError,
+    "index": OutOfRangeError,
+    "overflow": IntegerOverflowError,
+}
 
 
 def _show(value: object) -> str:

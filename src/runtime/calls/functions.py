@@ -16,6 +16,7 @@ from opwright.runtime.device.pool import IMMEDIATE
 from opwright.runtime.dtypes import DType, bool_, float32, int32
 from opwright.runtime.dynamic import only_once, random_key
 from opwright.runtime.tensor import TensorBase, from_host
+from opwright.runtime.tensor.base import WideInteger
 from opwright.runtime.tensor.geometry import (
     Shape,
     broadcast,
@@ -46,6 +47,7 @@ __all__ = [
     "isqrt",
     "next_power_of_two",
     "padded",
+    "past_int32",
     "prod",
     "promote",
     "random_key",
@@ -123,6 +125,15 @@ def promote(first: TensorBase, *others: TensorBase) -> DType:
     best = max(rank for rank, _ in ranked)
     winners = {dtype for rank, dtype in ranked if rank == best}
     return winners.pop() if len(winners) == 1 else float32
+
+
+def past_int32(*operands: TensorBase) -> int:
+    """A Python integer among these that int32 cannot hold, unless another is a float. Otherwise 0."""
+    for operand in operands:
+        if type(operand._storage) is WideInteger:
+            floats = any(x.dtype.is_floating_point and type(x._storage) is not WideInteger for x in operands)
+            return 0 if floats else operand._storage.value
+    return 0
 
 
 def as_float(dtype: DType) -> DType:

@@ -26,6 +26,16 @@ T = TypeVar("T", bound="TensorBase")
 _IMMEDIATE_STORAGE = Storage(IMMEDIATE)
 
 
+class WideInteger(Storage):
+    """Marks a Python integer that int32 cannot hold. Its tensor is float32, which is right only beside floats."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: int) -> None:
+        super().__init__(IMMEDIATE)
+        self.value = value
+
+
 class TensorBase:
     """A view of device memory: element `i` is at `offset + sum(i * strides)`, counted in elements."""
 
@@ -238,13 +248,16 @@ def view(cls: type[T], base: TensorBase, shape: Shape, strides: Shape, offset: i
 
 def immediate(cls: type[T], value: float, shape: Shape = ()) -> T:
     """A Python number as a read-only tensor. Its bits take the place of the offset, so nothing is uploaded."""
+    storage = _IMMEDIATE_STORAGE
     if isinstance(value, bool):
         dtype, bits = bool_, int(value)
     elif isinstance(value, int) and -(2**31) <= value < 2**31:
         dtype, bits = int32, value & 0xFFFFFFFF
     else:
         dtype, bits = float32, struct.unpack("<I", struct.pack("<f", host.saturate(value)))[0]
-    return make(cls, _IMMEDIATE_STORAGE, bits, shape, (0,) * len(shape), dtype, not shape)
+        if isinstance(value, int):
+            storage = WideInteger(value)
+    return make(cls, storage, bits, shape, (0,) * len(shape), dtype, not shape)
 
 
 def from_host(cls: type[T], data: Any, dtype: DType | None = None, requires_grad: bool = False) -> T:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opwright.errors import ArgumentError, ArgumentTypeError
+from opwright.errors import ArgumentError, ArgumentTypeError, IntegerOverflowError
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
 
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that rounds to infinity
@@ -29,6 +29,8 @@ def encode(data: Any, dtype: DType | None) -> tuple[NDArray[Any], DType]:
         array = np.asarray(data)
     except ValueError as error:
         raise ArgumentError(f"tensor: the data is not a rectangular array ({error})") from None
+    if array.dtype.kind == "O" and all(isinstance(item, int) for item in array.flat):  # some are past 64 bits
+        array, dtype = np.vectorize(saturate, [float])(array), dtype or int32
     if array.dtype.kind not in "biuf":
         raise ArgumentTypeError(f"tensor: the data must be real numbers or bools (NumPy reads it as {array.dtype})")
     if dtype is None:
@@ -38,7 +40,7 @@ def encode(data: Any, dtype: DType | None) -> tuple[NDArray[Any], DType]:
         return np.asarray(array != 0, np.int32, order="C"), dtype
     if dtype is int32:
         if array.size and not -(2**31) <= array.min().item() <= array.max().item() < 2**31:
-            raise ArgumentError(f"tensor: the values do not fit int32 (min={array.min()}, max={array.max()})")
+            raise IntegerOverflowError(f"tensor: the values do not fit int32 (min={array.min()}, max={array.max()})")
         return np.asarray(array, np.int32, order="C"), dtype
     with np.errstate(over="ignore"):
         floats = np.asarray(array, np.float16 if dtype is float16 else np.float32, order="C")
