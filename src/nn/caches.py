@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from opwright.errors import AutogradError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.runtime.attributes import Tracked
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType, float32, int32
 
@@ -24,7 +25,7 @@ def check_cache(layer: str, cache: object, kind: type[PagedCache | StateCache], 
         raise AutogradError(f"{layer}: a cache is outside autograd; call the layer under opwright.no_grad()")
 
 
-class PagedCache:
+class PagedCache(Tracked):
     """One attention layer's keys and values. Past `max_tokens`, rounded up to whole pages, it raises IndexError."""
 
     def __init__(
@@ -75,7 +76,7 @@ class PagedCache:
         self.lengths.zero_()
 
 
-class StateCache:
+class StateCache(Tracked):
     """The states of a layer that needs a fixed amount of memory, however long the sequence."""
 
     def __init__(self, batch: int, *shapes: Sequence[int]) -> None:

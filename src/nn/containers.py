@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from opwright.errors import ArgumentTypeError
 from opwright.nn.module import Module
-from opwright.runtime.dynamic import depends_on
 
 
 class ModuleList(Module):
@@ -31,7 +30,6 @@ class ModuleList(Module):
         setattr(self, str(index), module)
 
     def __iter__(self) -> Iterator[Module]:
-        depends_on(lambda: sum(name.isdecimal() for name in vars(self)))
         return (child for name, child in self.named_children() if name.isdecimal())
 
     def __len__(self) -> int:

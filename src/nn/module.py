@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, Self
 
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
+from opwright.runtime.attributes import Tracked, own_attributes
 from opwright.runtime.autograd import clear_grads, no_grad
 from opwright.runtime.calls import check
-from opwright.runtime.capture.closures import same
+from opwright.runtime.capture import retire
 from opwright.runtime.dtypes import DType
-from opwright.runtime.dynamic import Edits, Settings
+from opwright.runtime.dynamic import Settings
 from opwright.runtime.observe import show
 from opwright.runtime.state import local
 from opwright.runtime.tensor import from_host, make
@@ -41,7 +42,7 @@ class LoadResult(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(Tracked):
     """Subclass it, assign parameters and modules as attributes, and define `forward`."""
 
     _buffers: tuple[str, ...] = ()
@@ -65,12 +66,13 @@ class Module:
             local.modules = outer
 
     def __setattr__(self, name: str, value: Any) -> None:
-        before = value if name == "training" else vars(self).get(name, getattr(type(self), name, value))
+        before = own_attributes(self).get(name)
         if isinstance(before, Parameter) and not isinstance(value, Parameter | None):
             raise ArgumentTypeError(f"'{name}' is a parameter: assign an nn.Parameter or None, or use copy_")
-        if not same(before, value):
-            Edits.count += 1
         super().__setattr__(name, value)
+
+    def _is_member(self, name: str, value: object) -> bool:
+        return isinstance(value, Module | Parameter) or name in self._buffers
 
     @functools.cached_property
     def _mode(self) -> Settings:
@@ -141,8 +143,8 @@ class Module:
         for parameter in self.parameters():
             if parameter.dtype.is_floating_point and parameter.dtype is not dtype:
                 data = parameter.detach().to(dtype)
+                retire(parameter._storage)
                 parameter._storage, parameter._offset, parameter.dtype, parameter.grad = data._storage, 0, dtype, None
-                Edits.count += 1
         for module in self.modules():
             for name in module._buffers:
                 buffer = getattr(module, name)

@@ -12,6 +12,13 @@ from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.dynamic import Dynamic, depends_on
 
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def _ties(values: list[int]) -> tuple[int, ...]:
+    """For each value, where it first occurs."""
+    return tuple(map(values.index, values))
+
 
 class Adam(Optimizer):
     """Adam, whose weight decay is added to the gradient. Its moments are float32.
@@ -53,8 +60,10 @@ class Adam(Optimizer):
 
     def step(self) -> None:
         """Update every parameter that has a gradient."""
-        active = self._begin_step(lambda p: {name: ops.zeros(p.shape) for name in ("exp_avg", "exp_avg_sq")})
-        depends_on(lambda: self.max_grad_norm)
+        active = self._begin_step(lambda p: {name: ops.zeros(p.shape) for name in _MOMENTS})
+        states = [self.state[parameter] for _, parameter in active]
+        depends_on(lambda: self.max_grad_norm, "max_grad_norm")
+        depends_on(lambda: _ties([state["step"] for state in states]), "which parameters have the same step count")
         with no_grad():
             scale = None
             if self.max_grad_norm is not None and active:
@@ -68,12 +77,8 @@ class Adam(Optimizer):
                     self._update([parameters[index] for index in chosen], group, scale)
 
     def _update(self, parameters: list[Tensor], group: Group, scale: Tensor | None) -> None:
-        states = [self.state[parameter] for parameter in parameters]
-        first = states[0]
-        depends_on(lambda: all(state["step"] == first["step"] for state in states))
-        tensors = [
-            x for p, s in zip(parameters, states, strict=True) for x in (p, p.grad, s["exp_avg"], s["exp_avg_sq"])
-        ]
+        first = self.state[parameters[0]]
+        tensors = [x for p in parameters for x in (p, p.grad, *(self._state_tensor(p, name) for name in _MOMENTS))]
         ops.adamw_step(
             *tensors,
             step_size=Dynamic(lambda: group["lr"] / (1.0 - group["betas"][0] ** first["step"])),

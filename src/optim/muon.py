@@ -58,7 +58,9 @@ class Muon(Optimizer):
     def _update(self, group: Group, parameter: Tensor) -> None:
         assert parameter.grad is not None
         momentum = Dynamic(lambda: group["momentum"])
-        x = ops.muon_direction(self.state[parameter]["momentum_buffer"], parameter.grad, momentum, group["nesterov"])
+        x = ops.muon_direction(
+            self._state_tensor(parameter, "momentum_buffer"), parameter.grad, momentum, group["nesterov"]
+        )
         x = x / ops.clamp(ops.sqrt(sums.squares([x])), group["eps"])
         rows, columns = x.shape
         a, b, c = group["ns_coefficients"]

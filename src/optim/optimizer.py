@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -60,8 +61,12 @@ class Optimizer:
 
     def _watch(self) -> None:
         """Make a recording last only while the groups and each parameter's state are the same objects."""
-        before = [*self.param_groups, *self.state.values()]
-        depends_on(lambda: list(map(id, before)) == [*map(id, self.param_groups), *map(id, self.state.values())])
+        depends_on(lambda: (*self.param_groups, *self.state.values()), f"{self._name}'s groups or state")
+
+    def _state_tensor(self, parameter: Tensor, name: str) -> Any:
+        state = self.state[parameter]
+        depends_on(functools.partial(state.get, name), f"{self._name}'s {name}")
+        return state[name]
 
     def _begin_step(self, fresh: Callable[[Tensor], dict[str, Tensor]]) -> list[tuple[Group, Tensor]]:
         """Count a step for each parameter that has a gradient, and return those. `fresh` makes a first state."""
@@ -83,7 +88,7 @@ class Optimizer:
         return active
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        depends_on(self.param_groups.__len__)
+        depends_on(lambda: tuple(self.param_groups), f"{self._name}'s groups")
         clear_grads(self._parameters(), set_to_none)
 
     def step(self) -> None:

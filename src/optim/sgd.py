@@ -45,7 +45,7 @@ class SGD(Optimizer):
         def has_momentum() -> bool:  # read so that a change of its value alone keeps a recording
             return bool(dict.get(group, "momentum"))
 
-        depends_on(has_momentum)
+        depends_on(has_momentum, "'momentum'")
         state, first_step = self.state[parameter], 0
         if has_momentum() and "momentum_buffer" not in state:
             with only_once():
@@ -54,7 +54,7 @@ class SGD(Optimizer):
         ops.sgd_step(
             parameter,
             parameter.grad,
-            state["momentum_buffer"] if has_momentum() else None,
+            self._state_tensor(parameter, "momentum_buffer") if has_momentum() else None,
             lr=Dynamic(lambda: group["lr"]),
             penalty=Dynamic(lambda: group["weight_decay"]),
             momentum=Dynamic(lambda: group["momentum"]),

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
-import numbers
 import operator
 import secrets
 import threading
@@ -74,6 +74,27 @@ class Settings(dict[str, Any]):
         self._note_read(key)
         return super().get(key, default)
 
+    def __contains__(self, key: object) -> bool:
+        self._note_keys()
+        return super().__contains__(key)
+
+    def __iter__(self) -> Iterator[str]:  # also makes `**settings` go through __getitem__
+        self._note_keys()
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self._note_all()
+        return super().items()
+
+    def values(self) -> Any:
+        self._note_all()
+        return super().values()
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
     def __setitem__(self, key: str, value: Any) -> None:
         super().__setitem__(key, value)
         if local.recorder is not None:
@@ -83,27 +104,29 @@ class Settings(dict[str, Any]):
         for key, value in dict(*others, **more).items():
             self[key] = value
 
+    def _note_keys(self) -> None:
+        if local.recorder is not None:
+            local.recorder.state_read(id(self), lambda: tuple(dict.keys(self)), "a parameter group's keys")
+
+    def _note_all(self) -> None:
+        for key in self:
+            self._note_read(key)
+
     def _note_read(self, key: str) -> None:
         if local.recorder is not None:
-            local.recorder.state_read((id(self), key), lambda: _fingerprint(dict.get(self, key)))
+            read = functools.partial(dict.get, self, key)
+            listed = isinstance(read(), list)
+            local.recorder.state_read((id(self), key), (lambda: _frozen(read())) if listed else read, repr(key))
 
 
-def _fingerprint(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return [_fingerprint(item) for item in value]
-    return value if isinstance(value, numbers.Number | str | None) else id(value)
+def _frozen(value: object) -> object:
+    return tuple(value) if isinstance(value, list) else value
 
 
-class Edits:
-    """Counts changes to objects that any recording may have read, such as a module's attributes."""
-
-    count = 0
-
-
-def depends_on(read: Callable[[], object]) -> None:
+def depends_on(read: Callable[[], object], name: str) -> None:
     """Inside a captured function: this recording holds only while `read()` gives what it gives now."""
     if local.recorder is not None:
-        local.recorder.add_guard(read)
+        local.recorder.add_guard(read, name)
 
 
 @contextlib.contextmanager

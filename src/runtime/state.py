@@ -27,6 +27,10 @@ class ThreadState(threading.local):
     """While there are watchers: the modules that are running, outermost first."""
     next_key: Callable[[], Any] | None = None
     """Stands in for the random generator."""
+    passes: tuple[Any, ...] = ()
+    """Those of the checkpointed functions that are running."""
+    overwritten: list[Any] | None = None
+    """While assignments to modules are to be undone: each owner, name and earlier value."""
 
 
 local = ThreadState()

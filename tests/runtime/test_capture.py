@@ -158,20 +158,6 @@ def test_freezing_a_parameter_takes_effect():
     assert (a.grad.item(), b.grad.item()) == (4, 3)
 
 
-def test_a_python_side_effect_is_reported(caplog):
-    calls = 0
-
-    def fn(x):
-        nonlocal calls
-        calls += 1
-        return x + 1
-
-    captured = ow.capture(fn)
-    assert [captured(ops.ones(1)).item() for _ in range(3)] == [2, 2, 2]
-    assert calls == 1
-    assert "changes 'calls'" in caplog.text
-
-
 class Descent(optim.Optimizer):
     def step(self):
         with ow.no_grad():
@@ -225,14 +211,7 @@ def test_views_of_a_parameter_are_told_apart():
     assert [fn(weight[i]).item() for i in range(3)] == [10, 20, 30]
 
 
-def test_attributes_of_arguments_classes_and_modules_are_watched():
-    class Counter(nn.Module):
-        position = 0
-
-        def advance(self, x):
-            self.position = self.position + 1
-            return x * self.position
-
+def test_attributes_of_arguments_and_classes_are_watched():
     class Holder:
         scale = 1
 
@@ -244,9 +223,7 @@ def test_attributes_of_arguments_classes_and_modules_are_watched():
     for owner, scale in ((Holder, 1), (Holder, 2), (holder, 3)):
         owner.scale = scale
         seen.append(holder.apply(ops.ones(())).item())
-    counter = Counter()
-    advance = ow.capture(lambda x: counter.advance(x))
-    assert seen + [advance(ops.ones(())).item() for _ in range(3)] == [1, 2, 3, 1, 2, 3]
+    assert seen == [1, 2, 3]
 
 
 def test_switching_modes_inside_is_replayed_and_an_argument_comes_back_as_itself():

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from opwright.errors import ArgumentTypeError, AutogradError
 from opwright.runtime.autograd.engine import Record, edge_of
 from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, no_grad
+from opwright.runtime.autograd.passes import Pass
 from opwright.runtime.dynamic import Dynamic, taped_keys
 from opwright.runtime.tensor import TensorBase
 
@@ -43,7 +44,8 @@ class _Rerun(Record):
 def checkpoint(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
     """Call `function` but keep only its arguments, and call it again in the backward pass.
 
-    It returns a tensor or a tuple of them. Its random ops draw the same numbers both times.
+    It returns a tensor or a tuple of them. Its random ops draw the same numbers both times. The second call sees the
+    state that the first saw and changes none, and backward raises if it computes anything else.
     """
     if not is_grad_enabled():
         return function(*args, **kwargs)
@@ -59,9 +61,24 @@ def checkpoint(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
             raise ArgumentTypeError("checkpoint: the function must return a tensor or a tuple of tensors")
         return items
 
-    with no_grad():
+    def again() -> Sequence[TensorBase]:
+        second = Pass(first)
+        with second.running():
+            outputs = listed(call())
+            agreed = second.digest(outputs) == expected
+        if not agreed:
+            where = next((f"from {name} on" for digest, name in second.ops.items() if digest not in first.ops), "")
+            raise AutogradError(
+                f"checkpoint: the function computes something else in the backward pass {where or 'than it did'}; "
+                "a tensor or a variable that it reads, or a module's mode, has changed since the forward pass"
+            )
+        return outputs
+
+    first = Pass()
+    with no_grad(), first.running():
         result = call()
+        expected = first.digest(listed(result))
     outputs = [output.detach() for output in listed(result)]
     inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, TensorBase)]
-    _Rerun(lambda: listed(call()), inputs).attach(*outputs)
+    _Rerun(again, inputs).attach(*outputs)
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]  # type: ignore[return-value]

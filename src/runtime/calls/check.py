@@ -19,6 +19,7 @@ from opwright.errors import (
 )
 from opwright.runtime.autograd import needs_grad
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
+from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase, immediate
 from opwright.runtime.tensor.geometry import Shape
 
@@ -105,6 +106,8 @@ def writable(op: str, name: str, target: TensorBase | None, *sources: TensorBase
         )
     if not target._dense and any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True)):
         raise failure(op, f"cannot write into {name}: it is expanded, so its elements share memory", **{name: target})
+    for running in local.passes:
+        running.before_write(target)
 
 
 def all_writable(op: str, name: str, targets: Sequence[TensorBase], *sources: TensorBase | None) -> None:

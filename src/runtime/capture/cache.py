@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from opwright.errors import ArgumentTypeError, CaptureError
 from opwright.runtime.autograd import no_grad
-from opwright.runtime.capture import closures
+from opwright.runtime.capture.arguments import Key, flatten, is_input, unflatten
+from opwright.runtime.capture.guards import Guard, Guards, same
+from opwright.runtime.capture.reads import Reads
 from opwright.runtime.capture.recorder import Recorder
 from opwright.runtime.capture.recording import Recording, stored_tensor
 from opwright.runtime.device import current
-from opwright.runtime.dynamic import Edits
 from opwright.runtime.observe import observing
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
@@ -25,14 +27,28 @@ from opwright.runtime.tensor import TensorBase
 
 P = ParamSpec("P")
 R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
 MAX_RECORDINGS = 32
+_MAX_DISPLACED = 2  # recordings kept for objects that the program has since replaced, and that they keep alive
+_FIRST_CHECK = 1024  # replays. A real run can cost the host twenty of them
+_LONGEST_INTERVAL = 4096
 
 
-def capture(fn: Callable[P, R]) -> Callable[P, R]:
+class Captured(Protocol[P, R_co]):
+    recordings: list[str]
+    """Why each recording so far was made."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Captured[..., R_co]: ...
+
+
+def capture(fn: Callable[P, R]) -> Captured[P, R]:
     """Return a function with the same calls and results as `fn`, which replays its launches.
 
-    The first call with each set of shapes, dtypes, other arguments and modes runs `fn` and records it.
-    What a replay could not repeat, such as reading a value back, raises `CaptureError`.
+    A call runs `fn` and records it if its shapes, dtypes, other arguments or modes are new, or if a Python value that
+    `fn` reads has changed. The function's `recordings` lists the reasons. What a replay could not repeat, such as
+    reading a value back, raises `CaptureError`.
     """
     if not callable(fn):
         raise ArgumentTypeError(f"capture: fn must be callable (got {type(fn).__name__})")
@@ -45,27 +61,9 @@ def capture(fn: Callable[P, R]) -> Callable[P, R]:
         with cache.lock:
             return cast("R", cache.call((args, kwargs)))
 
-    return captured
-
-
-def _flatten(value: Any, leaves: list[Any]) -> Any:
-    """Append the leaves of nested tuples, lists and dicts, and return a hashable outline of the nesting."""
-    if isinstance(value, dict):
-        return type(value), tuple(value), tuple([_flatten(item, leaves) for item in value.values()])
-    if isinstance(value, tuple | list):
-        return type(value), None, tuple([_flatten(item, leaves) for item in value])
-    leaves.append(value)
-    return None
-
-
-def _unflatten(outline: Any, leaves: Iterator[Any]) -> Any:
-    if outline is None:
-        return next(leaves)
-    cls, keys, children = outline
-    items = [_unflatten(child, leaves) for child in children]
-    if keys is not None:
-        return cls(zip(keys, items, strict=True))
-    return cls(*items) if hasattr(cls, "_fields") else cls(items)
+    result = cast("Captured[P, R]", captured)
+    result.recordings = cache.reasons
+    return result
 
 
 def _unwatched(role: Callable[..., R], *tensors: TensorBase) -> R:
@@ -78,40 +76,33 @@ def _unwatched(role: Callable[..., R], *tensors: TensorBase) -> R:
         local.watchers = watchers
 
 
-def _is_input(value: object) -> bool:
-    """Tensors are copied in. One that requires a gradient is used as it is, like one that `fn` closes over."""
-    return isinstance(value, TensorBase) and not value._requires_grad
-
-
-def _selector(value: Any) -> object:
-    if isinstance(value, TensorBase):
-        place = (value.is_leaf and id(value), value._storage.born, value._offset, value.strides)
-        return value.shape, value.dtype, value._requires_grad and place
-    try:
-        hash(value)
-    except TypeError:
-        raise CaptureError(
-            f"capture: an argument of type {type(value).__name__} cannot select a recording; "
-            "pass tensors, hashable values, or tuples, lists and dicts of them"
-        ) from None
-    return type(value), value
+@dataclass(eq=False)
+class _Run:
+    recording: Recording
+    outline: Any
+    emitted: list[tuple[weakref.ref[Any], Any]]
 
 
 @dataclass(eq=False)
 class _Entry:
-    key: object
-    recording: Recording
-    outline: Any
-    watched: list[tuple[closures.Reader, object]]
-    watchers: tuple[weakref.ref[Any], ...]
-    emitted: list[tuple[weakref.ref[Any], Any]]
+    key: Key
+    run: _Run
+    guards: Guards
+    unsettled: list[str]
+    """State that the run changed and used. It cannot be replayed then, and is kept to compare the next run with."""
+    hidden: list[str]
+    interval: int
+    """The next check comes after so many replays."""
+    replays: int = 0
+    broken: Guard | None = None
 
     @property
     def dead(self) -> bool:
-        return self.recording.dead or any(watcher() is None for watcher in self.watchers)
+        return self.run.recording.dead or any(watcher() is None for watcher in self.key.watchers)
 
-    def holds(self) -> bool:
-        return all(closures.same(read(), value) for read, value in self.watched) and self.recording.holds()
+    def changed(self) -> str | None:
+        self.broken = self.guards.broken()
+        return self.run.recording.changed() if self.broken is None else f"{self.broken.name} changed"
 
 
 class _Cache:
@@ -121,61 +112,118 @@ class _Cache:
         self._fn = fn
         self._entries: list[_Entry] = []
         self._warned: set[str] = set()
+        self._failed_check = False
+        self.reasons: list[str] = []
         self.lock = threading.RLock()
 
     def call(self, call: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
         leaves: list[Any] = []
-        outline = _flatten(call, leaves)
-        key = (outline, local.grad_enabled, tuple(map(weakref.ref, local.watchers)), *map(_selector, leaves))
-        arguments = [leaf for leaf in leaves if _is_input(leaf)]
-        entry = next((e for e in self._entries if e.key == key and e.holds() and not e.dead), None)
+        key = Key.of(flatten(call, leaves), leaves)
+        arguments = [leaf for leaf in leaves if is_input(leaf)]
+        entry = next((e for e in self._entries if e.key == key and e.changed() is None), None)
+        reason = self._reason(key) if entry is None else ""
         if self._entries and entry is not self._entries[0]:
-            self._entries[0].recording.let_go()
-            others = [other for other in self._entries if other is not entry and not other.dead]
-            self._entries = ([entry] if entry else []) + others[: MAX_RECORDINGS - 1]
+            self._put_first(entry)
         inputs = [_unwatched(roles.clone, argument) for argument in arguments]
-        if entry is None:
-            entry, results = self._record(key, outline, leaves, inputs)
-            entry.recording.check_aliases(arguments)
-            self._entries.insert(0, entry)
+        if entry is None or entry.unsettled:
+            run, results = self._record(key, leaves, inputs, entry, reason)
+            run.recording.check_aliases(arguments)
         else:
-            entry.recording.check_aliases(arguments)
-            try:
-                results = entry.recording.replay(inputs)
-            except (KeyboardInterrupt, MemoryError):  # it may be half bound to new blocks
-                self._entries.remove(entry)
-                raise
-        for index in entry.recording.mutated_inputs:
+            entry.run.recording.check_aliases(arguments)
+            run, results = self._repeat(entry, leaves, inputs)
+        for index in run.recording.mutated_inputs:
             with no_grad():
                 _unwatched(roles.copy, arguments[index], inputs[index])
         # An argument that is returned as it is comes back as itself, not as its copy.
         places = {(x._storage, x.shape, x.strides): argument for x, argument in zip(inputs, arguments, strict=True)}
-        own = (places.get((x._storage, x.shape, x.strides), x) if _is_input(x) else x for x in results)
-        result, tensors = _unflatten(entry.outline, own)
+        own = (places.get((x._storage, x.shape, x.strides), x) if is_input(x) else x for x in results)
+        result, tensors = unflatten(run.outline, own)
         for watcher in local.watchers:
-            pairs = zip(entry.emitted, tensors, strict=True)
+            pairs = zip(run.emitted, tensors, strict=True)
             watcher.receive([(facts, found) for (owner, facts), found in pairs if owner() is watcher])
         return result
 
+    def _reason(self, key: Key) -> str:
+        if not self._entries:
+            return "the last recording was dropped" if self.reasons else "the first call"
+        nearest = next((entry for entry in self._entries if entry.key == key), None)
+        return (nearest and nearest.changed()) or key.difference(self._entries[0].key)
+
+    def _put_first(self, entry: _Entry | None) -> None:
+        self._entries[0].run.recording.let_go()
+        others = [other for other in self._entries if other is not entry and not other.dead]
+        displaced = [other for other in others if other.broken and other.broken.keeps_objects][_MAX_DISPLACED:]
+        self._entries = ([entry] if entry else []) + [e for e in others if e not in displaced][: MAX_RECORDINGS - 1]
+
+    def _repeat(self, entry: _Entry, leaves: list[Any], inputs: list[TensorBase]) -> tuple[_Run, list[Any]]:
+        """Replay; or, at widening intervals, run the function to check for what the guards cannot see."""
+        recording = entry.run.recording
+        if entry.replays < entry.interval:
+            entry.replays += 1
+            try:
+                return entry.run, recording.replay(inputs)
+            except (KeyboardInterrupt, MemoryError):  # it may be half bound to new blocks
+                self._entries.remove(entry)
+                raise
+        recording.let_go()
+        run, results = self._run(Recorder(current().pool, None), entry.key, leaves, inputs)
+        if (where := recording.difference(run.recording)) is not None:
+            self._entries.remove(entry)
+            self._failed_check = True
+            suspects = f", perhaps through {', '.join(entry.hidden[:3])}" if entry.hidden else ""
+            raise CaptureError(
+                f"capture: run again, the function differs from its recording at {where}, so it reads something that "
+                f"changes unseen{suspects}; pass that as an argument. It has run now, and its last {entry.replays} "
+                "calls were replays that may have used an old value"
+            )
+        entry.replays, entry.interval = 0, min(2 * entry.interval or 1, _LONGEST_INTERVAL)
+        return run, results
+
     def _record(
-        self, key: object, outline: Any, leaves: list[Any], inputs: list[TensorBase]
-    ) -> tuple[_Entry, list[Any]]:
-        before = {name: (read, read()) for name, read in closures.watchers(self._fn, leaves).items()}
-        recorder = Recorder(current().pool)
-        recorder.add_guard(lambda: Edits.count)
+        self, key: Key, leaves: list[Any], inputs: list[TensorBase], previous: _Entry | None, reason: str
+    ) -> tuple[_Run, list[Any]]:
+        reads = Reads()
+        recorder = Recorder(current().pool, reads)
+        run, results = self._run(recorder, key, leaves, inputs)
+        found = reads.outcome
+        unsettled = [guard.name for guard in found.changed if guard.used]
+        if previous is not None:
+            again = [name for name in unsettled if name in previous.unsettled]
+            if again and (where := previous.run.recording.difference(run.recording)) is not None:
+                raise CaptureError(
+                    f"capture: the function changes {', '.join(again[:3])} and then uses it, which alters {where}, "
+                    "and a replay would not; keep it in a tensor, or change it outside. The function has run"
+                )
+            reason = f"the function changed {previous.unsettled[0]}, which it uses"
+            self._entries.remove(previous)
+        for guard in found.changed:
+            if not guard.used:
+                self._warn_once(guard.name, f"changes '{guard.name}'; replays will not")
+        self.reasons.append(reason)
+        if len(self.reasons) > MAX_RECORDINGS and reason == self.reasons[-2]:
+            self._warn_once("", f"has been recorded {len(self.reasons)} times, lately because {reason}")
+        guards = Guards([*recorder.guards, *found.polled], found.tracked)
+        hidden = list(dict.fromkeys(reads.hidden))
+        interval = 0 if hidden or self._failed_check else _FIRST_CHECK
+        self._entries.insert(0, _Entry(key, run, guards, unsettled, hidden, interval))
+        return run, results
+
+    def _run(self, recorder: Recorder, key: Key, leaves: list[Any], inputs: list[TensorBase]) -> tuple[_Run, list[Any]]:
         given = [tensor.detach() for tensor in inputs]
         lent = [weakref.ref(tensor) for tensor in given]
-        args, kwargs = _unflatten(outline, (given.pop(0) if _is_input(leaf) else leaf for leaf in leaves))
+        args, kwargs = unflatten(key.outline, (given.pop(0) if is_input(leaf) else leaf for leaf in leaves))
+        noting = recorder.reads.noting([self._fn, *leaves]) if recorder.reads else contextlib.nullcontext()
         results: list[Any] = []
         try:
-            with observing(on_launch=recorder.tap):
+            with observing(on_launch=recorder.tap), noting:
                 local.recorder = recorder
-                returned = _flatten((self._fn(*args, **kwargs), [found for *_, found in recorder.emitted]), results)
+                returned = flatten((self._fn(*args, **kwargs), [found for *_, found in recorder.emitted]), results)
+                local.recorder = None
             emitted = [(watcher, facts) for watcher, facts, _ in recorder.emitted]
             recorder.emitted.clear()
-            local.recorder = None
             if any(getattr(tensor(), "requires_grad", False) for tensor in lent):
                 raise CaptureError("capture: call requires_grad_ on an argument before the call, not inside it")
+            self._check_containers((args, kwargs), key, leaves)
             recording = Recording(recorder, inputs, results)
             del args, kwargs, results[:]
             results = recording.conclude(recorder, inputs)
@@ -186,17 +234,20 @@ class _Cache:
             gc.collect()
         if any(tensor() is not None for tensor in lent):
             raise stored_tensor()
-        changed = {name for name, (read, value) in before.items() if not closures.same(read(), value)}
-        for name in sorted(changed):
-            self._report_side_effect(name, before[name][0]())
-        watched = [pair for name, pair in before.items() if name not in changed]
-        return _Entry(key, recording, returned, watched, tuple(map(weakref.ref, local.watchers)), emitted), results
+        return _Run(recording, returned, emitted), results
 
-    def _report_side_effect(self, name: str, value: object) -> None:
-        if isinstance(value, TensorBase):
+    def _check_containers(self, call: object, key: Key, leaves: Sequence[Any]) -> None:
+        """The function was given copies of the caller's lists and dicts."""
+        after: list[Any] = []
+        if flatten(call, after) != key.outline:
+            self._warn_once("argument", "adds to or takes from a list or dict among its arguments, which is a copy")
+        elif not all(isinstance(old, TensorBase) or same(old, new) for old, new in zip(leaves, after, strict=True)):
             raise CaptureError(
-                f"capture: the function rebinds '{name}' to a tensor, and a replay would not; write into it with copy_"
+                "capture: the function changes a value in a list or dict among its arguments, which is a copy; "
+                "return the new value, or change it outside. The function has run"
             )
-        if name not in self._warned:
-            self._warned.add(name)
-            logging.getLogger("opwright").warning("opwright: a captured function changes '%s'; replays will not", name)
+
+    def _warn_once(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            logging.getLogger("opwright").warning("opwright: a captured function %s", message)

@@ -10,6 +10,8 @@ from typing import Any
 
 from opwright.errors import CaptureError
 from opwright.runtime.backends.protocol import Command
+from opwright.runtime.capture.guards import Guard
+from opwright.runtime.capture.reads import Reads
 from opwright.runtime.device.pool import IMMEDIATE, Block, Pool, Storage, clock
 from opwright.runtime.dynamic import Dynamic
 from opwright.runtime.observe import Launched, Work
@@ -30,17 +32,23 @@ class Refresh:
 class Recorder:
     """Also the home of the blocks that the run takes, so that it reuses its own and shares none."""
 
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
+    def __init__(self, pool: Pool, reads: Reads | None) -> None:
+        self._pool, self.reads = pool, reads
         self._started = next(clock)
         self._free: list[Block] = []
         self.blocks: list[Block] = []
         self.made: weakref.WeakSet[Storage] = weakref.WeakSet()
+        self.born: set[int] = set()
+        """When each storage that the run made was born, living or not."""
         self.commands: list[Command] = []
         self.work: list[Work] = []
         self.host_steps: list[tuple[int, Refresh | Callable[[], object]]] = []
         """What the host does in a replay, each before the command of that number."""
-        self.guards: list[tuple[Callable[[], object], object]] = []
+        self.launches: list[tuple[Any, ...]] = []
+        """For comparing two runs: what each launch does, and when each of its storages was born."""
+        self.guards: list[Guard] = []
+        """Those that the library asked for."""
+        self._guarded: set[object] = set()
         self.emitted: list[tuple[weakref.ref[Any], Any, Sequence[Any]]] = []
         """What watchers asked for. The tensors leave the run as its results do."""
         self.repeating = False
@@ -70,6 +78,7 @@ class Recorder:
             self.blocks.append(block)
         storage = Storage(block)
         self.made.add(storage)
+        self.born.add(storage.born)
         return storage
 
     def release(self, block: Block) -> None:
@@ -94,28 +103,36 @@ class Recorder:
     def tap(self, launched: Launched) -> None:
         if local.recorder is not self:  # another thread's launch, or one that happens only once
             return
-        if any(isinstance(value, Dynamic) for value in launched.values):
+        bound, push, *groups = launched.command
+        if Dynamic in map(type, launched.values):
+            push = launched.head + repr([None if type(v) is Dynamic else v for v in launched.values]).encode()
             self.host_steps.append((len(self.commands), Refresh(launched.head, launched.values)))
         self.commands.append(launched.command)
         self.work.append(launched.work)
+        storages = [tensor._storage for tensor in launched.tensors if tensor is not None]
+        self.launches.append(
+            ((launched.work.op, bound.key[0], bound.key[1::2], push, groups), [s.born for s in storages])
+        )
         written = [tensor._storage for tensor in launched.written()]
-        for storage in (tensor._storage for tensor in launched.tensors if tensor is not None):
-            if storage.block is not IMMEDIATE and storage not in self.made:
+        for storage in storages:
+            if storage.block is not IMMEDIATE and storage.born not in self.born:
                 self.outside[storage] = self.outside.get(storage, False) or storage in written
 
     def add_effect(self, effect: Callable[[], object]) -> None:
         self.host_steps.append((len(self.commands), effect))
 
-    def add_guard(self, read: Callable[[], object]) -> None:
-        self.guards.append((read, read()))
+    def add_guard(self, read: Callable[[], object], name: str) -> None:
+        self.guards.append(Guard(name, read, read()))
 
-    def state_read(self, key: object, read: Callable[[], object]) -> None:
+    def state_read(self, key: object, read: Callable[[], object], name: str) -> None:
         if self.repeating:
             return
         if key not in self._host_writes:
-            self.add_guard(read)
+            if key not in self._guarded:
+                self._guarded.add(key)
+                self.add_guard(read, name)
         elif not self._host_writes[key]:
-            self.add_guard(object)  # equals nothing: a value that a replay would have changed has been baked in
+            self.add_guard(object, name)  # equals nothing: a value that a replay would have changed has been baked in
 
     def state_written(self, key: object, write: Callable[[], object]) -> None:
         self._host_writes[key] = not self.repeating

@@ -18,6 +18,7 @@ from typing import Any
 from opwright.errors import AutogradError, CaptureError
 from opwright.runtime.autograd import Record
 from opwright.runtime.calls.launch import pack
+from opwright.runtime.capture.guards import PLAIN, fingerprint
 from opwright.runtime.capture.recorder import Recorder, Refresh
 from opwright.runtime.device import current
 from opwright.runtime.device.pool import Block, Storage
@@ -25,6 +26,14 @@ from opwright.runtime.observe.observers import Launched, observers, tell
 from opwright.runtime.tensor import TensorBase, make
 
 _WORTH_SUBMITTING = 32  # commands to queue before the host turns to its own steps
+_recordings: weakref.WeakSet[Recording] = weakref.WeakSet()
+
+
+def retire(storage: Storage) -> None:
+    """Its tensor is moving to other memory, so no recording that uses it may be replayed again."""
+    for recording in _recordings:
+        if storage.block in recording._outside_blocks:
+            recording._freed.append(None)
 
 
 class _Replayed(Record):
@@ -61,11 +70,30 @@ def _layout(tensor: TensorBase) -> tuple[Any, ...]:
     return tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense
 
 
+def _signature(recorder: Recorder, given: Sequence[Storage], results: Sequence[Any]) -> list[Any]:
+    """A run's launches and results, in terms that do not depend on which blocks it was given."""
+    numbers = {storage.born: -1 - index for index, storage in enumerate(given)}
+
+    def number(born: int) -> int:
+        return (
+            numbers.setdefault(born, -1 - len(numbers) - len(given))
+            if born in recorder.born
+            else numbers.get(born, born)
+        )
+
+    def describe(value: Any) -> object:
+        if isinstance(value, TensorBase):
+            return number(value._storage.born), _layout(value)
+        return fingerprint(value) if isinstance(value, PLAIN) else type(value)
+
+    launches: list[Any] = [(launch, list(map(number, births))) for launch, births in recorder.launches]
+    return [*launches, (("the results",), list(map(describe, results)))]
+
+
 class Recording:
     def __init__(self, recorder: Recorder, inputs: Sequence[TensorBase], results: Sequence[Any]) -> None:
         """`inputs` are the copies that the run was given, and `results` the leaves of what it returned."""
         self._commands, self._work, self._host_steps = recorder.commands, recorder.work, recorder.host_steps
-        self._guards = recorder.guards
         self._leaves = [(leaf, flag) for leaf, flag in recorder.leaves.values() if leaf() is not None]
         self._grads_read = [
             (leaf, None if grad is None else _layout(grad)) for leaf, grad in recorder.grads_read.values()
@@ -92,7 +120,10 @@ class Recording:
         self._temporary = sorted(set(range(len(given), len(self._blocks))) - set(self._exported))
         self._held: dict[int, Storage] = {}
         # Held weakly: if the program lets go of a tensor that the run used, it has put another in its place.
-        self._outside = [(weakref.ref(s), wrote) for s, wrote in recorder.outside.items() if s not in given]
+        self._freed: list[object] = []
+        self._outside = [
+            (weakref.ref(s, self._freed.append), wrote) for s, wrote in recorder.outside.items() if s not in given
+        ]
         self._outside_blocks = {s.block: wrote for s, wrote in recorder.outside.items() if s not in given}
         self._users: defaultdict[int, list[int]] = defaultdict(list)
         self._places: list[list[tuple[int, int]]] = []
@@ -102,6 +133,8 @@ class Recording:
             for _, slot in self._places[-1]:
                 self._users[slot].append(index)
         self.mutated_inputs = [index for index in range(len(inputs)) if self._given_written[index]]
+        self._signature = _signature(recorder, given, results)
+        _recordings.add(self)
 
     def conclude(self, recorder: Recorder, inputs: Sequence[TensorBase]) -> list[Any]:
         """End the recorded run as a replay would end. The caller has let go of the run's own results.
@@ -123,18 +156,27 @@ class Recording:
 
     @property
     def dead(self) -> bool:
-        return any(storage() is None for storage, _ in self._outside)
+        return bool(self._freed)
 
-    def holds(self) -> bool:
-        """Whether running the function now would queue what it queued then."""
+    def changed(self) -> str | None:
+        """What about its tensors would make the function queue something else now."""
+        if self._freed:
+            return "a tensor was replaced"
         for leaf, layout in self._grads_read:
             if (None if leaf._grad is None else _layout(leaf._grad)) != layout:
-                return False
+                return "a tensor's grad was set or cleared"
         for reference, flag in self._leaves:
             tensor = reference()
             if tensor is not None and tensor._requires_grad != flag:
-                return False
-        return all(read() == value for read, value in self._guards)
+                return "a tensor's requires_grad changed"
+        return None
+
+    def difference(self, other: Recording) -> str | None:
+        """Where two runs part, if they do."""
+        for own, theirs in zip(self._signature, other._signature, strict=False):  # each ends with its results
+            if own != theirs:
+                return str(own[0][0])
+        return None
 
     def check_aliases(self, arguments: Sequence[TensorBase]) -> None:
         """The function sees copies of its arguments, so a write must not reach one of them by another way."""

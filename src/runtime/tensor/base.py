@@ -101,6 +101,8 @@ class TensorBase:
 
     @property
     def requires_grad(self) -> bool:
+        if local.recorder is not None:
+            local.recorder.watch_leaves([self])
         return self._requires_grad
 
     @requires_grad.setter
@@ -274,6 +276,8 @@ def upload(cls: type[T], array: Any, dtype: DType) -> T:
         raw = np.pad(raw, (0, 2))
     if raw.size:
         current().stream.write(tensor._storage.block.buffer, raw.data)
+    for running in local.passes:
+        running.uploaded(tensor, raw.data)
     return tensor
 
 
