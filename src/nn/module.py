@@ -72,7 +72,7 @@ class Module(Tracked):
         super().__setattr__(name, value)
 
     def _is_member(self, name: str, value: object) -> bool:
-        return isinstance(value, Module | Parameter) or name in self._buffers
+        return isinstance(value, (Module, Parameter)) or name in own_attributes(self).get("_buffers", ())
 
     @functools.cached_property
     def _mode(self) -> Settings:

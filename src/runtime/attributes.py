@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import threading
 import weakref
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ ABSENT: Any = object()
 """The value of an attribute, an item or a variable that is not there."""
 
 listeners: set[weakref.ref[Any]] = set()
-"""Each has its `written(owner, name)` called after every assignment, so that it need not poll a whole model."""
+"""Each has its `before_write(owner, name)` called at every assignment, so that it need not poll a whole model."""
 
 _lock = threading.Lock()
 _readers = 0
@@ -27,12 +26,10 @@ class Tracked:
     def __setattr__(self, name: str, value: Any) -> None:
         _before_write(self, name)
         super().__setattr__(name, value)
-        _after_write(self, name)
 
     def __delattr__(self, name: str) -> None:
         _before_write(self, name)
         super().__delattr__(name)
-        _after_write(self, name)
 
     def _is_member(self, name: str, value: object) -> bool:
         """Whether the library's own walks through `vars(self)` look at this attribute."""
@@ -50,12 +47,9 @@ def _before_write(owner: Tracked, name: str) -> None:
         local.recorder.reads.before_write(owner, name)
     if local.overwritten is not None:
         local.overwritten.append((owner, name, own_attributes(owner).get(name, ABSENT)))
-
-
-def _after_write(owner: Tracked, name: str) -> None:
     for reference in tuple(listeners):
         if (listener := reference()) is not None:
-            listener.written(owner, name)
+            listener.before_write(owner, name)
 
 
 def _reported_read(owner: Tracked, name: str) -> Any:
@@ -63,9 +57,8 @@ def _reported_read(owner: Tracked, name: str) -> Any:
     try:
         return super(Tracked, owner).__getattribute__(name)
     finally:  # afterwards, so that a cached property has its value; and for an absent attribute too
-        if recorder is not None and recorder.reads is not None and (frame := inspect.currentframe()):
-            recorder.reads.after_read(owner, name, frame.f_back)
-            del frame
+        if recorder is not None and recorder.reads is not None and not recorder.repeating:
+            recorder.reads.after_read(owner, name)
 
 
 @contextlib.contextmanager
@@ -99,4 +92,3 @@ def undoing_writes() -> Iterator[None]:
                 own_attributes(owner).pop(name, None)
             else:
                 own_attributes(owner)[name] = value
-            _after_write(owner, name)

@@ -360,8 +360,8 @@ def changers():
         return x * count
 
     return {
-        "'step'": learn,
-        "module.n": attribute,
+        "self.state": learn,
+        "Scaled.n": attribute,
         "bag.n": every_third,
         "count": variable,
         "queue": lambda x: x * queue.pop(),
@@ -372,7 +372,7 @@ def changers():
 @pytest.mark.parametrize("name", changers())
 def test_state_that_the_function_changes_and_uses_is_refused_by_name(name):
     fn = ow.capture(changers()[name])
-    with pytest.raises(CaptureError, match=r"changes .*(state|" + name + r").* and then uses it"):
+    with pytest.raises(CaptureError, match=f"changes .*({name}).* and then uses it"):
         [fn(ops.ones(())) for _ in range(3)]
 
 
@@ -401,6 +401,7 @@ def test_ordinary_side_effects_cost_no_recording(caplog, capsys):
         totals["calls"] = totals.get("calls", 0) + 1
         log.append({"step": args.step, "call": len(log)})
         module.history.append(calls)
+        module.history += ["again"]
         print(f"call {calls:3d} of step {args.step}")
         logger.warning("call %d", module.n)
         for optimizer in optimizers:

@@ -59,6 +59,8 @@ class Read:
     how: Literal["used", "called", "passed", "mixed in", "counted", "stored"] = "used"
     """Passed to `callee` as it is, or mixed into an argument of it. Counted means updated from itself, as by `+=`."""
     callee: Path = UNKNOWN
+    statement: bool = False
+    """Whether the result of that call is dropped."""
 
 
 @dataclass(frozen=True)
@@ -117,9 +119,10 @@ class _Scan:
         return Summary(tuple(self._reads), frozenset(self._stores))
 
     def _add(self, value: _Value, how: Any = "used", callee: Path = UNKNOWN) -> None:
+        statement = callee is not UNKNOWN and self._instructions[self._at + 1].opname == "POP_TOP"
         for path in _parts(value):
             if path.steps or path.root not in ("constant", "unknown"):
-                self._reads[Read(path, how, callee)] = None
+                self._reads[Read(path, how, callee, statement)] = None
 
     def _use_condition(self) -> None:
         if self._condition is not None:

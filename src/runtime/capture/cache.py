@@ -171,10 +171,10 @@ class _Cache:
             self._entries.remove(entry)
             self._failed_check = True
             suspects = f", perhaps through {', '.join(entry.hidden[:3])}" if entry.hidden else ""
+            stale = f", and up to {entry.replays} calls before it may have replayed an old value" * bool(entry.replays)
             raise CaptureError(
                 f"capture: run again, the function differs from its recording at {where}, so it reads something that "
-                f"changes unseen{suspects}; pass that as an argument. It has run now, and its last {entry.replays} "
-                "calls were replays that may have used an old value"
+                f"changes unseen{suspects}; pass that as an argument. The function has run{stale}"
             )
         entry.replays, entry.interval = 0, min(2 * entry.interval or 1, _LONGEST_INTERVAL)
         return run, results
@@ -194,6 +194,8 @@ class _Cache:
                     f"capture: the function changes {', '.join(again[:3])} and then uses it, which alters {where}, "
                     "and a replay would not; keep it in a tensor, or change it outside. The function has run"
                 )
+            if again:
+                self._warn_once("unsettled", f"changes '{again[0]}' and uses it, so every call has to run it")
             reason = f"the function changed {previous.unsettled[0]}, which it uses"
             self._entries.remove(previous)
         for guard in found.changed:
@@ -202,7 +204,7 @@ class _Cache:
         self.reasons.append(reason)
         if len(self.reasons) > MAX_RECORDINGS and reason == self.reasons[-2]:
             self._warn_once("", f"has been recorded {len(self.reasons)} times, lately because {reason}")
-        guards = Guards([*recorder.guards, *found.polled], found.tracked)
+        guards = Guards([*recorder.guards, *found.polled], found.attributes)
         hidden = list(dict.fromkeys(reads.hidden))
         interval = 0 if hidden or self._failed_check else _FIRST_CHECK
         self._entries.insert(0, _Entry(key, run, guards, unsettled, hidden, interval))

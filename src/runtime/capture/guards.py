@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from itertools import compress
 from operator import call, is_, is_not
 from typing import Any
 
 import numpy as np
 
-from opwright.runtime.attributes import listeners
+from opwright.runtime.attributes import ABSENT, Tracked, listeners, own_attributes
+from opwright.runtime.tensor import TensorBase
 
 _SIGNED = (float, complex, np.generic)  # 0.0 equals -0.0 and NaN equals nothing, so these go by their text
 PLAIN = (int, str, bytes, range, types.NoneType, *_SIGNED)
@@ -66,30 +68,74 @@ class Guard:
         return not self.weak and not all(isinstance(value, PLAIN) for value in values)
 
 
+class Attributes:
+    """The attributes of tracked objects that a run read. A model has thousands, so each gets its guard only when it
+    is about to be assigned.
+    """
+
+    def __init__(self) -> None:
+        self._read: dict[int, tuple[weakref.ref[Tracked], set[str]]] = {}
+        self.guards: dict[tuple[int, str], Guard] = {}
+
+    def names(self, owner: Tracked) -> set[str]:
+        """Those that were read. `__dict__` stands for a walk through the owner's members."""
+        found = self._read.get(id(owner))
+        if found is None or found[0]() is not owner:
+            found = self._read[id(owner)] = weakref.ref(owner), set()
+        return found[1]
+
+    def guard(self, owner: Tracked, name: str) -> None:
+        """Keep the attribute's present value, unless an earlier one is kept."""
+        if (id(owner), name) not in self.guards:
+            read = functools.partial(_attribute, weakref.ref(owner), name)
+            value = read()
+            weak = issubclass(type(value), (TensorBase, Tracked))
+            label = f"{type(owner).__name__}.{name}"
+            self.guards[id(owner), name] = Guard(label, read, weakref.ref(value) if weak else value, weak)
+
+    def before_write(self, owner: Tracked, name: str) -> None:
+        reference, names = self._read.get(id(owner), (None, ()))
+        if reference is not None and reference() is owner:
+            for changing in {name, "__dict__"}.intersection(names):
+                if changing == "__dict__" or not isinstance(getattr(type(owner), name, None), property):
+                    self.guard(owner, changing)
+
+    def finish(self) -> list[Guard]:
+        """End the run, and return what it changed in the objects that outlive it."""
+        changed = []
+        for key, guard in list(self.guards.items()):
+            owner, names = self._read[key[0]]
+            guard.used = key[1] in names
+            if owner() is not None and not guard.holds():
+                changed.append(guard)
+                names.discard(key[1])
+            del self.guards[key]
+        if sum(len(names) for _, names in self._read.values()) <= _FEW:  # these see a write through vars() too
+            for reference, names in self._read.values():
+                for name in names if (alive := reference()) is not None else ():
+                    self.guard(alive, name)  # type: ignore[arg-type]
+        listeners.add(weakref.ref(self, listeners.discard))
+        return changed
+
+
+def _attribute(reference: weakref.ref[Tracked], name: str) -> object:
+    if (owner := reference()) is None:
+        return ABSENT
+    own = own_attributes(owner)
+    if name == "__dict__":
+        return tuple([member for member, value in own.items() if owner._is_member(member, value)])
+    return own.get(name, ABSENT)
+
+
 class Guards:
-    """Most guards are read at every call. Those on tracked objects, a model's thousands, only after an assignment."""
-
-    def __init__(self, polled: Iterable[Guard], tracked: Mapping[tuple[int, str], Guard]) -> None:
-        self._polled, self._tracked = list(polled), tracked
-        self._reads, self._values = [g.read for g in self._polled], [g.value for g in self._polled]
-        self._few = list(tracked.values()) if len(tracked) <= _FEW else []  # this sees writes through vars() too
-        self._written: set[tuple[int, str]] = set()
-        if len(tracked) > _FEW:
-            listeners.add(weakref.ref(self, listeners.discard))
-
-    def written(self, owner: object, name: str) -> None:
-        self._written.update(self._tracked.keys() & {(id(owner), name), (id(owner), "__dict__")})
+    def __init__(self, guards: Iterable[Guard], attributes: Attributes) -> None:
+        self._guards, self._attributes = list(guards), attributes
+        self._reads, self._values = [g.read for g in self._guards], [g.value for g in self._guards]
 
     def broken(self) -> Guard | None:
-        """The first guard whose value has changed."""
-        for guard in compress(self._polled, map(is_not, map(call, self._reads), self._values)):
+        """The first guard whose value has changed. Most still have the same object, which takes no Python to see."""
+        moved = compress(self._guards, map(is_not, map(call, self._reads), self._values))
+        for guard in (*moved, *self._attributes.guards.values()):
             if not guard.holds():
                 return guard
-        for guard in self._few:
-            if not guard.holds():
-                return guard
-        for key in tuple(self._written):
-            if not self._tracked[key].holds():
-                return self._tracked[key]
-            self._written.discard(key)
         return None

@@ -7,10 +7,8 @@ known place, and a list that the run makes for itself never is.
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import types
-import weakref
 from collections import ChainMap, UserDict, deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -19,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from opwright.runtime.attributes import ABSENT, Tracked, own_attributes
-from opwright.runtime.capture.guards import PLAIN, Guard
+from opwright.runtime.capture.guards import PLAIN, Attributes, Guard
 from opwright.runtime.dynamic import Settings
 from opwright.runtime.tensor import TensorBase
 
@@ -39,7 +37,7 @@ def is_a(value: object, kinds: Any) -> bool:
 @dataclass
 class Outcome:
     polled: list[Guard]
-    tracked: dict[tuple[int, str], Guard]
+    attributes: Attributes
     changed: list[Guard]
     """What the run itself changed. These are not among the others."""
 
@@ -48,8 +46,7 @@ class Places:
     def __init__(self) -> None:
         self._known: dict[int, object] = {}
         self._polled: dict[Hashable, Guard] = {}
-        self._tracked: dict[tuple[int, str], Guard] = {}
-        self._owners: dict[int, weakref.ref[Tracked]] = {}
+        self.attributes = Attributes()
 
     def knows(self, value: object) -> bool:
         return id(value) in self._known
@@ -75,26 +72,17 @@ class Places:
         guard = self._polled.get((id(container), "contents"))
         return guard is None or guard.used
 
-    def tracked(self, owner: Tracked, attribute: str, name: str, used: bool = True) -> Any:
-        key, value = (id(owner), attribute), own_attributes(owner).get(attribute, ABSENT)
-        guard = self._tracked.get(key)
-        if guard is None:
-            weak = is_a(value, (TensorBase, Tracked))
-            read = functools.partial(_attribute, self._reference(owner), attribute)
-            guard = self._tracked[key] = Guard(name, read, weakref.ref(value) if weak else value, weak, used)
-        guard.used |= used
-        return self.learn(value) if value is guard.value else value
+    def tracked(self, owner: Tracked, attribute: str, used: bool = True) -> Any:
+        value = own_attributes(owner).get(attribute, ABSENT)
+        if used:
+            self.attributes.names(owner).add(attribute)
+        first = self.attributes.guards.get((id(owner), attribute))
+        return self.learn(value) if first is None or value is first.value else value
 
-    def members(self, owner: Tracked) -> tuple[str, ...]:
-        """Guard which attributes a walk through `vars(owner)` finds."""
-        read = functools.partial(_members, self._reference(owner))
-        guard = Guard(f"the members of a {type(owner).__name__}", read, names := read())
-        self._tracked.setdefault((id(owner), "__dict__"), guard)
-        return names
-
-    def _reference(self, owner: Tracked) -> weakref.ref[Tracked]:
-        reference = self._owners[id(owner)] = weakref.ref(self.learn(owner))
-        return reference
+    def before_write(self, owner: Tracked, attribute: str) -> None:
+        self.attributes.names(self.learn(owner))  # it lives to the end of the run, so that its id is its own
+        self.attributes.guard(owner, attribute)
+        self.attributes.before_write(owner, attribute)
 
     def item(self, owner: Any, key: Any, name: str, used: bool) -> Any:
         """One item of a mapping or a sequence. A `defaultdict` gains none by this."""
@@ -131,26 +119,9 @@ class Places:
     def finish(self) -> Outcome:
         """Forget the modules that the run made and dropped, and set apart what it changed."""
         self._known.clear()
-        changed = {key: guard for key, guard in self._tracked.items() if not guard.holds()}
-        if any(guard.used and self._owners[owner]() is not None for (owner, _), guard in changed.items()):
-            gc.collect()
-        alive = {key: guard for key, guard in self._tracked.items() if self._owners[key[0]]() is not None}
-        own = {guard for guard in self._polled.values() if not guard.holds()} | set(changed.values())
-        return Outcome(
-            [guard for guard in self._polled.values() if guard.used and guard not in own],
-            {key: guard for key, guard in alive.items() if guard.used and guard not in own},
-            [guard for guard in (*self._polled.values(), *alive.values()) if guard in own],
-        )
-
-
-def _attribute(reference: weakref.ref[Tracked], name: str) -> object:
-    owner = reference()
-    return ABSENT if owner is None else own_attributes(owner).get(name, ABSENT)
-
-
-def _members(reference: weakref.ref[Tracked]) -> tuple[str, ...]:
-    owner = reference()
-    return () if owner is None else tuple([n for n, v in own_attributes(owner).items() if owner._is_member(n, v)])
+        changed = [guard for guard in self._polled.values() if not guard.holds()]
+        kept = [guard for guard in self._polled.values() if guard.used and guard not in changed]
+        return Outcome(kept, self.attributes, changed + self.attributes.finish())
 
 
 def _item(owner: Any, index: int) -> object:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
+import inspect
 import os
 import random
 import sys
@@ -12,13 +14,20 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from opwright.errors import CaptureError
-from opwright.runtime.attributes import Tracked, reporting_reads
+from opwright.runtime.attributes import ABSENT, Tracked, own_attributes, reporting_reads
 from opwright.runtime.capture.packages import QUIET, is_followed, package
 from opwright.runtime.capture.places import LEAVES, Outcome, Places, is_a
 from opwright.runtime.capture.walker import Scope, Walker
 from opwright.runtime.state import local
 
 _WATCHED_BUILTINS = {"print", "random", "getrandbits", "urandom"}
+
+
+def _caller(depth: int) -> types.FrameType | None:
+    frame = inspect.currentframe()
+    for _ in range(depth):
+        frame = frame and frame.f_back
+    return frame
 
 
 class Reads:
@@ -31,7 +40,8 @@ class Reads:
         self._places = Places()
         self._walker = Walker(self._places, self._follow)
         self._scopes: dict[types.FrameType | None, Scope] = {}
-        self._seen: set[tuple[int, str]] = set()
+        self._seen: set[object] = set()
+        """For the library's reads: the classes of the values, and the methods, that need no closer look."""
         self._hook: Callable[[types.FrameType, str, Any], None] | None = None
         self._other_profiler: Any = None
         self._quiet: types.FrameType | None = None
@@ -70,16 +80,31 @@ class Reads:
             )
         return self._places.finish()
 
-    def after_read(self, owner: Tracked, name: str, frame: types.FrameType | None) -> None:
-        scope = self._scopes.get(frame)
-        if self._counts() and name != "__class__" and (scope is not None or (id(owner), name) not in self._seen):
-            if scope is None:
-                self._seen.add((id(owner), name))
-            self._do(self._walker.tracked_read, owner, name, scope)
+    def after_read(self, owner: Tracked, name: str) -> None:
+        if self._busy or self._quiet is not None or name == "__class__":
+            return
+        scope = self._scopes.get(_caller(3)) if self._scopes else None
+        value = own_attributes(owner).get(name, ABSENT)
+        kind = (type(owner), name) if value is ABSENT else type(value)
+        if scope is None and kind in self._seen:
+            self._places.attributes.names(owner).add(name)
+            return
+        self._do(self._walker.tracked_read, owner, name, scope)
+        method = value is ABSENT and is_a(getattr(type(owner), name, None), (types.FunctionType, property))
+        if scope is None and (method or is_a(value, (*LEAVES, Tracked))):
+            self._seen.add(kind)
 
     def before_write(self, owner: Tracked, name: str) -> None:
         if self._counts():
-            self._places.tracked(owner, name, f"{type(owner).__name__}.{name}", used=False)
+            self._do(self._places.before_write, owner, name)
+
+    def pause(self) -> Callable[[], object]:
+        """Take the hook off while an op runs. Returns what puts it back."""
+        hook = self._hook
+        if hook is None or self._other_profiler is not None or sys.getprofile() is not hook:
+            return bool
+        sys.setprofile(None)
+        return functools.partial(sys.setprofile, hook)
 
     def _counts(self) -> bool:
         """Not in this module's own work, and not in code that each replay runs again."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +35,7 @@ class Recorder:
     def __init__(self, pool: Pool, reads: Reads | None) -> None:
         self._pool, self.reads = pool, reads
         self._started = next(clock)
-        self._free: list[Block] = []
+        self._free: defaultdict[int, list[Block]] = defaultdict(list)
         self.blocks: list[Block] = []
         self.made: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.born: set[int] = set()
@@ -65,13 +65,9 @@ class Recorder:
     def allocate(self, size: int) -> Storage:
         # A larger block serves only if its size is plentiful, as when backward has freed the activations.
         # Otherwise the next request for that size would take a new one, and so on at every layer.
-        counts = Counter(block.size for block in self._free)
-        fitting = [
-            b for b in self._free if b.size == size or (size < b.size <= size * _MAX_WASTE and counts[b.size] > 2)
-        ]
-        if fitting:
-            block = min(fitting, key=lambda block: block.size)
-            self._free.remove(block)
+        fitting = [s for s, blocks in list(self._free.items()) if size < s <= size * _MAX_WASTE and len(blocks) > 2]
+        if free := self._free[size] or self._free[min(fitting, default=size)]:
+            block = free.pop(0)
         else:
             block = self._pool.acquire(size)
             block.home = self
@@ -82,12 +78,12 @@ class Recorder:
         return storage
 
     def release(self, block: Block) -> None:
-        self._free.append(block)
+        self._free[block.size].append(block)
 
     def reclaim(self, block: Block) -> Storage:
         """A new use of one of the run's free blocks, with what it holds."""
-        if block in self._free:  # it is not if a Ctrl-C cut its release short
-            self._free.remove(block)
+        if block in self._free[block.size]:  # it is not if a Ctrl-C cut its release short
+            self._free[block.size].remove(block)
         return Storage(block)
 
     def given_grads(self) -> list[Storage]:
@@ -97,8 +93,9 @@ class Recorder:
         """Give every block back to the pool: now, or when the tensor that still has it goes."""
         for block in self.blocks:
             block.home = self._pool
-        while self._free:
-            self._pool.release(self._free.pop())
+        for free in list(self._free.values()):
+            while free:
+                self._pool.release(free.pop())
 
     def tap(self, launched: Launched) -> None:
         if local.recorder is not self:  # another thread's launch, or one that happens only once

@@ -71,7 +71,7 @@ class Walker:
                 self._class_attribute(cls, code.co_name)
         for function in self._functions.pop(code, ()):
             for part in ("__code__", "__defaults__", "__kwdefaults__"):
-                read = functools.partial(getattr, function, part)
+                read = _reader(function, part)
                 if is_a(value := self._places.note(function, part, read, f"{code.co_name}.{part}"), CONTAINERS):
                     self._places.contents(value, f"{code.co_name}.{part}")
         for one in summary.reads:
@@ -96,18 +96,22 @@ class Walker:
     def _read(self, read: Read, scope: Scope, start: _Found | None = None) -> None:
         path, how = read.path, read.how
         used, whole = True, True
-        if how in ("counted", "stored"):  # `+=` on a tensor or a list does more than count
+        if how in ("counted", "stored"):
             found = self._walk(read, scope, False, start)
-            used = how == "counted" and not all(is_a(value, PLAIN) or value is ABSENT for value, _ in found)
+            lists = [(value, name) for value, name in found if how == "counted" and is_a(value, list)]
+            for container, name in lists:
+                self._places.contents(container, name, used=False)
+            # `+=` on a tensor does more than count
+            used = how == "counted" and not all(is_a(value, (*PLAIN, list)) or value is ABSENT for value, _ in found)
         elif how == "called" and (grown := self._grown(path, scope, start)):
             for container, name in grown:
                 self._places.contents(container, name, used=False)
             used = False
         elif how in ("passed", "mixed in"):
             callees = [callee for callee, _ in self._walk(Read(read.callee), scope, False)]
-            grown = self._grown(read.callee, scope)
-            used = not (grown or (callees and all(map(_only_reports, callees))))
-            whole = not (how == "passed" and callees and all(map(_is_followed_function, callees)))
+            grown = self._grown(read.callee, scope) if read.statement else []
+            used = not (grown or (read.statement and callees and all(map(_only_reports, callees))))
+            whole = not (how == "passed" and callees and all(map(_runs_followed_code, callees)))
             if grown:
                 self._walk(read, scope, False, start)
                 self._appended += [(container, read, scope, start) for container, _ in grown]
@@ -216,13 +220,11 @@ class Walker:
             return [(places.learn(_own(owner)) if places.knows(owner) or is_a(owner, Tracked) else _own(owner), name)]
         inherited = self._class_attribute(type(owner), attribute, used, name)
         if inspect.ismemberdescriptor(inherited) or (is_a(owner, tuple) and attribute in getattr(owner, "_fields", ())):
-            return [
-                (places.note(owner, attribute, functools.partial(getattr, owner, attribute, ABSENT), name, used), name)
-            ]
+            return [(places.note(owner, attribute, _reader(owner, attribute), name, used), name)]
         if inspect.isdatadescriptor(inherited):
             return None
         if is_a(owner, Tracked):
-            value = places.tracked(owner, attribute, name, used)
+            value = places.tracked(owner, attribute, used)
         elif own := _own(owner):
             value = places.note(owner, attribute, functools.partial(own.get, attribute, ABSENT), name, used)
         else:
@@ -233,14 +235,20 @@ class Walker:
             return [(places.item(owner, attribute, name, used), name)] if is_a(owner, dict) else None
         if is_a(inherited, functools.cached_property):
             return None
-        if not inspect.isroutine(inherited) or _is_followed_function(inherited) or home(inherited) == "opwright":
+        if (
+            not inspect.isroutine(inherited)
+            or _is_followed_function(inherited)
+            or home(inherited) in {"opwright", *QUIET}
+        ):
             return [(inherited, name)]
+        if is_a(owner, io.IOBase) and attribute in ("write", "flush"):
+            return [(print, name)]
         if is_followed(home(owner)) and not is_a(owner, CONTAINERS) and used:  # a method of an extension's type
             self.hidden.append(name)
-        return [(owner, name)] if _only_reports(owner) else None
+        return None
 
     def _class_attribute(self, cls: type, attribute: str, used: bool = True, name: str = "") -> Any:
-        read = functools.partial(getattr, cls, attribute, ABSENT)
+        read = _reader(cls, attribute)
         if not is_followed(home(cls)) and home(cls) != "opwright":
             return read()
         name = name or f"{cls.__name__}.{attribute}"
@@ -255,18 +263,23 @@ class Walker:
         cls = type(owner)
         name = f"{cls.__name__}.{attribute}"
         if attribute == "__dict__" and scope is None:
-            for member in self._places.members(owner):
-                self._places.tracked(owner, member, f"{cls.__name__}.{member}")
+            members = [member for member, value in own_attributes(owner).items() if owner._is_member(member, value)]
+            self._places.attributes.names(owner).update([attribute, *members])
             return
         if attribute == "__dict__":
             return self.use(self._places.learn(own_attributes(owner)), name, scope)
         named = None if scope is None else scope.attributes.get(attribute)
-        value = self._places.tracked(owner, attribute, name, named is not False)
-        if value is ABSENT and (cls, attribute, named) not in self._seen:
-            self._seen.add((cls, attribute, named))
-            value = self._class_attribute(cls, attribute, named is not False)
+        value = own_attributes(owner).get(attribute, ABSENT)
+        if value is ABSENT:
             if is_followed(home(cls)):
                 self._follow()
+            value = self._class_attribute(cls, attribute, named is not False)
+        if inspect.ismemberdescriptor(value):
+            value = self._places.note(
+                self._places.learn(owner), attribute, _reader(owner, attribute), name, named is not False
+            )
+        elif (own := self._places.tracked(owner, attribute, named is not False)) is not ABSENT:
+            value = own
         if named is None and not is_a(value, Tracked):
             self.use(value, name, scope)
         for read in tuple(scope.loose) if scope else ():
@@ -356,8 +369,15 @@ def _is_followed_function(value: object) -> bool:
     return is_a(value, (types.FunctionType, types.MethodType)) and is_followed(home(value))
 
 
+def _runs_followed_code(callee: object) -> bool:
+    """Whether its arguments go to a function that will be followed in its turn."""
+    if is_a(callee, Tracked):
+        callee = _own(callee).get("forward") or getattr(type(callee), "forward", None)
+    return _is_followed_function(callee) or _is_followed_function(_own(callee).get("__wrapped__"))
+
+
 def _only_reports(value: object) -> bool:
-    return value is print or home(value) in QUIET or is_a(value, io.TextIOBase)
+    return value is print or home(value) in QUIET
 
 
 def _own(owner: object) -> dict[str, Any]:
@@ -365,6 +385,10 @@ def _own(owner: object) -> dict[str, Any]:
         return vars(owner) if is_a(owner, type) or home(owner) == "_thread" else own_attributes(owner)
     except (AttributeError, TypeError):
         return {}
+
+
+def _reader(owner: object, name: str) -> Callable[[], object]:
+    return functools.partial(getattr, owner, name, ABSENT)
 
 
 def _own_attribute(owner: object, name: str) -> object:

@@ -77,12 +77,14 @@ def observe(name: str, op: Callable[..., R], arguments: Mapping[str, Any], varia
     if variadic:
         names = op.__code__.co_varnames[: op.__code__.co_argcount]
         leading = [*(keywords.pop(parameter) for parameter in names), *keywords.pop(variadic)]
-    outer = local.calls
+    outer, recorder = local.calls, local.recorder
+    resume = recorder.reads.pause() if recorder and recorder.reads else _ignore
     try:
         local.calls, local.reentering = (*outer, name), True
         result = op(*leading, **keywords)
     finally:
         local.calls, local.reentering, local.flops = outer, False, 0
+        resume()
     for on_op, _ in tuple(observers):
         on_op(name, arguments, result)
     return result
