@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from itertools import compress
 from operator import call, is_, is_not
 from typing import Any
@@ -36,10 +36,12 @@ def same(a: Any, b: Any) -> bool:
     return issubclass(kind, _BY_VALUE) and bool(a == b)
 
 
-def fingerprint(value: Any) -> Hashable:
+def fingerprint(value: Any) -> object:
     """A key that tells apart values that are equal but compute differently, such as 1, 1.0 and True."""
     if isinstance(value, _SIGNED):
         return type(value), repr(value)
+    if isinstance(value, TensorBase):
+        return id(value), value  # the id first, since `==` on tensors is an op
     if isinstance(value, tuple | frozenset):
         return type(value), tuple(map(fingerprint, value))
     if dataclasses.is_dataclass(value) and type(value).__eq__ is not object.__eq__:

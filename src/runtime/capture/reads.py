@@ -123,7 +123,7 @@ class Reads:
         other, scopes, followed = sys.getprofile(), self._scopes, dict[int, bool]()
         forward = other if callable(other) else None
 
-        def hook(frame: types.FrameType, event: str, argument: Any) -> None:
+        def hook(frame: types.FrameType, event: Any, argument: Any) -> None:
             if forward is not None:
                 forward(frame, event, argument)
             if event == "call":
