@@ -7,7 +7,6 @@ in place only if no other tensor shares the old memory, so that is checked.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 
 from opwright.errors import AutogradError
@@ -15,11 +14,10 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.autograd import needs_grad
 from opwright.runtime.calls import check
-from opwright.runtime.device.pool import IMMEDIATE, Storage
-from opwright.runtime.tensor import make
+from opwright.runtime.tensor import is_aliased
 
 _Op = Callable[[Tensor, Tensor | float], Tensor]
-_FIELDS = ("_storage", "_offset", "strides", "_dense", "_requires_grad", "_record", "_slot")
+_FIELDS = ("_storage", "_aliases", "_offset", "strides", "_dense", "_requires_grad", "_record", "_slot")
 
 
 def add(target: Tensor, other: Tensor | float) -> Tensor:
@@ -47,8 +45,7 @@ def _update(sign: str, target: Tensor, other: Tensor | float, compute: _Op, writ
         target, other if isinstance(other, Tensor) else None
     ):
         return write(target, other)
-    alone = make(Tensor, Storage(IMMEDIATE), 0, (), (), target.dtype, True)
-    if sys.getrefcount(target._storage) > sys.getrefcount(alone._storage):
+    if is_aliased(target):
         remedy = f"write x = x {sign[:-1]} y"
         raise AutogradError(f"{sign}: in a graph, the tensor cannot share memory with another; {remedy}")
     before = target.detach()

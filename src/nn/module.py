@@ -28,13 +28,13 @@ class Parameter(Tensor):
         if not isinstance(data, Tensor):
             raise ArgumentTypeError(f"Parameter: data must be a tensor (got {type(data).__name__})")
         data = data.detach().contiguous()
-        return make(cls, data._storage, data._offset, data.shape, data.strides, data.dtype, True)
+        return make(cls, data._storage, data._offset, data.shape, data.strides, data.dtype, True, data)
 
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         self.requires_grad_(requires_grad)
 
     def detach(self) -> Tensor:  # type: ignore[override]
-        return make(Tensor, self._storage, self._offset, self.shape, self.strides, self.dtype, self._dense)
+        return make(Tensor, self._storage, self._offset, self.shape, self.strides, self.dtype, self._dense, self)
 
 
 class LoadResult(NamedTuple):
@@ -145,6 +145,7 @@ class Module(Tracked):
                 data = parameter.detach().to(dtype)
                 retire(parameter._storage)
                 parameter._storage, parameter._offset, parameter.dtype, parameter.grad = data._storage, 0, dtype, None
+                parameter._aliases = None
         for module in self.modules():
             for name in module._buffers:
                 buffer = getattr(module, name)

@@ -113,6 +113,37 @@ def test_augmented_assignment_in_a_graph_is_never_lost():
         squared.sum().backward()
 
 
+def replayed(function):
+    captured = ow.capture(function)
+    captured(ow.tensor([0.0, 0.0]))
+    return captured
+
+
+SHARING = {
+    "a view": lambda x: (x, x[:1]),
+    "its base": lambda x: (x.view(2), x),
+    "a sibling": lambda x: (x[:], x[1]),
+    "a detached tensor": lambda x: (x, x.detach()),
+    "a parameter": lambda x: (x, ow.nn.Parameter(x)),
+    "a parameter's data": lambda x: (x, ow.nn.Parameter(x).detach()),
+    "a recording's other result": lambda x: ow.capture(lambda y: (z := y * 1, z[:1]))(x),
+    "a replay's other result": lambda x: replayed(lambda y: (z := y * 1, z[:1]))(x),
+}
+
+
+@pytest.mark.parametrize("other", SHARING)
+def test_augmented_assignment_in_a_graph_is_refused_only_while_another_tensor_shares_the_memory(other):
+    weight, (x, alias) = leaf([1, 2]), SHARING[other](ow.tensor([3.0, 4.0]))
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="share memory"):
+            x += weight
+    del alias
+    x += weight
+    x *= weight
+    x.sum().backward()
+    assert (x.tolist(), weight.grad.tolist()) == ([4, 12], [5, 8])
+
+
 def test_masks_combine_and_integers_are_not_taken_for_them():
     x = ops.arange(5)
     assert ((x > 0) & ~(x == 2) & (x < 4) | (x == 0)).tolist() == [True, True, False, True, False]

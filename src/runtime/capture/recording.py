@@ -52,8 +52,9 @@ class _InSlot:
     layout: tuple[Any, ...]
     in_graph: bool
 
-    def build(self, storage: Storage) -> TensorBase:
-        tensor = make(self.cls, storage, *self.layout)
+    def build(self, storages: dict[int, Storage], bases: dict[int, TensorBase]) -> TensorBase:
+        """`bases` has a tensor for each slot that already has one, and gains this."""
+        tensor = bases[self.slot] = make(self.cls, storages[self.slot], *self.layout, bases.get(self.slot))
         if self.in_graph:
             _Replayed().attach(tensor)
         return tensor
@@ -146,10 +147,11 @@ class Recording:
         if recorder.made:
             gc.collect()
         stored = {storage.block: storage for storage in recorder.made}
-        storages = dict(enumerate([*(tensor._storage for tensor in inputs), *recorder.given_grads()]))
+        bases = dict(enumerate([*inputs, *(grad for _, grad in recorder.grads_read.values() if grad is not None)]))
+        storages = {slot: tensor._storage for slot, tensor in bases.items()}
         for slot in self._exported:
             storages[slot] = stored.get(self._blocks[slot]) or recorder.reclaim(self._blocks[slot])
-        results = self._hand_over(storages)
+        results = self._hand_over(storages, bases)
         if stored:
             raise stored_tensor()
         return results
@@ -198,8 +200,8 @@ class Recording:
     def replay(self, inputs: Sequence[TensorBase]) -> list[Any]:
         for leaf in self._cleared:  # first, so that their blocks can serve again
             leaf._grad = None
-        given = [tensor._storage for tensor in inputs]
-        given += [leaf._grad._storage for leaf, layout in self._grads_read if layout is not None]
+        bases = [*inputs, *(leaf._grad for leaf, layout in self._grads_read if layout is not None)]
+        given = [tensor._storage for tensor in bases]
         storages = dict(enumerate(given)) | self._acquire(self._exported)
         held = self._held or self._acquire(self._temporary)
         self._move(storages if self._held else storages | held)
@@ -210,12 +212,12 @@ class Recording:
         for reference, wrote in self._outside:
             if wrote and (outside := reference()) is not None:
                 outside.version += 1
-        return self._hand_over(storages)
+        return self._hand_over(storages, dict(enumerate(bases)))
 
-    def _hand_over(self, storages: dict[int, Storage]) -> list[Any]:
+    def _hand_over(self, storages: dict[int, Storage], bases: dict[int, TensorBase]) -> list[Any]:
         for leaf, grad in self._grads_written:
-            leaf._grad = grad.build(storages[grad.slot]) if isinstance(grad, _InSlot) else grad
-        return [value.build(storages[value.slot]) if isinstance(value, _InSlot) else value for value in self._results]
+            leaf._grad = grad.build(storages, bases) if isinstance(grad, _InSlot) else grad
+        return [value.build(storages, bases) if isinstance(value, _InSlot) else value for value in self._results]
 
     def _acquire(self, slots: Sequence[int]) -> dict[int, Storage]:
         pool = current().pool

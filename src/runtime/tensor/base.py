@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
+import weakref
 from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
@@ -36,11 +37,18 @@ class WideInteger(Storage):
         self.value = value
 
 
+class Aliases:
+    """What tensors on the same memory hold in common. Only they hold it, and one that was never viewed has none."""
+
+    __slots__ = ("__weakref__",)
+
+
 class TensorBase:
     """A view of device memory: element `i` is at `offset + sum(i * strides)`, counted in elements."""
 
     __slots__ = (
         "__weakref__",
+        "_aliases",
         "_dense",
         "_grad",
         "_offset",
@@ -58,6 +66,7 @@ class TensorBase:
     strides: Shape
     dtype: DType
     _storage: Storage
+    _aliases: Aliases | None
     _offset: int
     _dense: bool
     _requires_grad: bool
@@ -137,7 +146,7 @@ class TensorBase:
 
     def detach(self) -> Self:
         """The same memory, outside the graph."""
-        return make(type(self), self._storage, self._offset, self.shape, self.strides, self.dtype, self._dense)
+        return make(type(self), self._storage, self._offset, self.shape, self.strides, self.dtype, self._dense, self)
 
     def numpy(self) -> NDArray[Any]:
         """Wait for the device and return a copy of the values. bfloat16 reads back as float32."""
@@ -200,7 +209,17 @@ class TensorBase:
         return f"tensor({values}, dtype={self.dtype}{', requires_grad=True' if self._requires_grad else ''})"
 
 
-def make(cls: type[T], storage: Storage, offset: int, shape: Shape, strides: Shape, dtype: DType, dense: bool) -> T:
+def make(
+    cls: type[T],
+    storage: Storage,
+    offset: int,
+    shape: Shape,
+    strides: Shape,
+    dtype: DType,
+    dense: bool,
+    base: TensorBase | None = None,
+) -> T:
+    """`base` is a tensor that is already on this storage, if there is one."""
     tensor = object.__new__(cls)
     tensor.shape = shape
     tensor.strides = strides
@@ -210,7 +229,21 @@ def make(cls: type[T], storage: Storage, offset: int, shape: Shape, strides: Sha
     tensor._dense = dense
     tensor._requires_grad = False
     tensor._grad = tensor._record = None
+    if base is None:
+        tensor._aliases = None
+    else:
+        tensor._aliases = base._aliases = base._aliases or Aliases()
     return tensor
+
+
+def is_aliased(tensor: TensorBase) -> bool:
+    """Whether another live tensor is on the same storage, which is so if their `Aliases` outlives this one's hold."""
+    if tensor._aliases is None:
+        return False
+    aliases = weakref.ref(tensor._aliases)
+    tensor._aliases = None
+    tensor._aliases = aliases()
+    return tensor._aliases is not None
 
 
 def _check_shape(shape: Shape) -> None:
@@ -245,7 +278,7 @@ def empty(cls: type[T], shape: Shape, dtype: DType) -> T:
 def view(cls: type[T], base: TensorBase, shape: Shape, strides: Shape, offset: int = 0) -> T:
     """A view of `base`'s memory that starts `offset` elements after `base` does."""
     start = base._offset + offset if offset and 0 not in shape else base._offset
-    return make(cls, base._storage, start, shape, strides, base.dtype, _is_dense_view(shape, strides))
+    return make(cls, base._storage, start, shape, strides, base.dtype, _is_dense_view(shape, strides), base)
 
 
 def immediate(cls: type[T], value: float, shape: Shape = ()) -> T:
