@@ -4,23 +4,20 @@
 
 fn run(group: u32, lane: u32) {
     var i = (group * WORKGROUP + lane) * {{ V }}u;
-{% for param in (param_0, param_1, param_2) %}
-  {% set n = loop.index0 %}
-  {% if param %}
-    if (i < params.count_{{ n }}) {
-        let value = load_param_{{ n }}(i);
-        let g = load_grad_{{ n }}(i){{ " * load_grad_scale(0u)" if grad_scale else "" }} + params.penalty * value;
-        var mean = load_exp_avg_{{ n }}(i);
-        var square = load_exp_avg_sq_{{ n }}(i);
+{% for n in range(parameters | length) %}
+    if (i < params.counts_{{ n }}) {
+        let value = load_parameters_{{ n }}(i);
+        let g = load_gradients_{{ n }}(i){{ " * load_grad_scale(0u)" if grad_scale else "" }} + params.penalty * value;
+        var mean = load_means_{{ n }}(i);
+        var square = load_squares_{{ n }}(i);
         mean += params.mean_rate * (g - mean);
         square += params.square_rate * (g * g - square);
-        store_exp_avg_{{ n }}(i, mean);
-        store_exp_avg_sq_{{ n }}(i, square);
+        store_means_{{ n }}(i, mean);
+        store_squares_{{ n }}(i, square);
         let step = mean / (sqrt(square) * params.square_correction + params.eps);
-        store_param_{{ n }}(i, value * params.decay - params.step_size * step);
+        store_parameters_{{ n }}(i, value * params.decay - params.step_size * step);
         return;
     }
-    i -= params.count_{{ n }};
-  {% endif %}
+    i -= params.counts_{{ n }};
 {% endfor %}
 }

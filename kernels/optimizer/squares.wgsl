@@ -5,9 +5,9 @@
 
 fn element(index: u32) -> Vec {
     var i = index;
-{% for x in (x_0, x_1, x_2, x_3, x_4, x_5) if x %}
-    if (i < params.count_{{ loop.index0 }}) { return load_{{ x.name }}(i); }
-    i -= params.count_{{ loop.index0 }};
+{% for x in tensors %}
+    if (i < params.counts_{{ loop.index0 }}) { return load_{{ x.name }}(i); }
+    i -= params.counts_{{ loop.index0 }};
 {% endfor %}
     return Vec();
 }

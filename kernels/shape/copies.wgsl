@@ -57,12 +57,11 @@ fn run(group: u32, lane: u32) {
     if (i >= params.count) { return; }
     let row = i / params.width;
     var column = i - row * params.width;
-{% for x in (x_0, x_1, x_2, x_3) if x %}
-  {% set n = loop.index0 %}
-    if (column < params.width_{{ n }}) {
-        store_result(i, result_t(load_x_{{ n }}(row * params.width_{{ n }} + column)));
+{% for n in range(tensors | length) %}
+    if (column < params.widths_{{ n }}) {
+        store_result(i, result_t(load_tensors_{{ n }}(row * params.widths_{{ n }} + column)));
         return;
     }
-    column -= params.width_{{ n }};
+    column -= params.widths_{{ n }};
 {% endfor %}
 }

@@ -28,6 +28,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 def regenerate(project: Project) -> None:
     changes = files.compare(project, generate(project))
+    if taken := [project.relative(change.path) for change in changes if change.foreign and change.new is not None]:
+        raise InputFileError(
+            f"codegen would overwrite {', '.join(taken)}, which it did not write; nothing changed. "
+            "Move or delete that, or choose another `output` or `docs` under [tool.opwright] in pyproject.toml"
+        )
     own = [change for change in changes if not change.foreign]
     files.apply(own)
     for change in changes:

@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _prepare(project: Project) -> Schema:
     """Check that the generated code is current, and make a pack importable before it is installed."""
-    changes = [change for change in files.compare(project, generate(project)) if not change.foreign]
+    changes = [change for change in files.compare(project, generate(project)) if change.new or not change.foreign]
     if changes:
         raise InputFileError(f"{project.relative(changes[0].path)} is {changes[0].kind}; run `opwright codegen` first")
     if not project.built_in:

@@ -38,7 +38,7 @@ def window_count(extent: Any, size: Any, stride: Any, padding: Any, dilation: An
 def conv_padding(padding: Any, size: Any, dilation: Any) -> Any:
     """The padding of both sides of each axis together."""
     return (
-        tuple(dilation[d] * (size[d] - 1) * (padding == "same") for d in (0, 1))
+        tuple([dilation[d] * (size[d] - 1) * (padding == "same") for d in (0, 1)])
         if padding in ("same", "valid")
         else (2 * padding[0], 2 * padding[-1])
     )

@@ -57,7 +57,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
     if isinstance(plan, elements_plans.Rows):
         from opwright.composites import sorting
         source = ops.contiguous(
-            sorting.corner(input, tuple(input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)))
+            sorting.corner(input, tuple([input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)]))
         )
         rt.launch(
             kernels.GATHER_ROWS,
@@ -69,7 +69,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
     elif isinstance(plan, elements_plans.Several):
         from opwright.composites import sorting
         source = ops.contiguous(
-            sorting.corner(input, tuple(input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)))
+            sorting.corner(input, tuple([input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)]))
         )
         V = 1
         EACH = True
@@ -83,7 +83,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
     else:
         from opwright.composites import sorting
         source = ops.contiguous(
-            sorting.corner(input, tuple(input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)))
+            sorting.corner(input, tuple([input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)]))
         )
         V = 1
         EACH = True

@@ -284,7 +284,7 @@ def sum(
     if out is not None:
         rt.check_out("sum", out, input)
     from opwright.composites import reductions
-    axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
+    axes = tuple([d for d in range(input.ndim) if not dim or d in dim])
     with rt.no_grad():
         result = reductions.add_up(
             input, axes, keepdim, dtype or (rt.int32 if input.dtype == rt.bool_ else input.dtype)
@@ -293,7 +293,7 @@ def sum(
         return rt.deliver("sum", out, result)
     if rt.needs_grad(input):
         result = result.detach()
-        kept = tuple(1 if d in axes else input.shape[d] for d in range(input.ndim))
+        kept = tuple([1 if d in axes else input.shape[d] for d in range(input.ndim)])
         records.SumBackward(input, kept).attach(result)
     return result
 
@@ -331,7 +331,7 @@ def mean(
     if out is not None:
         rt.check_out("mean", out, input)
     from opwright.composites import reductions
-    axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
+    axes = tuple([d for d in range(input.ndim) if not dim or d in dim])
     with rt.no_grad():
         result = reductions.add_up(input, axes, keepdim, dtype or input.dtype, mean=True)
     if out is not None:
@@ -339,7 +339,7 @@ def mean(
     if rt.needs_grad(input):
         result = result.detach()
         count = fn.prod(input.shape[d] for d in axes)
-        kept = tuple(1 if d in axes else input.shape[d] for d in range(input.ndim))
+        kept = tuple([1 if d in axes else input.shape[d] for d in range(input.ndim)])
         records.MeanBackward(input, count, kept).attach(result)
     return result
 
@@ -363,7 +363,7 @@ def sum_to_size(input: Tensor, size: int | Sequence[int], *more_size: int) -> Te
     if size == input.shape:
         return input
     added = input.ndim - len(size)
-    axes = tuple(d for d in range(input.ndim) if d < added or size[d - added] != input.shape[d])
+    axes = tuple([d for d in range(input.ndim) if d < added or size[d - added] != input.shape[d]])
     result = ops.reshape(ops.sum(input, axes), size)
     return result
 
@@ -388,7 +388,7 @@ def amax(
     if dim is not None:
         dim = check.dims("amax", "dim", dim, input.ndim)
     keepdim = check.boolean("amax", "keepdim", keepdim)
-    axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
+    axes = tuple([d for d in range(input.ndim) if not dim or d in dim])
     count = fn.prod(input.shape[d] for d in axes)
     if not (count > 0):
         raise check.failure("amax", "a reduced dimension cannot be empty", "index", count=count)
@@ -425,7 +425,7 @@ def amin(
     if dim is not None:
         dim = check.dims("amin", "dim", dim, input.ndim)
     keepdim = check.boolean("amin", "keepdim", keepdim)
-    axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
+    axes = tuple([d for d in range(input.ndim) if not dim or d in dim])
     count = fn.prod(input.shape[d] for d in axes)
     if not (count > 0):
         raise check.failure("amin", "a reduced dimension cannot be empty", "index", count=count)
@@ -460,13 +460,13 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
     if dim is not None:
         dim = check.dim("argmax", "dim", dim, input.ndim)
     keepdim = check.boolean("argmax", "keepdim", keepdim)
-    axes = tuple(d for d in range(input.ndim) if dim is None or d == dim)
+    axes = tuple([d for d in range(input.ndim) if dim is None or d == dim])
     if not all(input.shape[d] > 0 for d in axes):
         raise check.failure("argmax", "a reduced dimension cannot be empty", "index", axes=axes, input=input)
     if out is not None:
         rt.check_out("argmax", out, input)
     from opwright.composites import reductions
-    size = tuple(1 if d in axes else input.shape[d] for d in range(input.ndim) if keepdim or d not in axes)
+    size = tuple([1 if d in axes else input.shape[d] for d in range(input.ndim) if keepdim or d not in axes])
     with rt.no_grad():
         result = ops.view(reductions.second("max", input, axes), size)
     if out is not None:
@@ -492,13 +492,13 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
     if dim is not None:
         dim = check.dim("argmin", "dim", dim, input.ndim)
     keepdim = check.boolean("argmin", "keepdim", keepdim)
-    axes = tuple(d for d in range(input.ndim) if dim is None or d == dim)
+    axes = tuple([d for d in range(input.ndim) if dim is None or d == dim])
     if not all(input.shape[d] > 0 for d in axes):
         raise check.failure("argmin", "a reduced dimension cannot be empty", "index", axes=axes, input=input)
     if out is not None:
         rt.check_out("argmin", out, input)
     from opwright.composites import reductions
-    size = tuple(1 if d in axes else input.shape[d] for d in range(input.ndim) if keepdim or d not in axes)
+    size = tuple([1 if d in axes else input.shape[d] for d in range(input.ndim) if keepdim or d not in axes])
     with rt.no_grad():
         result = ops.view(reductions.second("min", input, axes), size)
     if out is not None:
@@ -543,7 +543,7 @@ def var(
     if out is not None:
         rt.check_out("var", out, input)
     from opwright.composites import reductions
-    axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
+    axes = tuple([d for d in range(input.ndim) if not dim or d in dim])
     count = fn.prod(input.shape[d] for d in axes)
     freedom = count - (correction if correction is not None else 1 if unbiased is None else int(unbiased))
     factor = 1 / freedom if freedom > 0 else float("inf")
@@ -554,7 +554,7 @@ def var(
         return rt.deliver("var", out, result)
     if rt.needs_grad(input):
         result = result.detach()
-        kept = tuple(1 if d in axes else input.shape[d] for d in range(input.ndim))
+        kept = tuple([1 if d in axes else input.shape[d] for d in range(input.ndim)])
         records.VarBackward(input, centre, factor, kept).attach(result)
     return result
 
@@ -579,7 +579,7 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *,
     if out is not None:
         rt.check_out("logsumexp", out, input)
     from opwright.composites import reductions
-    axes = tuple(d for d in range(input.ndim) if not dim or d in dim)
+    axes = tuple([d for d in range(input.ndim) if not dim or d in dim])
     needs_input = rt.needs_grad(input)
     with rt.no_grad():
         result, peak, mass = reductions.log_sum_exp(input, axes, keepdim, fn.as_float(input.dtype), needs_input)
@@ -587,7 +587,7 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *,
         return rt.deliver("logsumexp", out, result)
     if rt.needs_grad(input):
         result = result.detach()
-        kept = tuple(1 if d in axes else input.shape[d] for d in range(input.ndim))
+        kept = tuple([1 if d in axes else input.shape[d] for d in range(input.ndim)])
         records.LogsumexpBackward(input, peak, mass, kept).attach(result)
     return result
 

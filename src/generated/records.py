@@ -1236,8 +1236,8 @@ class ScatterAddBackward(rt.Record):
                 else views.embed(
                     ops.gather(grad_result, self.dim, index),
                     self._src_shape,
-                    tuple(0 for d in self._src_shape),
-                    tuple(1 for d in self._src_shape),
+                    tuple([0 for d in self._src_shape]),
+                    tuple([1 for d in self._src_shape]),
                 )
             )
         return d_input, d_src
@@ -1678,7 +1678,7 @@ class PermuteBackward(rt.Record):
             ops.permute(
                 grad_result,
                 tuple(
-                    builtins.sum(i for i in range(len(self.dims)) if self.dims[i] == d) for d in range(len(self.dims))
+                    [builtins.sum(i for i in range(len(self.dims)) if self.dims[i] == d) for d in range(len(self.dims))]
                 ),
             ),
         )
@@ -1757,7 +1757,7 @@ class PadBackward(rt.Record):
 
     def backward(self, *grads: Tensor) -> Sequence[Tensor | None]:
         (grad_result,) = grads
-        return (ops.pad(grad_result, tuple(-n for n in self.pad)),)
+        return (ops.pad(grad_result, tuple([-n for n in self.pad])),)
 
 
 class CloneBackward(rt.Record):

@@ -78,9 +78,11 @@ class Adam(Optimizer):
 
     def _update(self, parameters: list[Tensor], group: Group, scale: Tensor | None) -> None:
         first = self.state[parameters[0]]
-        tensors = [x for p in parameters for x in (p, p.grad, *(self._state_tensor(p, name) for name in _MOMENTS))]
         ops.adamw_step(
-            *tensors,
+            parameters,
+            [parameter.grad for parameter in parameters],
+            [self._state_tensor(parameter, "exp_avg") for parameter in parameters],
+            [self._state_tensor(parameter, "exp_avg_sq") for parameter in parameters],
             step_size=Dynamic(lambda: group["lr"] / (1.0 - group["betas"][0] ** first["step"])),
             decay=Dynamic(lambda: 1.0 - group["lr"] * group["weight_decay"]) if self._decoupled else 1.0,
             penalty=0.0 if self._decoupled else Dynamic(lambda: group["weight_decay"]),

@@ -8,6 +8,10 @@ from opwright.references import Array
 
 
 def adamw_step(
+    parameters: list[Array],
+    gradients: list[Array],
+    means: list[Array],
+    squares: list[Array],
     step_size: float,
     decay: float,
     penalty: float,
@@ -16,19 +20,13 @@ def adamw_step(
     square_correction: float,
     eps: float,
     grad_scale: Array,
-    unperturbed: dict[str, Array],
 ) -> Array:
-    results = []
-    for slot in range(3):
-        param, grad, mean, square = (
-            unperturbed[f"{name}_{slot}"] for name in ("param", "grad", "exp_avg", "exp_avg_sq")
-        )
-        if param is not None:
-            grad = grad * (1 if grad_scale is None else grad_scale) + penalty * param
-            mean = (1 - mean_rate) * mean + mean_rate * grad
-            square = (1 - square_rate) * square + square_rate * grad**2
-            results += [param * decay - step_size * mean / (np.sqrt(square) * square_correction + eps), mean, square]
-    return tuple(results)
+    for param, grad, mean, square in zip(parameters, gradients, means, squares, strict=True):
+        grad = grad * (1 if grad_scale is None else grad_scale) + penalty * param
+        mean[...] = (1 - mean_rate) * mean + mean_rate * grad
+        square[...] = (1 - square_rate) * square + square_rate * grad**2
+        param[...] = param * decay - step_size * mean / (np.sqrt(square) * square_correction + eps)
+    return (*parameters, *means, *squares)
 
 
 def sgd_step(

@@ -93,6 +93,7 @@ def for_reference(value: Any) -> Any:
 class Placed:
     """A tensor inside a larger one."""
 
+    source: HostTensor
     tensor: ow.Tensor
     whole: ow.Tensor
     outside: Any
@@ -118,11 +119,11 @@ def place(source: HostTensor, layout: Layout) -> Placed:
     outside = np.ones(len(flat), bool)
     outside[places] = False
     whole = ow.tensor(flat, source.dtype)
-    return Placed(view(ow.Tensor, whole, shape, strides, offset), whole, outside)
+    return Placed(source, view(ow.Tensor, whole, shape, strides, offset), whole, outside)
 
 
 def for_device(op: Op, arguments: Mapping[str, Any], layout: Layout) -> tuple[dict[str, Any], dict[str, Placed]]:
-    """The op's keyword arguments, and where each tensor that is not in a list was put."""
+    """The op's keyword arguments, and where each tensor was put. One in a list goes by `name[index]`."""
     given, placed = dict(arguments), {}
     for name, value in arguments.items():
         argument = op.arguments[name]
@@ -130,7 +131,9 @@ def for_device(op: Op, arguments: Mapping[str, Any], layout: Layout) -> tuple[di
             placed[name] = place(value, layout)
             given[name] = placed[name].tensor
         elif isinstance(argument, Input) and argument.list:
-            given[name] = [place(item, layout).tensor for item in value]
+            items = {f"{name}[{index}]": place(item, layout) for index, item in enumerate(value)}
+            given[name] = [item.tensor for item in items.values()]
+            placed |= items
         elif isinstance(argument, Attribute) and argument.type == "dtype":
             given[name] = BY_NAME.get(value, value)
     return given, placed

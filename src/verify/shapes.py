@@ -11,8 +11,11 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from opwright.gen.model import Attribute, Op
-from opwright.verify.cases import Spec
+import numpy as np
+
+from opwright.gen.model import Op
+from opwright.verify import cases
+from opwright.verify.cases import HostTensor, Spec
 from opwright.verify.subject import Subject
 
 _EXTENTS = (1, 2, 3, 4, 5, 7, 8, 12, 17, 31, 32, 33, 63, 65)
@@ -30,9 +33,26 @@ def _tensors(op: Op, spec: Spec) -> Iterator[Any]:
 
 
 def shapes_of(op: Op, spec: Spec) -> list[list[int]]:
-    """The shapes that can change. An op with no inputs has them as attributes."""
+    """The shapes that can change. An op with no inputs has them as attributes, or has lone integers."""
     shapes = [item if isinstance(item, list) else item.get("shape", []) for item in _tensors(op, spec)]
-    return shapes or [value for value in spec.values() if isinstance(value, list)]
+    shapes = shapes or [value for value in spec.values() if isinstance(value, list)]
+    return shapes or [[value] for value in spec.values() if type(value) is int]
+
+
+def _with_tensors(op: Op, spec: Spec, change: Callable[[Any], Any]) -> dict[str, Any]:
+    given = [one for one in op.inputs if isinstance(spec.get(one.name), list | dict)]
+    return {**spec, **{x.name: [*map(change, spec[x.name])] if x.list else change(spec[x.name]) for x in given}}
+
+
+def _as_range(tensor: Any) -> Any:
+    """A tensor that lists its values, as one that is drawn from their range, so that it can have any shape."""
+    values = np.array(tensor.get("values", ()) if isinstance(tensor, dict) else (), np.float64)
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return tensor
+    low, high = finite.min().item(), finite.max().item()
+    bounds = [int(low), int(high) + 1] if low % 1 == high % 1 == 0 else [low, high]
+    return {key: tensor[key] for key in tensor.keys() - {"values"}} | {"shape": list(values.shape), "range": bounds}
 
 
 def resized(op: Op, spec: Spec, extents: Mapping[int, int]) -> Spec:
@@ -42,27 +62,28 @@ def resized(op: Op, spec: Spec, extents: Mapping[int, int]) -> Spec:
         return extents.get(value, value) if type(value) is int else value
 
     def tensor(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return numbers(value) if isinstance(value, list) else value
+        if isinstance(value, list):
+            return numbers(value)
         moved = {**value, **({"shape": numbers(value["shape"])} if "shape" in value else {})}
         if value.get("dtype") == "int32" and "range" in value:  # probably indices, bounded by an extent
             low, high = value["range"]
             moved["range"] = [low, max(numbers(high), low + 1)]
         return moved
 
-    result = {}
-    for name, value in spec.items():
-        argument = op.arguments.get(name)
-        if isinstance(argument, Attribute):
-            result[name] = numbers(value) if argument.type in ("int", "ints") else value
-        elif argument is not None:
-            result[name] = [tensor(item) for item in value] if argument.list else tensor(value)
-    return result
+    integers = ("int", "ints") if op.inputs else ("int", "ints", "number")
+    attributes = {
+        one.name: numbers(spec[one.name]) for one in op.attributes if one.name in spec and one.type in integers
+    }
+    return _with_tensors(op, spec, tensor) | attributes
 
 
 def random_cases(subject: Subject, samples: list[Spec], count: int) -> Iterator[Spec]:
-    op, seen = subject.op, list(samples)
+    """Calls of new shapes. An op whose rules allow no other shapes gets new values instead."""
+    op, seen, found = subject.op, list(samples), 0
     rng = random.Random(f"{op.name}:{subject.seed}")
+    # Listed values are chosen with care, so they give way only if no sample has a shape to change.
+    if not any(n > 1 for sample in samples for shape in shapes_of(op, sample) for n in shape):
+        samples = [_with_tensors(op, sample, _as_range) for sample in samples]
     for _ in range(_ATTEMPTS * count if samples else 0):
         sample = rng.choice(samples)
         shapes = shapes_of(op, sample)
@@ -74,9 +95,21 @@ def random_cases(subject: Subject, samples: list[Spec], count: int) -> Iterator[
             seen.append(spec)
             if subject.accepts(spec, _MAX_RESULT):
                 yield spec
-                count -= 1
-        if not count:
+                found += 1
+        if found == count:
             return
+    for sample in samples[: 0 if found or not op.inputs else count]:
+        drawn = cases.draw(op, sample, subject.seed + 1)
+        yield {name: _listed(drawn[name]) or value for name, value in sample.items() if name in drawn}
+
+
+def _listed(value: Any) -> Any:
+    """A drawn tensor, or a list of them, as a sample would give it. None for anything else."""
+    if isinstance(value, list) and all(isinstance(item, HostTensor) for item in value):
+        return [_listed(item) or list(item.values.shape) for item in value]
+    if isinstance(value, HostTensor) and value.values.size:
+        return {"values": value.values.tolist(), "dtype": value.dtype.name}
+    return None
 
 
 def shrink(subject: Subject, spec: Spec, fails: Callable[[Spec], bool]) -> Spec:

@@ -99,7 +99,7 @@ class Subject:
         arguments = cases.draw(self.op, spec, self.seed, floats)
         expected = self.expect(arguments)
         given, placed = cases.for_device(self.op, arguments, layout)
-        names: list[str] = [one.name for one in self.op.mutated if one.name in placed]
+        names = [name for one in self.op.mutated for name in placed if name.partition("[")[0] == one.name]
         if out:
             model = self.call(given)[0]
             placed["out"] = cases.place(
@@ -109,7 +109,7 @@ class Subject:
         poison = Poison()
         with poison.active():
             results = self.call(given)
-        results = [given[name] for name in names] + (results if self.op.results and not out else [])
+        results = [placed[name].tensor for name in names] + (results if self.op.results and not out else [])
         if len(results) != len(expected):
             raise Mismatch(f"the op gives {len(results)} results and the reference {len(expected)}")
         labels = names + [output.name for output in self.op.results] * len(results)
@@ -117,7 +117,7 @@ class Subject:
             if result is not None or wanted is not None:
                 compare(label, result.numpy(), wanted, _coarsest(result.dtype, ow.float32))
         for name in placed.keys() - names if self.op.launches or self.op.variants else ():
-            if not np.array_equal(given[name].numpy(), arguments[name].values, equal_nan=True):
+            if not np.array_equal(placed[name].tensor.numpy(), placed[name].source.values, equal_nan=True):
                 raise Mismatch(f"the op changed its input '{name}', which the entry does not mark as mutated")
         for name in names:
             if not placed[name].surroundings_intact():
@@ -156,7 +156,7 @@ class Subject:
         """Compare gradients with finite differences of the reference, on top of one that each input already has."""
         arguments = cases.draw(self.op, spec, self.seed, floats)
         rng = np.random.default_rng(self.seed + 1)
-        first = sum(arguments[one.name] is not None for one in self.op.mutated)
+        first = sum(len(_tensors(arguments[one.name])) for one in self.op.mutated)
         weights = [cases.rounded(rng.normal(size=np.shape(y)), ow.bfloat16) for y in self.expect(arguments)[first:]]
         given, _ = cases.for_device(self.op, arguments, layout)
         leaves = [(name, i, x.requires_grad_()) for name in wanted for i, x in enumerate(_listed(given[name]))]

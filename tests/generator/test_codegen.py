@@ -17,6 +17,7 @@ from opwright._version import VERSION
 from opwright.gen import files, project
 from opwright.gen.load import json_schema_text
 from opwright.gen.pipeline import built_in_schema, generate
+from opwright.gen.render import BANNER
 from opwright.gen.vocabulary import FUNCTIONS, OPERATORS
 
 
@@ -48,7 +49,7 @@ def test_neither_the_generator_nor_the_runtime_names_an_op():
     python_words = {name.strip("_") for name in OPERATORS} | {function.python for function in FUNCTIONS.values()}
     language_words = {*FUNCTIONS, "view", "where"} | {op.role for op in ops}
     names = {op.name for op in ops} - python_words - language_words
-    for path in [*ROOT.glob("src/runtime/*.py"), *ROOT.glob("tool/gen/*.py")]:
+    for path in [*ROOT.glob("src/runtime/**/*.py"), *ROOT.glob("tool/gen/*.py")]:
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
         assert not names & {node.value for node in nodes if isinstance(node, ast.Constant)}, path
         assert not any("generated" in (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)), path
@@ -119,6 +120,30 @@ def test_a_file_that_the_generator_did_not_write_is_reported_but_kept(pack, comm
     assert "left alone" in command("codegen")[1]
     assert command("codegen", "--check")[0] == 1
     assert (pack.generated / "mine.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "moved", "file"),
+    [
+        ('docs = "docs/ops.md"', 'docs = "README.md"', "README.md"),
+        ('output = "demo_pack/generated"', 'output = "demo_pack"', "demo_pack/__init__.py"),
+    ],
+)
+def test_a_file_that_the_generator_did_not_write_is_never_overwritten(pack, command, setting, moved, file):
+    settings = pack.root / "pyproject.toml"
+    settings.write_text(settings.read_text().replace(setting, moved))
+    with (pack.root / file).open("a") as mine:  # quoting the banner does not make a file the generator's
+        mine.write(f"# {BANNER}\n")
+    before = snapshot(pack.root)
+    status, output = command("codegen")
+    assert (status, f"would overwrite {file}" in output, snapshot(pack.root)) == (2, True, before)
+
+
+def test_no_wrapper_is_long():
+    for path in ROOT.glob("src/generated/ops_*.py"):
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.FunctionDef):
+                assert node.end_lineno - node.body[0].end_lineno <= 150, node.name
 
 
 def test_only_files_that_change_are_written(pack, command):

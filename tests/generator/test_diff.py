@@ -37,6 +37,8 @@ def rename_argument(pack):
         (lambda p: p.op["rules"][0].update(require="(isfinite( k ))", message="new"), False, "changed in rules"),
         (lambda p: p.op["inputs"][0].update(dtype="number"), False, "dtype changed from float to number"),
         (lambda p: p.op.update(doc="Better words."), False, "changed in doc"),
+        (lambda p: p.op.update(plan="rows.plan(numel(x), 1)"), False, "changed in plan"),
+        (lambda p: p.kernel.update(lists={"x": 2}), False, "its declaration changed"),
         (lambda p: None, False, "no changes"),
     ],
 )
@@ -56,6 +58,15 @@ def test_a_rule_changes_with_the_let_that_it_reads(pack, command):
     pack.op["let"]["most"] = 5
     pack.save()
     assert command("diff", "old.json", "schema/ops.json")[0] == 1
+
+
+def test_an_output_changes_with_the_plan_that_it_reads(pack, command):
+    pack.op |= {"plan": "rows.plan(9, 1)", "outputs": [{"name": "y", "shape": ["plan.lanes"], "dtype": "float32"}]}
+    pack.save()
+    shutil.copy(pack.schema_file, "old.json")
+    pack.op["plan"] = "rows.plan(99, 1)"
+    pack.save()
+    assert "the shape of output 'y' changed" in command("diff", "old.json", "schema/ops.json")[1]
 
 
 @pytest.mark.parametrize(

@@ -88,4 +88,4 @@ def test_a_negated_rule_holds_exactly_when_the_rule_does_not(text, a, b):
 def test_a_comprehension_binds_its_own_name_and_becomes_a_tuple():
     tree = parse("[f(n) + k for n in sizes if n > low]")
     assert list(free_names(tree)) == ["sizes", "k", "low"]
-    assert Writer().write(tree) == "tuple(f(n) + k for n in sizes if n > low)"
+    assert Writer().write(tree) == "tuple([f(n) + k for n in sizes if n > low])"

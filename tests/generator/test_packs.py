@@ -194,6 +194,62 @@ def test_optional_inputs_guarded_lets_and_names_that_shadow_others(pack, command
     assert python(code) == "3.0 6.0\n"
 
 
+def test_a_guarded_let_is_written_once_and_computed_only_under_its_guard(pack, command):
+    pack.op["attributes"].append({"name": "d", "type": "int", "default": 0})
+    pack.op["let"] = {"share": "numel(x) // d", "rest": "share % 7"}
+    pack.op["rules"] += [
+        {"require": "d == 0 or (share > 0 and rest < share)", "message": "too few"},
+        {"require": "(share if d != 0 else 0) < 99", "message": "too many"},
+    ]
+    pack.save()
+    assert command("codegen")[0] == 0
+    assert (pack.generated / "ops_ops.py").read_text().count("// d") == 1
+    code = "import demo_pack as p, opwright as ow; x = ow.ops.ones(16); p.swish(x); p.swish(x, d=2); p.swish(x, d=4)"
+    assert "swish: too few (d=4, x=float32[16])" in run(sys.executable, "-c", code).stderr
+
+
+@pytest.mark.parametrize(("declared", "status"), [({"like": "x"}, 0), ({"shape": [3]}, 1), ({"dtype": "int32"}, 1)])
+def test_verify_checks_what_a_composite_declares_of_its_output(pack, command, declared, status):
+    same = {key: pack.op[key] for key in ("doc", "inputs", "attributes", "reference")}
+    outputs, samples = [{"name": "y", **declared}], [{"x": [2, 3]}]
+    pack.schema["ops"].append(
+        {**same, "name": "same", "outputs": outputs, "composite": "swish(x, k)", "samples": samples}
+    )
+    pack.save()
+    assert command("codegen")[0] == 0
+    done = opwright("verify", "same", "--random", 0)
+    assert (done.returncode, "the entry declares the" in done.stdout) == (status, bool(status)), done.stdout
+
+
+def test_an_op_of_one_fixed_shape_gets_random_values(pack, command):
+    pack.op["inputs"][0]["shape"], pack.op["samples"] = [9], [{"x": {"values": [0] * 9}}]
+    pack.op["rejects"] = []
+    pack.save()
+    assert command("codegen")[0] == 0
+    header, row = (line.split() for line in opwright("verify", "swish").stdout.splitlines()[2:4])
+    assert (row[header.index("random")].isdecimal(), row[-1]) == (True, "ok")
+
+
+def test_a_map_with_no_shape_rule_refuses_inputs_that_do_not_broadcast(pack, command):
+    pack.schema["kernels"][1]["bindings"]["gain"] = "read"
+    pack.schema["ops"][1]["inputs"].append({"name": "gain", "dtype": "float", "strided": True})
+    pack.schema["ops"][1]["samples"] = []
+    del pack.op["gradients"]
+    pack.save()
+    assert command("codegen")[0] == 0
+    code = """
+import opwright as ow
+from demo_pack.generated import ops
+for shape in (2, 1), (3,), (2, 1, 4), (0,):
+    try:
+        print(ops.swish_slope(ow.ops.ones(2, 4), ow.ops.ones(shape), 1.0).shape)
+    except ValueError as error:
+        print(error)
+"""
+    refusal = "demo_pack.swish_slope: gain, of shape {}, does not broadcast to the result's shape [2, 4]"
+    assert python(code).splitlines() == ["(2, 4)", *map(refusal.format, ([3], [2, 1, 4], [0]))]
+
+
 def test_an_input_without_a_gradient_says_so_in_backward(pack, command):
     del pack.op["gradients"]
     pack.save()

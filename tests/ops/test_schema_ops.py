@@ -12,12 +12,15 @@ OPS = built_in_schema().ops
 
 
 def run_all(found):
+    ran = False
     for trial in found:
+        ran = True
         try:
             trial.run(trial.spec)
         except Exception as error:
             error.add_note(f"{trial.how}: {json.dumps(trial.spec)}")
             raise
+    return ran
 
 
 def cases():
@@ -30,7 +33,7 @@ def cases():
 
 @pytest.mark.parametrize(("op", "check"), list(cases()))
 def test_op(op, check):
-    run_all(trials(Subject("opwright", op), check))
+    assert run_all(trials(Subject("opwright", op), check))
 
 
 @pytest.mark.parametrize(
@@ -38,9 +41,5 @@ def test_op(op, check):
     [pytest.param(op, way, id=f"{op.name}-{way}") for op in OPS for way in Subject("opwright", op).ways],
 )
 def test_variant(op, way):
-    found = variant_trials(Subject("opwright", op), way, op.entry["samples"])
-    first = next(found, None)
-    if first is None:
+    if not run_all(variant_trials(Subject("opwright", op), way, op.entry["samples"])):
         pytest.skip("the adapter lacks a feature that this variant needs")
-    run_all([first])
-    run_all(found)

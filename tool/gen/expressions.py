@@ -256,5 +256,5 @@ class Writer:
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return as_tuple([write(item) for item in items]), ATOM
             case ast.ListComp():
-                return f"tuple({self.generator(node)})", ATOM
+                return f"tuple([{self.generator(node)}])", ATOM  # quicker than from a generator
         raise AssertionError(f"parse() lets no {type(node).__name__} through")

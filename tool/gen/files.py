@@ -24,11 +24,13 @@ class Change:
 
     @property
     def foreign(self) -> bool:
-        """A file in the output folder that the generator did not write, and so will not delete."""
-        return self.new is None and BANNER.encode() not in (self.old or b"")[:400]
+        """A file that the generator did not write, and so will neither overwrite nor delete."""
+        return self.old is not None and BANNER.encode() not in self.old.partition(b"\n")[0]
 
     @property
     def kind(self) -> str:
+        if self.foreign:
+            return "not a generated file"
         if self.old is None or self.new is None:
             return "missing" if self.old is None else "orphaned"
         return "edited by hand" if self.old.split(b"\n")[:3] == self.new.split(b"\n")[:3] else "stale"

@@ -111,8 +111,10 @@ def writable(op: str, name: str, target: TensorBase | None, *sources: TensorBase
 
 
 def all_writable(op: str, name: str, targets: Sequence[TensorBase], *sources: TensorBase | None) -> None:
+    in_graph = needs_grad(*targets, *sources)
     for target in targets:
-        writable(op, name, target, *sources)
+        if in_graph or not target._dense:
+            writable(op, name, target, *sources)
 
 
 def declared(op: str, name: str, result: TensorBase | None, **wanted: object) -> None:

@@ -64,8 +64,10 @@ _MAX_TABLES = 256
 _tables: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 
 
-def padded(items: Sequence[Any], length: int, filler: Any) -> tuple[Any, ...]:
+def padded(items: Sequence[Any], length: int, filler: Any) -> Sequence[Any]:
     """A list as a kernel takes it."""
+    if len(items) == length:
+        return items
     if len(items) > length:
         raise LimitError(f"a kernel takes a list of at most {length} items, and was given {len(items)}")
     return (*items, *(filler,) * (length - len(items)))

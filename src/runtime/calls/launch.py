@@ -9,12 +9,12 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opwright.errors import LimitError
+from opwright.errors import ArgumentError, LimitError
 from opwright.runtime.device import current
 from opwright.runtime.device.kernel import Kernel
 from opwright.runtime.observe.observers import announce, observers
 from opwright.runtime.tensor import TensorBase, host
-from opwright.runtime.tensor.geometry import Shape, expanded_strides, merge_dimensions
+from opwright.runtime.tensor.geometry import Shape, expanded_strides, expands_to, merge_dimensions
 
 _MAX_GROUPS = 65535  # along one axis of a dispatch
 _MAP_RANK = 4
@@ -90,12 +90,19 @@ def launch_map(
 ) -> None:
     """Queue a map kernel once for each element of `shape`, to which every tensor is broadcast."""
     layouts = tuple([None if t is None else (t.shape, t.strides, t._offset & 3) for t in tensors])
-    for mode, groups, head, shifts in _plan(kernel.workgroup, shape, layouts):
+    for mode, groups, head, shifts in _plan(kernel, shape, layouts):
         launch(kernel, tensors, push, (*constants, mode), groups, head, shifts)
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(workgroup: int, shape: Shape, layouts: tuple[tuple[Shape, Shape, int] | None, ...]) -> list[_Piece]:
+def _plan(kernel: Kernel, shape: Shape, layouts: tuple[tuple[Shape, Shape, int] | None, ...]) -> list[_Piece]:
+    for binding, layout in zip(kernel.bindings, layouts, strict=True):
+        if layout and not (expands_to(layout[0], shape) if binding.access == "read" else layout[0] == shape):
+            fault = "does not broadcast to" if binding.access == "read" else "is written, so it must have"
+            raise ArgumentError(
+                f"{kernel.label}: {binding.name}, of shape {list(layout[0])}, {fault} the result's shape {list(shape)}"
+            )
+    workgroup = int(kernel.workgroup)
     if 0 in shape:
         return []
     strides = [expanded_strides(*layout[:2], shape) if layout else (0,) * len(shape) for layout in layouts]

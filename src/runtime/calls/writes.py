@@ -20,6 +20,13 @@ def dense(tensor: T) -> T:
     return tensor if tensor._dense else cast("T", roles.clone(tensor))
 
 
+def dense_all(tensors: Sequence[T]) -> Sequence[T]:
+    for tensor in tensors:
+        if not tensor._dense:
+            return tuple(map(dense, tensors))
+    return tensors
+
+
 def unalias(source: T, *targets: TensorBase | None) -> T:
     """The source, or a copy if it shares memory with a tensor that the launch writes."""
     for target in targets:
@@ -29,12 +36,17 @@ def unalias(source: T, *targets: TensorBase | None) -> T:
 
 
 def unalias_all(sources: Sequence[T], *targets: TensorBase | None) -> tuple[T, ...]:
-    return tuple([unalias(source, *targets) for source in sources])
+    taken = [target._storage for target in targets if target is not None]
+    return tuple([cast("T", roles.clone(source)) if source._storage in taken else source for source in sources])
 
 
 def all_written(targets: Sequence[TensorBase], working: Sequence[TensorBase]) -> None:
-    for pair in zip(targets, working, strict=True):
-        written(*pair)
+    if working is targets:
+        for target in targets:
+            target._storage.version += 1
+    else:
+        for pair in zip(targets, working, strict=True):
+            written(*pair)
 
 
 def written(target: TensorBase | None, working: TensorBase | None) -> None:
