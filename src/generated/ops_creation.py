@@ -398,16 +398,8 @@ def arange(
         fits = count == 0 or all(-2147483648 <= int(n) <= 2147483647 for n in (first, first + (count - 1) * step))
     if not (result_dtype != rt.int32 or fits):
         raise check.failure(
-            "arange",
-            "the values must fit int32",
-            "overflow",
-            result_dtype=result_dtype,
-            end=end,
-            first=first,
-            integers=integers,
-            last=last,
-            start=start,
-            step=step,
+            "arange", "the values must fit int32", "overflow", result_dtype=result_dtype, end=end, first=first,
+            integers=integers, last=last, start=start, step=step,
         )
     if dtype == rt.bool_:
         raise check.failure("arange", "dtype cannot be bool", "type", dtype=dtype)

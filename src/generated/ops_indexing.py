@@ -54,11 +54,11 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
     picks = fn.prod(result.shape[dim:dim + 1])
     width = fn.prod(result.shape[dim + 1:])
     plan = rt.pick("gather", elements_plans.gather(count, picks, rows, width, rt.device()))
+    from opwright.composites import sorting
+    source = ops.contiguous(
+        sorting.corner(input, tuple([input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)]))
+    )
     if isinstance(plan, elements_plans.Rows):
-        from opwright.composites import sorting
-        source = ops.contiguous(
-            sorting.corner(input, tuple([input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)]))
-        )
         rt.launch(
             kernels.GATHER_ROWS,
             (index, source, result),
@@ -67,10 +67,6 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
             count // picks * plan.shares,
         )
     elif isinstance(plan, elements_plans.Several):
-        from opwright.composites import sorting
-        source = ops.contiguous(
-            sorting.corner(input, tuple([input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)]))
-        )
         V = 1
         EACH = True
         rt.launch(
@@ -81,10 +77,6 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: Any = False, 
             fn.ceil_div(plan.invocations, 256),
         )
     else:
-        from opwright.composites import sorting
-        source = ops.contiguous(
-            sorting.corner(input, tuple([input.shape[d] if d == dim else index.shape[d] for d in range(input.ndim)]))
-        )
         V = 1
         EACH = True
         rt.launch(
@@ -292,11 +284,11 @@ def best_of_blocks(keys: Tensor, span: int, keep: int, descending: bool) -> tupl
     sorted_places = rt.empty(Tensor, (lines, left), rt.int32)
     V = 4 if span % 4 == 0 and fn.aligned(keys) else 1
     plan = rt.pick("best_of_blocks", sorting_plans.best(min(span, length), keep, V, rt.device()))
+    single_keys = keys
+    blocks = fn.ceil_div(length, span)
+    DESCENDING = descending
     if isinstance(plan, sorting_plans.Serial):
-        single_keys = keys
-        blocks = fn.ceil_div(length, span)
         count = lines * blocks
-        DESCENDING = descending
         rt.launch(
             kernels.BEST_OF_BLOCKS,
             (keys, single_keys, sorted_keys, sorted_places),
@@ -305,9 +297,6 @@ def best_of_blocks(keys: Tensor, span: int, keep: int, descending: bool) -> tupl
             fn.ceil_div(count, 64),
         )
     else:
-        single_keys = keys
-        blocks = fn.ceil_div(length, span)
-        DESCENDING = descending
         count = lines * blocks
         rt.launch(
             kernels.BEST_IN_WORKGROUP,
@@ -404,10 +393,7 @@ def sum_by_key(
     lines = keys.shape[0]
     if places.shape != (lines, key_count):
         raise check.failure(
-            "sum_by_key",
-            "places must have the shape [lines, key_count]",
-            places=places,
-            lines=lines,
+            "sum_by_key", "places must have the shape [lines, key_count]", places=places, lines=lines,
             key_count=key_count,
         )
     batches = values.shape[0]
@@ -416,12 +402,8 @@ def sum_by_key(
     width = values.shape[2]
     if addend is not None and addend.shape != (batches, rows, width):
         raise check.failure(
-            "sum_by_key",
-            "addend must have the shape [batches, rows, width]",
-            addend=addend,
-            batches=batches,
-            rows=rows,
-            width=width,
+            "sum_by_key", "addend must have the shape [batches, rows, width]", addend=addend, batches=batches,
+            rows=rows, width=width,
         )
     values = rt.dense(values)
     keys = rt.dense(keys)

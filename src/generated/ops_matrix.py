@@ -15,12 +15,7 @@ from .tensor import Tensor
 
 
 def gemm(
-    a: Tensor,
-    b: Tensor,
-    dtype: rt.DType,
-    *,
-    alpha: float = 1.0,
-    bias: Tensor | None = None,
+    a: Tensor, b: Tensor, dtype: rt.DType, *, alpha: float = 1.0, bias: Tensor | None = None,
     addend: Tensor | None = None,
 ) -> Tensor:
     """alpha * a @ b + bias + addend, for one matrix or one batch of them, with any strides.
@@ -64,15 +59,15 @@ def gemm(
     batches = fn.prod(batch)
     b_k = b.strides[-2]
     plan = rt.pick("gemm", gemm_plans.plan(m, n, k, batches, b_along_k=b_k == 1, device=rt.device()))
+    a_batch = a.strides[0] if batch else 0
+    a_k = a.strides[-1]
+    a_line = a.strides[-2]
+    b_batch = b.strides[0] if batch else 0
+    b_line = b.strides[-1]
     if isinstance(plan, gemm_plans.Plain):
         partial = rt.empty(Tensor, (plan.splits, batches, m, n), rt.float32) if plan.splits > 1 else result
         if rt.observers:
             rt.count_flops(2 * batches * m * n * k)
-        a_batch = a.strides[0] if batch else 0
-        a_k = a.strides[-1]
-        a_line = a.strides[-2]
-        b_batch = b.strides[0] if batch else 0
-        b_line = b.strides[-1]
         rt.launch(
             kernels.GEMM_PLAIN,
             (a, addend, b, bias, result),
@@ -82,17 +77,12 @@ def gemm(
         )
     elif isinstance(plan, gemm_plans.VectorAlongK):
         partial = rt.empty(Tensor, (plan.splits, batches, m, n), rt.float32) if plan.splits > 1 else result
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
         early_addend = addend if plan.splits == 1 else None
         early_bias = bias if plan.splits == 1 else None
-        a_batch = a.strides[0] if batch else 0
-        a_k = a.strides[-1]
-        a_line = a.strides[-2]
-        b_batch = b.strides[0] if batch else 0
-        b_line = b.strides[-1]
         count = plan.splits * batches * n
         V = 4 if fn.aligned(a) and fn.aligned(b, axis=-2) else 1
+        if rt.observers:
+            rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMV_ALONG_K,
             (a, early_addend, b, early_bias, partial),
@@ -102,17 +92,12 @@ def gemm(
         )
     elif isinstance(plan, gemm_plans.VectorAlongN):
         partial = rt.empty(Tensor, (plan.splits, batches, m, n), rt.float32) if plan.splits > 1 else result
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
         early_addend = addend if plan.splits == 1 else None
         early_bias = bias if plan.splits == 1 else None
-        a_batch = a.strides[0] if batch else 0
-        a_k = a.strides[-1]
-        a_line = a.strides[-2]
-        b_batch = b.strides[0] if batch else 0
-        b_line = b.strides[-1]
         count = plan.splits * batches * n
         V = 4 if fn.aligned(b, result, bias, addend) else 1
+        if rt.observers:
+            rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMV_ALONG_N,
             (a, early_addend, b, early_bias, partial),
@@ -122,21 +107,16 @@ def gemm(
         )
     elif isinstance(plan, gemm_plans.Serial):
         partial = rt.empty(Tensor, (plan.splits, batches, m, n), rt.float32) if plan.splits > 1 else result
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
         early_addend = addend if plan.splits == 1 else None
         early_bias = bias if plan.splits == 1 else None
-        a_batch = a.strides[0] if batch else 0
-        a_k = a.strides[-1]
-        a_line = a.strides[-2]
-        b_batch = b.strides[0] if batch else 0
-        b_line = b.strides[-1]
         tiles = plan.splits * plan.tiles
         A_ALONG_K = a_k == 1
         VA = 4 if fn.aligned(a, axis=-1 if A_ALONG_K else -2) else 1
         B_ALONG_K = b_line != 1
         VB = 4 if fn.aligned(b, axis=-2 if B_ALONG_K else -1) else 1
         VC = 4 if fn.aligned(result, bias, addend) else 1
+        if rt.observers:
+            rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMM_SERIAL,
             (a, early_addend, b, early_bias, partial),
@@ -146,36 +126,21 @@ def gemm(
         )
     else:
         partial = rt.empty(Tensor, (plan.splits, batches, m, n), rt.float32) if plan.splits > 1 else result
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
         early_addend = addend if plan.splits == 1 else None
         early_bias = bias if plan.splits == 1 else None
-        a_batch = a.strides[0] if batch else 0
-        a_k = a.strides[-1]
-        a_line = a.strides[-2]
-        b_batch = b.strides[0] if batch else 0
-        b_line = b.strides[-1]
         A_ALONG_K = a_k == 1
         VA = 4 if fn.aligned(a, axis=-1 if A_ALONG_K else -2) else 1
         B_ALONG_K = b_line != 1
         VB = 4 if fn.aligned(b, axis=-2 if B_ALONG_K else -1) else 1
         VC = 4 if fn.aligned(result, bias, addend) else 1
+        if rt.observers:
+            rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMM_TILED,
             (a, early_addend, b, early_bias, partial),
             (a_batch, a_k, a_line, alpha, b_batch, b_k, b_line, batches, plan.chunk, k, m, n),
             (
-                VA,
-                VB,
-                VC,
-                A_ALONG_K,
-                B_ALONG_K,
-                plan.threads,
-                plan.bm,
-                plan.bn,
-                plan.tm,
-                plan.tn,
-                plan.whole_slabs,
+                VA, VB, VC, A_ALONG_K, B_ALONG_K, plan.threads, plan.bm, plan.bn, plan.tm, plan.tn, plan.whole_slabs,
                 plan.teams,
             ),
             plan.splits * plan.tiles,
@@ -193,12 +158,7 @@ def gemm(
 
 
 def matmul(
-    input: Tensor,
-    other: Tensor,
-    *,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    alpha: float = 1.0,
+    input: Tensor, other: Tensor, *, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1.0,
     out: Tensor | None = None,
 ) -> Tensor:
     """alpha * op(input) @ op(other). Batch dimensions broadcast, and a 1-D operand is a vector.
@@ -228,11 +188,7 @@ def matmul(
         != other.shape[-1 if transpose_b or other.ndim == 1 else -2]
     ):
         raise check.failure(
-            "matmul",
-            "the inner dimensions must agree",
-            input=input,
-            transpose_a=transpose_a,
-            other=other,
+            "matmul", "the inner dimensions must agree", input=input, transpose_a=transpose_a, other=other,
             transpose_b=transpose_b,
         )
     if not fn.broadcastable(input.shape[:-2], other.shape[:-2]):

@@ -63,10 +63,7 @@ def linear(
     batch = input.shape[:-1]
     if residual is not None and residual.shape != (*batch, out_features):
         raise check.failure(
-            "linear",
-            "residual must have the shape [*batch, out_features]",
-            residual=residual,
-            batch=batch,
+            "linear", "residual must have the shape [*batch, out_features]", residual=residual, batch=batch,
             out_features=out_features,
         )
     if out is not None:
@@ -245,12 +242,7 @@ def rms_norm(
 
 
 def rms_norm_grad_input(
-    grad: Tensor,
-    input: Tensor,
-    scales: Tensor,
-    width: int,
-    shift: float,
-    weight: Tensor | None = None,
+    grad: Tensor, input: Tensor, scales: Tensor, width: int, shift: float, weight: Tensor | None = None,
     addend: Tensor | None = None,
 ) -> Tensor:
     """The gradient of rms_norm's input, plus addend.
@@ -445,12 +437,7 @@ def layer_norm(
 
 
 def layer_norm_grad_input(
-    grad: Tensor,
-    input: Tensor,
-    centres: Tensor,
-    scales: Tensor,
-    width: int,
-    weight: Tensor | None = None,
+    grad: Tensor, input: Tensor, centres: Tensor, scales: Tensor, width: int, weight: Tensor | None = None,
     addend: Tensor | None = None,
 ) -> Tensor:
     """The gradient of layer_norm's input, plus addend.
@@ -662,10 +649,7 @@ def linear_rms_norm(
     batch = x.shape[:-1]
     if residual is not None and residual.shape != (*batch, width):
         raise check.failure(
-            "linear_rms_norm",
-            "residual must have the shape [*batch, width]",
-            residual=residual,
-            batch=batch,
+            "linear_rms_norm", "residual must have the shape [*batch, width]", residual=residual, batch=batch,
             width=width,
         )
     if not (eps >= 0):
@@ -730,10 +714,7 @@ def projected_rms_norm(
     batch = x.shape[:-1]
     if residual is not None and residual.shape != (*batch, width):
         raise check.failure(
-            "projected_rms_norm",
-            "residual must have the shape [*batch, width]",
-            residual=residual,
-            batch=batch,
+            "projected_rms_norm", "residual must have the shape [*batch, width]", residual=residual, batch=batch,
             width=width,
         )
     if not (eps >= 0):
@@ -758,12 +739,7 @@ def projected_rms_norm(
 
 
 def normed_linear(
-    x: Tensor,
-    norm_weight: Tensor,
-    weight: Tensor,
-    eps: float,
-    weight_offset: float = 0.0,
-    activation: str = "none",
+    x: Tensor, norm_weight: Tensor, weight: Tensor, eps: float, weight_offset: float = 0.0, activation: str = "none",
     bias: Tensor | None = None,
 ) -> Tensor:
     """rms_norm, linear and, with an activation, swiglu, in one launch. Each row reads the whole weight, so it suits
@@ -805,9 +781,7 @@ def normed_linear(
         raise check.failure("normed_linear", "x must have from 1 to 32,768 features", width=width)
     if activation != "none" and lines % 2 != 0:
         raise check.failure(
-            "normed_linear",
-            "with an activation, the weight needs an even number of rows",
-            activation=activation,
+            "normed_linear", "with an activation, the weight needs an even number of rows", activation=activation,
             lines=lines,
         )
     if not (eps >= 0):
@@ -833,12 +807,7 @@ def normed_linear(
 
 
 def group_norm(
-    input: Tensor,
-    num_groups: int,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-05,
-    *,
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05, *,
     out: Tensor | None = None,
 ) -> Tensor:
     """Normalise each group of channels of each sample, then scale and shift each channel.
@@ -872,9 +841,7 @@ def group_norm(
         raise check.failure("group_norm", "eps cannot be negative", eps=eps)
     if not (num_groups > 0 and channels % num_groups == 0):
         raise check.failure(
-            "group_norm",
-            "num_groups must be positive, and divide the channels",
-            num_groups=num_groups,
+            "group_norm", "num_groups must be positive, and divide the channels", num_groups=num_groups,
             channels=channels,
         )
     if out is not None:
@@ -918,18 +885,12 @@ def group_norm_rows(
     members = input.shape[2]
     if weight is not None and weight.shape[0] != num_groups * members:
         raise check.failure(
-            "group_norm_rows",
-            "weight must have the shape [num_groups * members]",
-            weight=weight,
-            num_groups=num_groups,
-            members=members,
+            "group_norm_rows", "weight must have the shape [num_groups * members]", weight=weight,
+            num_groups=num_groups, members=members,
         )
     if bias is not None and bias.shape[0] != num_groups * members:
         raise check.failure(
-            "group_norm_rows",
-            "bias must have the shape [num_groups * members]",
-            bias=bias,
-            num_groups=num_groups,
+            "group_norm_rows", "bias must have the shape [num_groups * members]", bias=bias, num_groups=num_groups,
             members=members,
         )
     input = rt.dense(input)
@@ -949,14 +910,7 @@ def group_norm_rows(
         (bias, input, weight, centres, result, scales, None),
         (eps, members, num_groups, plane, rows, width),
         (
-            V,
-            plan.lanes,
-            plan.threads,
-            plan.subgroups,
-            plan.items,
-            plan.unroll,
-            plan.staged,
-            plan.across,
+            V, plan.lanes, plan.threads, plan.subgroups, plan.items, plan.unroll, plan.staged, plan.across,
             plane if plan.items else 0,
         ),
         fn.ceil_div(rows, plan.height),
@@ -1014,14 +968,7 @@ def batch_norm_rows(
         (bias, input, weight, centres, result, scales, variances),
         (eps, plane, rows, width),
         (
-            V,
-            plan.lanes,
-            plan.threads,
-            plan.subgroups,
-            plan.items,
-            plan.unroll,
-            plan.staged,
-            plan.across,
+            V, plan.lanes, plan.threads, plan.subgroups, plan.items, plan.unroll, plan.staged, plan.across,
             plane if plan.items else 0,
         ),
         fn.ceil_div(rows, plan.height),
@@ -1092,19 +1039,14 @@ def batch_norm(
         )
     if not (training or running_mean is not None):
         raise check.failure(
-            "batch_norm",
-            "only training can do without the running statistics",
-            training=training,
+            "batch_norm", "only training can do without the running statistics", training=training,
             running_mean=running_mean,
         )
     batch = input.shape[0]
     plane = input.shape[2:]
     if training and batch * fn.prod(plane) == 1:
         raise check.failure(
-            "batch_norm",
-            "training needs more than one value for each channel",
-            training=training,
-            batch=batch,
+            "batch_norm", "training needs more than one value for each channel", training=training, batch=batch,
             plane=plane,
         )
     check.writable("batch_norm", "running_mean", running_mean)
@@ -1157,10 +1099,7 @@ def standardize(
         )
     if scales.shape != (samples, groups, 1, 1):
         raise check.failure(
-            "standardize",
-            "scales must have the shape [samples, groups, 1, 1]",
-            scales=scales,
-            samples=samples,
+            "standardize", "scales must have the shape [samples, groups, 1, 1]", scales=scales, samples=samples,
             groups=groups,
         )
     members = input.shape[2]
@@ -1192,13 +1131,8 @@ def standardize(
 
 
 def standardize_backward(
-    grad: Tensor,
-    input: Tensor,
-    centres: Tensor,
-    scales: Tensor,
-    weight: Tensor | None = None,
-    levels: Tensor | None = None,
-    alongs: Tensor | None = None,
+    grad: Tensor, input: Tensor, centres: Tensor, scales: Tensor, weight: Tensor | None = None,
+    levels: Tensor | None = None, alongs: Tensor | None = None,
 ) -> Tensor:
     """The gradient of a group or batch norm's input.
 
@@ -1235,18 +1169,13 @@ def standardize_backward(
     groups = input.shape[1]
     if centres.shape[1] != groups or centres.shape[2] != 1 or centres.shape[3] != 1:
         raise check.failure(
-            "standardize_backward",
-            "centres must have the shape [samples, groups, 1, 1]",
-            centres=centres,
+            "standardize_backward", "centres must have the shape [samples, groups, 1, 1]", centres=centres,
             groups=groups,
         )
     if scales.shape != (samples, groups, 1, 1):
         raise check.failure(
-            "standardize_backward",
-            "scales must have the shape [samples, groups, 1, 1]",
-            scales=scales,
-            samples=samples,
-            groups=groups,
+            "standardize_backward", "scales must have the shape [samples, groups, 1, 1]", scales=scales,
+            samples=samples, groups=groups,
         )
     if grad.shape != input.shape:
         raise check.failure("standardize_backward", "grad must have the shape [*input.shape]", grad=grad, input=input)
@@ -1258,19 +1187,13 @@ def standardize_backward(
         )
     if levels is not None and levels.shape != (samples, groups, 1, 1):
         raise check.failure(
-            "standardize_backward",
-            "levels must have the shape [samples, groups, 1, 1]",
-            levels=levels,
-            samples=samples,
-            groups=groups,
+            "standardize_backward", "levels must have the shape [samples, groups, 1, 1]", levels=levels,
+            samples=samples, groups=groups,
         )
     if alongs is not None and alongs.shape != (samples, groups, 1, 1):
         raise check.failure(
-            "standardize_backward",
-            "alongs must have the shape [samples, groups, 1, 1]",
-            alongs=alongs,
-            samples=samples,
-            groups=groups,
+            "standardize_backward", "alongs must have the shape [samples, groups, 1, 1]", alongs=alongs,
+            samples=samples, groups=groups,
         )
     input = rt.dense(input)
     centres = rt.dense(centres)
@@ -1449,10 +1372,7 @@ def rope(
     width = x.shape[-1]
     if width != num_heads * head_dim:
         raise check.failure(
-            "rope",
-            "x's last dimension must be num_heads * head_dim",
-            width=width,
-            num_heads=num_heads,
+            "rope", "x's last dimension must be num_heads * head_dim", width=width, num_heads=num_heads,
             head_dim=head_dim,
         )
     if not (fn.isfinite(theta_base) and theta_base > 0):
@@ -1461,10 +1381,7 @@ def rope(
     tokens = x.shape[-2]
     if not (positions is None or fn.expands_to(positions.shape, (*batch, tokens))):
         raise check.failure(
-            "rope",
-            "positions must broadcast to x's leading dimensions",
-            positions=positions,
-            batch=batch,
+            "rope", "positions must broadcast to x's leading dimensions", positions=positions, batch=batch,
             tokens=tokens,
         )
     if out is not None:
@@ -1570,10 +1487,7 @@ def rope_packed(
     width = x.shape[-1]
     if width != num_heads * head_dim:
         raise check.failure(
-            "rope_packed",
-            "x's last dimension must be num_heads * head_dim",
-            width=width,
-            num_heads=num_heads,
+            "rope_packed", "x's last dimension must be num_heads * head_dim", width=width, num_heads=num_heads,
             head_dim=head_dim,
         )
     if not (fn.isfinite(theta_base) and theta_base > 0):
@@ -1582,10 +1496,7 @@ def rope_packed(
     tokens = x.shape[-2]
     if not (positions is None or fn.expands_to(positions.shape, (*batch, tokens))):
         raise check.failure(
-            "rope_packed",
-            "positions must broadcast to x's leading dimensions",
-            positions=positions,
-            batch=batch,
+            "rope_packed", "positions must broadcast to x's leading dimensions", positions=positions, batch=batch,
             tokens=tokens,
         )
     if not (0 <= kept_heads <= num_heads):
@@ -1594,8 +1505,7 @@ def rope_packed(
         )
     if not formulas.rope_scaling_valid(scaling):
         raise check.failure(
-            "rope_packed",
-            "scaling is one or four positive numbers, with the low factor below the high",
+            "rope_packed", "scaling is one or four positive numbers, with the low factor below the high",
             scaling=scaling,
         )
     positions = None if positions is None else rt.dense(positions)
@@ -1697,10 +1607,7 @@ def partial_rope(
     batch = x.shape[:-3]
     if not (positions is None or fn.expands_to(positions.shape, (*batch, tokens))):
         raise check.failure(
-            "partial_rope",
-            "positions must broadcast to [*batch, tokens]",
-            positions=positions,
-            batch=batch,
+            "partial_rope", "positions must broadcast to [*batch, tokens]", positions=positions, batch=batch,
             tokens=tokens,
         )
     if out is not None:
@@ -1785,10 +1692,7 @@ def partial_rope_backward(
     batch = x.shape[:-3]
     if not (positions is None or fn.expands_to(positions.shape, (*batch, tokens))):
         raise check.failure(
-            "partial_rope_backward",
-            "positions must broadcast to [*batch, tokens]",
-            positions=positions,
-            batch=batch,
+            "partial_rope_backward", "positions must broadcast to [*batch, tokens]", positions=positions, batch=batch,
             tokens=tokens,
         )
     x = rt.dense(x)
@@ -1892,10 +1796,7 @@ def swiglu_backward(grad: Tensor, x: Tensor, limit: float | None = None, activat
     ACTIVATION = activation
     LIMITED = limit is not None
     rt.launch(
-        kernels.SWIGLU_BACKWARD,
-        (grad, x, grad_x),
-        (count, hidden, limit or 0),
-        (V, ACTIVATION, LIMITED),
+        kernels.SWIGLU_BACKWARD, (grad, x, grad_x), (count, hidden, limit or 0), (V, ACTIVATION, LIMITED),
         fn.ceil_div(count // V, 256),
     )
     return grad_x
@@ -2000,15 +1901,7 @@ def softmax_lines(input: Tensor, dim: int, logarithm: bool, dtype: rt.DType) -> 
         (input, result),
         (inner, rows, width),
         (
-            V,
-            plan.lanes,
-            plan.threads,
-            plan.subgroups,
-            plan.items,
-            plan.unroll,
-            plan.staged,
-            plan.across,
-            logarithm,
+            V, plan.lanes, plan.threads, plan.subgroups, plan.items, plan.unroll, plan.staged, plan.across, logarithm,
             SPACED,
         ),
         fn.ceil_div(rows, plan.height),
@@ -2051,15 +1944,7 @@ def softmax_backward(grad: Tensor, output: Tensor, dim: int, logarithm: bool) ->
         (grad, output, result),
         (inner, rows, width),
         (
-            V,
-            plan.lanes,
-            plan.threads,
-            plan.subgroups,
-            plan.items,
-            plan.unroll,
-            plan.staged,
-            plan.across,
-            logarithm,
+            V, plan.lanes, plan.threads, plan.subgroups, plan.items, plan.unroll, plan.staged, plan.across, logarithm,
             SPACED,
         ),
         fn.ceil_div(rows, plan.height),
@@ -2169,28 +2054,21 @@ def scaled_dot_product_attention(
     keys = key.shape[-2]
     if value.shape[-2] != keys:
         raise check.failure(
-            "scaled_dot_product_attention",
-            "value must have the shape [*value_heads, keys, value_depth]",
-            value=value,
+            "scaled_dot_product_attention", "value must have the shape [*value_heads, keys, value_depth]", value=value,
             keys=keys,
         )
     key_heads = key.shape[:-2]
     value_heads = value.shape[:-2]
     if key_heads != value_heads:
         raise check.failure(
-            "scaled_dot_product_attention",
-            "key and value must have the same leading dimensions",
-            key_heads=key_heads,
+            "scaled_dot_product_attention", "key and value must have the same leading dimensions", key_heads=key_heads,
             value_heads=value_heads,
         )
     query_heads = query.shape[:-2]
     grouped = enable_gqa and len(query_heads) > 0 and len(key_heads) > 0
     if not (not grouped or (key_heads[-1] > 0 and query_heads[-1] % key_heads[-1] == 0)):
         raise check.failure(
-            "scaled_dot_product_attention",
-            "key's heads must divide query's",
-            grouped=grouped,
-            key_heads=key_heads,
+            "scaled_dot_product_attention", "key's heads must divide query's", grouped=grouped, key_heads=key_heads,
             query_heads=query_heads,
         )
     shared = (*key_heads[:-1], query_heads[-1]) if grouped else key_heads
@@ -2198,8 +2076,7 @@ def scaled_dot_product_attention(
         raise check.failure(
             "scaled_dot_product_attention",
             "query's and key's leading dimensions must broadcast together; for fewer key heads, pass enable_gqa=True",
-            query_heads=query_heads,
-            shared=shared,
+            query_heads=query_heads, shared=shared,
         )
     value_depth = value.shape[-1]
     if not (0 < depth <= 512 and 0 < value_depth <= 512):
@@ -2210,18 +2087,12 @@ def scaled_dot_product_attention(
     queries = query.shape[-2]
     if not (attn_mask is None or fn.expands_to(attn_mask.shape, (*leading, queries, keys))):
         raise check.failure(
-            "scaled_dot_product_attention",
-            "attn_mask must broadcast to the scores",
-            attn_mask=attn_mask,
-            leading=leading,
-            queries=queries,
-            keys=keys,
+            "scaled_dot_product_attention", "attn_mask must broadcast to the scores", attn_mask=attn_mask,
+            leading=leading, queries=queries, keys=keys,
         )
     if not (window is None or (is_causal and window > 0)):
         raise check.failure(
-            "scaled_dot_product_attention",
-            "window must be positive, and needs is_causal",
-            window=window,
+            "scaled_dot_product_attention", "window must be positive, and needs is_causal", window=window,
             is_causal=is_causal,
         )
     if out is not None:
@@ -2278,24 +2149,15 @@ def attention(
     keys = key.shape[2]
     if value.shape[0] != batch or value.shape[1] != key_heads or value.shape[2] != keys:
         raise check.failure(
-            "attention",
-            "value must have the shape [batch, key_heads, keys, value_depth]",
-            value=value,
-            batch=batch,
-            key_heads=key_heads,
-            keys=keys,
+            "attention", "value must have the shape [batch, key_heads, keys, value_depth]", value=value, batch=batch,
+            key_heads=key_heads, keys=keys,
         )
     heads = query.shape[1]
     queries = query.shape[2]
     if mask is not None and mask.shape != (batch, heads, queries, keys):
         raise check.failure(
-            "attention",
-            "mask must have the shape [batch, heads, queries, keys]",
-            mask=mask,
-            batch=batch,
-            heads=heads,
-            queries=queries,
-            keys=keys,
+            "attention", "mask must have the shape [batch, heads, queries, keys]", mask=mask, batch=batch, heads=heads,
+            queries=queries, keys=keys,
         )
     if not (key_heads > 0 and heads % key_heads == 0):
         raise check.failure("attention", "key's heads must divide query's", key_heads=key_heads, heads=heads)
@@ -2307,112 +2169,53 @@ def attention(
     plan = rt.pick(
         "attention", attention_plans.plan(tokens=max(queries, keys), depth=max(depth, value_depth), device=rt.device())
     )
+    k = key if key.strides[3] == 1 else ops.clone(key)
+    q = query if query.strides[3] == 1 else ops.clone(query)
+    v = value if value.strides[3] == 1 else ops.clone(value)
+    all_heads = batch * heads
+    key_batch = k.strides[0]
+    key_head = k.strides[1]
+    key_token = k.strides[2]
+    mask_steps = (0, 0, 0, 0) if mask is None else mask.strides
+    mask_batch = mask_steps[0]
+    mask_head = mask_steps[1]
+    mask_key = mask_steps[3]
+    mask_query = mask_steps[2]
+    query_batch = q.strides[0]
+    query_head = q.strides[1]
+    query_token = q.strides[2]
+    value_batch = v.strides[0]
+    value_head = v.strides[1]
+    value_token = v.strides[2]
+    V = 4 if fn.aligned(q, k, v) else 1
+    D = depth
+    DV = value_depth
+    SHARING = heads // key_heads
+    CAUSAL = window > 0
     if isinstance(plan, attention_plans.Serial):
         if rt.observers:
-            all_heads = batch * heads
             visible = queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
             rt.count_flops(2 * all_heads * visible * (depth + value_depth))
-        k = key if key.strides[3] == 1 else ops.clone(key)
-        q = query if query.strides[3] == 1 else ops.clone(query)
-        v = value if value.strides[3] == 1 else ops.clone(value)
-        all_heads = batch * heads
-        key_batch = k.strides[0]
-        key_head = k.strides[1]
-        key_token = k.strides[2]
-        mask_steps = (0, 0, 0, 0) if mask is None else mask.strides
-        mask_batch = mask_steps[0]
-        mask_head = mask_steps[1]
-        mask_key = mask_steps[3]
-        mask_query = mask_steps[2]
-        query_batch = q.strides[0]
-        query_head = q.strides[1]
-        query_token = q.strides[2]
-        value_batch = v.strides[0]
-        value_head = v.strides[1]
-        value_token = v.strides[2]
-        V = 4 if fn.aligned(q, k, v) else 1
-        D = depth
-        DV = value_depth
-        SHARING = heads // key_heads
-        CAUSAL = window > 0
         rt.launch(
             kernels.ATTENTION_SERIAL,
             (k, mask, q, v, result, statistics),
             (
-                all_heads,
-                heads,
-                key_batch,
-                key_head,
-                key_token,
-                keys,
-                mask_batch,
-                mask_head,
-                mask_key,
-                mask_query,
-                queries,
-                query_batch,
-                query_head,
-                query_token,
-                scale,
-                value_batch,
-                value_head,
-                value_token,
-                window,
+                all_heads, heads, key_batch, key_head, key_token, keys, mask_batch, mask_head, mask_key, mask_query,
+                queries, query_batch, query_head, query_token, scale, value_batch, value_head, value_token, window,
             ),
             (V, D, DV, SHARING, CAUSAL, plan.threads),
             fn.ceil_div(all_heads * queries, plan.threads),
         )
     else:
         if rt.observers:
-            all_heads = batch * heads
             visible = queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
             rt.count_flops(2 * all_heads * visible * (depth + value_depth))
-        k = key if key.strides[3] == 1 else ops.clone(key)
-        q = query if query.strides[3] == 1 else ops.clone(query)
-        v = value if value.strides[3] == 1 else ops.clone(value)
-        all_heads = batch * heads
-        key_batch = k.strides[0]
-        key_head = k.strides[1]
-        key_token = k.strides[2]
-        mask_steps = (0, 0, 0, 0) if mask is None else mask.strides
-        mask_batch = mask_steps[0]
-        mask_head = mask_steps[1]
-        mask_key = mask_steps[3]
-        mask_query = mask_steps[2]
-        query_batch = q.strides[0]
-        query_head = q.strides[1]
-        query_token = q.strides[2]
-        value_batch = v.strides[0]
-        value_head = v.strides[1]
-        value_token = v.strides[2]
-        V = 4 if fn.aligned(q, k, v) else 1
-        D = depth
-        DV = value_depth
-        SHARING = heads // key_heads
-        CAUSAL = window > 0
         rt.launch(
             kernels.ATTENTION_TILED,
             (k, mask, q, v, result, statistics),
             (
-                all_heads,
-                heads,
-                key_batch,
-                key_head,
-                key_token,
-                keys,
-                mask_batch,
-                mask_head,
-                mask_key,
-                mask_query,
-                queries,
-                query_batch,
-                query_head,
-                query_token,
-                scale,
-                value_batch,
-                value_head,
-                value_token,
-                window,
+                all_heads, heads, key_batch, key_head, key_token, keys, mask_batch, mask_head, mask_key, mask_query,
+                queries, query_batch, query_head, query_token, scale, value_batch, value_head, value_token, window,
             ),
             (V, D, DV, SHARING, CAUSAL, plan.threads, plan.r, plan.c, plan.tx, plan.ty, plan.dc, plan.stream),
             all_heads * fn.ceil_div(queries, plan.tokens),
@@ -2471,15 +2274,8 @@ def attention_summaries(grad: Tensor, output: Tensor, statistics: Tensor) -> Ten
 
 
 def attention_backward(
-    grad: Tensor,
-    summaries: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    scale: float,
-    window: int,
-    mask_needs_grad: bool,
-    mask: Tensor | None = None,
+    grad: Tensor, summaries: Tensor, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int,
+    mask_needs_grad: bool, mask: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """The gradients of attention, with tokens before heads. Those of key and value are given for each query head.
 
@@ -2516,45 +2312,28 @@ def attention_backward(
     depth = query.shape[3]
     if key.shape[0] != batch or key.shape[3] != depth:
         raise check.failure(
-            "attention_backward",
-            "key must have the shape [batch, key_heads, keys, depth]",
-            key=key,
-            batch=batch,
+            "attention_backward", "key must have the shape [batch, key_heads, keys, depth]", key=key, batch=batch,
             depth=depth,
         )
     key_heads = key.shape[1]
     keys = key.shape[2]
     if value.shape[0] != batch or value.shape[1] != key_heads or value.shape[2] != keys:
         raise check.failure(
-            "attention_backward",
-            "value must have the shape [batch, key_heads, keys, value_depth]",
-            value=value,
-            batch=batch,
-            key_heads=key_heads,
-            keys=keys,
+            "attention_backward", "value must have the shape [batch, key_heads, keys, value_depth]", value=value,
+            batch=batch, key_heads=key_heads, keys=keys,
         )
     queries = query.shape[2]
     heads = query.shape[1]
     value_depth = value.shape[3]
     if grad.shape != (batch, queries, heads, value_depth):
         raise check.failure(
-            "attention_backward",
-            "grad must have the shape [batch, queries, heads, value_depth]",
-            grad=grad,
-            batch=batch,
-            queries=queries,
-            heads=heads,
-            value_depth=value_depth,
+            "attention_backward", "grad must have the shape [batch, queries, heads, value_depth]", grad=grad,
+            batch=batch, queries=queries, heads=heads, value_depth=value_depth,
         )
     if mask is not None and mask.shape != (batch, heads, queries, keys):
         raise check.failure(
-            "attention_backward",
-            "mask must have the shape [batch, heads, queries, keys]",
-            mask=mask,
-            batch=batch,
-            heads=heads,
-            queries=queries,
-            keys=keys,
+            "attention_backward", "mask must have the shape [batch, heads, queries, keys]", mask=mask, batch=batch,
+            heads=heads, queries=queries, keys=keys,
         )
     if not (key_heads > 0 and heads % key_heads == 0):
         raise check.failure("attention_backward", "key's heads must divide query's", key_heads=key_heads, heads=heads)
@@ -2564,12 +2343,8 @@ def attention_backward(
         )
     if summaries.shape != (batch, queries, heads, 4):
         raise check.failure(
-            "attention_backward",
-            "summaries must have the shape [batch, queries, heads, 4]",
-            summaries=summaries,
-            batch=batch,
-            queries=queries,
-            heads=heads,
+            "attention_backward", "summaries must have the shape [batch, queries, heads, 4]", summaries=summaries,
+            batch=batch, queries=queries, heads=heads,
         )
     grad = rt.dense(grad)
     summaries = rt.dense(summaries)
@@ -2581,58 +2356,40 @@ def attention_backward(
         "attention_backward",
         attention_plans.plan(tokens=max(queries, keys), depth=max(depth, value_depth), device=rt.device()),
     )
+    k = key if key.strides[3] == 1 else ops.clone(key)
+    q = query if query.strides[3] == 1 else ops.clone(query)
+    gathered = summaries if fn.aligned(summaries) else ops.clone(summaries)
+    v = value if value.strides[3] == 1 else ops.clone(value)
+    all_heads = batch * heads
+    key_batch = k.strides[0]
+    key_head = k.strides[1]
+    key_token = k.strides[2]
+    mask_steps = (0, 0, 0, 0) if mask is None else mask.strides
+    mask_batch = mask_steps[0]
+    mask_head = mask_steps[1]
+    mask_key = mask_steps[3]
+    mask_query = mask_steps[2]
+    query_batch = q.strides[0]
+    query_head = q.strides[1]
+    query_token = q.strides[2]
+    value_batch = v.strides[0]
+    value_head = v.strides[1]
+    value_token = v.strides[2]
+    V = 4 if fn.aligned(q, k, v, grad) else 1
+    D = depth
+    DV = value_depth
+    SHARING = heads // key_heads
+    CAUSAL = window > 0
     if isinstance(plan, attention_plans.Serial):
         if rt.observers:
-            all_heads = batch * heads
             visible = queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
             rt.count_flops(2 * all_heads * visible * (2 * depth + value_depth))
-        k = key if key.strides[3] == 1 else ops.clone(key)
-        q = query if query.strides[3] == 1 else ops.clone(query)
-        gathered = summaries if fn.aligned(summaries) else ops.clone(summaries)
-        v = value if value.strides[3] == 1 else ops.clone(value)
-        all_heads = batch * heads
-        key_batch = k.strides[0]
-        key_head = k.strides[1]
-        key_token = k.strides[2]
-        mask_steps = (0, 0, 0, 0) if mask is None else mask.strides
-        mask_batch = mask_steps[0]
-        mask_head = mask_steps[1]
-        mask_key = mask_steps[3]
-        mask_query = mask_steps[2]
-        query_batch = q.strides[0]
-        query_head = q.strides[1]
-        query_token = q.strides[2]
-        value_batch = v.strides[0]
-        value_head = v.strides[1]
-        value_token = v.strides[2]
-        V = 4 if fn.aligned(q, k, v, grad) else 1
-        D = depth
-        DV = value_depth
-        SHARING = heads // key_heads
-        CAUSAL = window > 0
         rt.launch(
             kernels.ATTENTION_SERIAL_GRAD_QUERY,
             (grad, k, mask, q, gathered, v, grad_mask, grad_query),
             (
-                all_heads,
-                heads,
-                key_batch,
-                key_head,
-                key_token,
-                keys,
-                mask_batch,
-                mask_head,
-                mask_key,
-                mask_query,
-                queries,
-                query_batch,
-                query_head,
-                query_token,
-                scale,
-                value_batch,
-                value_head,
-                value_token,
-                window,
+                all_heads, heads, key_batch, key_head, key_token, keys, mask_batch, mask_head, mask_key, mask_query,
+                queries, query_batch, query_head, query_token, scale, value_batch, value_head, value_token, window,
             ),
             (V, D, DV, SHARING, CAUSAL, plan.threads),
             fn.ceil_div(all_heads * queries, plan.threads),
@@ -2644,81 +2401,22 @@ def attention_backward(
             kernels.ATTENTION_SERIAL_GRAD_KEY,
             (grad, k, mask, q, gathered, v, grad_key, grad_value),
             (
-                all_heads,
-                heads,
-                key_batch,
-                key_head,
-                key_token,
-                keys,
-                mask_batch,
-                mask_head,
-                mask_key,
-                mask_query,
-                queries,
-                query_batch,
-                query_head,
-                query_token,
-                scale,
-                value_batch,
-                value_head,
-                value_token,
-                window,
+                all_heads, heads, key_batch, key_head, key_token, keys, mask_batch, mask_head, mask_key, mask_query,
+                queries, query_batch, query_head, query_token, scale, value_batch, value_head, value_token, window,
             ),
             (V, D, DV, SHARING, CAUSAL, plan.threads),
             fn.ceil_div(all_heads * keys, plan.threads),
         )
     else:
         if rt.observers:
-            all_heads = batch * heads
             visible = queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
             rt.count_flops(2 * all_heads * visible * (2 * depth + value_depth))
-        k = key if key.strides[3] == 1 else ops.clone(key)
-        q = query if query.strides[3] == 1 else ops.clone(query)
-        gathered = summaries if fn.aligned(summaries) else ops.clone(summaries)
-        v = value if value.strides[3] == 1 else ops.clone(value)
-        all_heads = batch * heads
-        key_batch = k.strides[0]
-        key_head = k.strides[1]
-        key_token = k.strides[2]
-        mask_steps = (0, 0, 0, 0) if mask is None else mask.strides
-        mask_batch = mask_steps[0]
-        mask_head = mask_steps[1]
-        mask_key = mask_steps[3]
-        mask_query = mask_steps[2]
-        query_batch = q.strides[0]
-        query_head = q.strides[1]
-        query_token = q.strides[2]
-        value_batch = v.strides[0]
-        value_head = v.strides[1]
-        value_token = v.strides[2]
-        V = 4 if fn.aligned(q, k, v, grad) else 1
-        D = depth
-        DV = value_depth
-        SHARING = heads // key_heads
-        CAUSAL = window > 0
         rt.launch(
             kernels.ATTENTION_TILED_GRAD_QUERY,
             (grad, k, mask, q, gathered, v, grad_mask, grad_query),
             (
-                all_heads,
-                heads,
-                key_batch,
-                key_head,
-                key_token,
-                keys,
-                mask_batch,
-                mask_head,
-                mask_key,
-                mask_query,
-                queries,
-                query_batch,
-                query_head,
-                query_token,
-                scale,
-                value_batch,
-                value_head,
-                value_token,
-                window,
+                all_heads, heads, key_batch, key_head, key_token, keys, mask_batch, mask_head, mask_key, mask_query,
+                queries, query_batch, query_head, query_token, scale, value_batch, value_head, value_token, window,
             ),
             (V, D, DV, SHARING, CAUSAL, plan.threads, plan.r, plan.c, plan.tx, plan.ty, plan.dc, plan.stream),
             all_heads * fn.ceil_div(queries, plan.tokens),
@@ -2730,25 +2428,8 @@ def attention_backward(
             kernels.ATTENTION_TILED_GRAD_KEY,
             (grad, k, mask, q, gathered, v, grad_key, grad_value),
             (
-                all_heads,
-                heads,
-                key_batch,
-                key_head,
-                key_token,
-                keys,
-                mask_batch,
-                mask_head,
-                mask_key,
-                mask_query,
-                queries,
-                query_batch,
-                query_head,
-                query_token,
-                scale,
-                value_batch,
-                value_head,
-                value_token,
-                window,
+                all_heads, heads, key_batch, key_head, key_token, keys, mask_batch, mask_head, mask_key, mask_query,
+                queries, query_batch, query_head, query_token, scale, value_batch, value_head, value_token, window,
             ),
             (V, D, DV, SHARING, CAUSAL, plan.threads, plan.r, plan.c, plan.tx, plan.ty, plan.dc, plan.stream),
             all_heads * fn.ceil_div(keys, plan.tokens),
@@ -2757,15 +2438,8 @@ def attention_backward(
 
 
 def paged_attention(
-    q: Tensor,
-    key_pages: Tensor,
-    value_pages: Tensor,
-    page_table: Tensor,
-    lengths: Tensor,
-    *,
-    scale: float | None = None,
-    window: int | None = None,
-    out: Tensor | None = None,
+    q: Tensor, key_pages: Tensor, value_pages: Tensor, page_table: Tensor, lengths: Tensor, *,
+    scale: float | None = None, window: int | None = None, out: Tensor | None = None,
 ) -> Tensor:
     """Causal attention of new tokens over a paged cache that already holds their keys and values. It has no
     gradient.
@@ -2805,9 +2479,7 @@ def paged_attention(
     depth = q.shape[3]
     if key_pages.shape[3] != depth:
         raise check.failure(
-            "paged_attention",
-            "key_pages must have the shape [pages, page_size, kv_heads, depth]",
-            key_pages=key_pages,
+            "paged_attention", "key_pages must have the shape [pages, page_size, kv_heads, depth]", key_pages=key_pages,
             depth=depth,
         )
     pages = key_pages.shape[0]
@@ -2815,25 +2487,15 @@ def paged_attention(
     kv_heads = key_pages.shape[2]
     if value_pages.shape != (pages, page_size, kv_heads, depth):
         raise check.failure(
-            "paged_attention",
-            "value_pages must have the shape [pages, page_size, kv_heads, depth]",
-            value_pages=value_pages,
-            pages=pages,
-            page_size=page_size,
-            kv_heads=kv_heads,
-            depth=depth,
+            "paged_attention", "value_pages must have the shape [pages, page_size, kv_heads, depth]",
+            value_pages=value_pages, pages=pages, page_size=page_size, kv_heads=kv_heads, depth=depth,
         )
     row_pages = page_table.shape[1]
     capacity = row_pages * page_size
     if not (min(pages, page_size, kv_heads) > 0 and batch * capacity < 2 ** 31):
         raise check.failure(
-            "paged_attention",
-            "the pages cannot be empty, and page_table must cover fewer than 2³¹ positions",
-            pages=pages,
-            page_size=page_size,
-            kv_heads=kv_heads,
-            batch=batch,
-            capacity=capacity,
+            "paged_attention", "the pages cannot be empty, and page_table must cover fewer than 2³¹ positions",
+            pages=pages, page_size=page_size, kv_heads=kv_heads, batch=batch, capacity=capacity,
         )
     heads = q.shape[1]
     if heads % kv_heads != 0:
@@ -2874,17 +2536,8 @@ def paged_attention(
             kernels.PAGED_SPLIT,
             (key_pages, lengths, page_table, q, value_pages, partial, weights),
             (
-                capacity,
-                plan.chunk,
-                rows * plan.splits,
-                heads,
-                kv_heads,
-                page_size,
-                pages,
-                factor,
-                plan.splits,
-                tokens,
-                span,
+                capacity, plan.chunk, rows * plan.splits, heads, kv_heads, page_size, pages, factor, plan.splits,
+                tokens, span,
             ),
             (V, D, plan.lanes),
             fn.ceil_div(rows * plan.splits * plan.lanes, 64),
@@ -2937,45 +2590,26 @@ def paged_append(
     depth = key_pages.shape[3]
     if value_pages.shape != (pages, page_size, kv_heads, depth):
         raise check.failure(
-            "paged_append",
-            "value_pages must have the shape [pages, page_size, kv_heads, depth]",
-            value_pages=value_pages,
-            pages=pages,
-            page_size=page_size,
-            kv_heads=kv_heads,
-            depth=depth,
+            "paged_append", "value_pages must have the shape [pages, page_size, kv_heads, depth]",
+            value_pages=value_pages, pages=pages, page_size=page_size, kv_heads=kv_heads, depth=depth,
         )
     if key.shape[0] != batch or key.shape[1] != kv_heads or key.shape[3] != depth:
         raise check.failure(
-            "paged_append",
-            "key must have the shape [batch, kv_heads, tokens, depth]",
-            key=key,
-            batch=batch,
-            kv_heads=kv_heads,
-            depth=depth,
+            "paged_append", "key must have the shape [batch, kv_heads, tokens, depth]", key=key, batch=batch,
+            kv_heads=kv_heads, depth=depth,
         )
     tokens = key.shape[2]
     if value.shape != (batch, kv_heads, tokens, depth):
         raise check.failure(
-            "paged_append",
-            "value must have the shape [batch, kv_heads, tokens, depth]",
-            value=value,
-            batch=batch,
-            kv_heads=kv_heads,
-            tokens=tokens,
-            depth=depth,
+            "paged_append", "value must have the shape [batch, kv_heads, tokens, depth]", value=value, batch=batch,
+            kv_heads=kv_heads, tokens=tokens, depth=depth,
         )
     row_pages = page_table.shape[1]
     capacity = row_pages * page_size
     if not (min(pages, page_size, kv_heads) > 0 and batch * capacity < 2 ** 31):
         raise check.failure(
-            "paged_append",
-            "the pages cannot be empty, and page_table must cover fewer than 2³¹ positions",
-            pages=pages,
-            page_size=page_size,
-            kv_heads=kv_heads,
-            batch=batch,
-            capacity=capacity,
+            "paged_append", "the pages cannot be empty, and page_table must cover fewer than 2³¹ positions",
+            pages=pages, page_size=page_size, kv_heads=kv_heads, batch=batch, capacity=capacity,
         )
     check.writable("paged_append", "key_pages", key_pages, page_table, lengths, key, value)
     check.writable("paged_append", "value_pages", value_pages, page_table, lengths, key, value)
@@ -3044,33 +2678,20 @@ def rope_append(
     depth = key_pages.shape[3]
     if value_pages.shape != (pages, page_size, kv_heads, depth):
         raise check.failure(
-            "rope_append",
-            "value_pages must have the shape [pages, page_size, kv_heads, depth]",
-            value_pages=value_pages,
-            pages=pages,
-            page_size=page_size,
-            kv_heads=kv_heads,
-            depth=depth,
+            "rope_append", "value_pages must have the shape [pages, page_size, kv_heads, depth]",
+            value_pages=value_pages, pages=pages, page_size=page_size, kv_heads=kv_heads, depth=depth,
         )
     if packed.shape[0] != batch or packed.shape[3] != depth:
         raise check.failure(
-            "rope_append",
-            "packed must have the shape [batch, tokens, all_heads, depth]",
-            packed=packed,
-            batch=batch,
+            "rope_append", "packed must have the shape [batch, tokens, all_heads, depth]", packed=packed, batch=batch,
             depth=depth,
         )
     row_pages = page_table.shape[1]
     capacity = row_pages * page_size
     if not (min(pages, page_size, kv_heads) > 0 and batch * capacity < 2 ** 31):
         raise check.failure(
-            "rope_append",
-            "the pages cannot be empty, and page_table must cover fewer than 2³¹ positions",
-            pages=pages,
-            page_size=page_size,
-            kv_heads=kv_heads,
-            batch=batch,
-            capacity=capacity,
+            "rope_append", "the pages cannot be empty, and page_table must cover fewer than 2³¹ positions", pages=pages,
+            page_size=page_size, kv_heads=kv_heads, batch=batch, capacity=capacity,
         )
     all_heads = packed.shape[2]
     heads = all_heads - 2 * kv_heads
@@ -3082,8 +2703,7 @@ def rope_append(
         raise check.failure("rope_append", "theta_base must be finite and positive", theta_base=theta_base)
     if not formulas.rope_scaling_valid(scaling):
         raise check.failure(
-            "rope_append",
-            "scaling is one or four positive numbers, with the low factor below the high",
+            "rope_append", "scaling is one or four positive numbers, with the low factor below the high",
             scaling=scaling,
         )
     check.writable("rope_append", "key_pages", key_pages, page_table, lengths, packed)
@@ -3167,26 +2787,17 @@ def conv1d(
         raise check.failure(
             "conv1d",
             "input must have groups times weight's input channels, and groups must divide its output channels",
-            groups=groups,
-            channels=channels,
-            inputs=inputs,
-            outputs=outputs,
+            groups=groups, channels=channels, inputs=inputs, outputs=outputs,
         )
     axes = 1
     if not (formulas.per_axis(stride, axes, 1) and formulas.per_axis(dilation, axes, 1)):
         raise check.failure(
-            "conv1d",
-            "stride and dilation must be positive: one number, or one for each axis",
-            stride=stride,
-            axes=axes,
-            dilation=dilation,
+            "conv1d", "stride and dilation must be positive: one number, or one for each axis", stride=stride,
+            axes=axes, dilation=dilation,
         )
     if not formulas.conv_padding_fits(padding, stride, axes):
         raise check.failure(
-            "conv1d",
-            "padding cannot be negative, and 'same' needs a stride of 1",
-            padding=padding,
-            stride=stride,
+            "conv1d", "padding cannot be negative, and 'same' needs a stride of 1", padding=padding, stride=stride,
             axes=axes,
         )
     taps = weight.shape[2]
@@ -3274,26 +2885,17 @@ def conv2d(
         raise check.failure(
             "conv2d",
             "input must have groups times weight's input channels, and groups must divide its output channels",
-            groups=groups,
-            channels=channels,
-            inputs=inputs,
-            outputs=outputs,
+            groups=groups, channels=channels, inputs=inputs, outputs=outputs,
         )
     axes = 2
     if not (formulas.per_axis(stride, axes, 1) and formulas.per_axis(dilation, axes, 1)):
         raise check.failure(
-            "conv2d",
-            "stride and dilation must be positive: one number, or one for each axis",
-            stride=stride,
-            axes=axes,
-            dilation=dilation,
+            "conv2d", "stride and dilation must be positive: one number, or one for each axis", stride=stride,
+            axes=axes, dilation=dilation,
         )
     if not formulas.conv_padding_fits(padding, stride, axes):
         raise check.failure(
-            "conv2d",
-            "padding cannot be negative, and 'same' needs a stride of 1",
-            padding=padding,
-            stride=stride,
+            "conv2d", "padding cannot be negative, and 'same' needs a stride of 1", padding=padding, stride=stride,
             axes=axes,
         )
     rows = weight.shape[2]
@@ -3377,9 +2979,7 @@ def conv_transpose2d(
     channels = input.shape[-3]
     if weight.shape[0] != channels:
         raise check.failure(
-            "conv_transpose2d",
-            "weight must have the shape [channels, outputs, rows, columns]",
-            weight=weight,
+            "conv_transpose2d", "weight must have the shape [channels, outputs, rows, columns]", weight=weight,
             channels=channels,
         )
     batch = input.shape[:-3]
@@ -3391,9 +2991,7 @@ def conv_transpose2d(
         )
     if not (formulas.per_axis(stride, 2, 1) and formulas.per_axis(dilation, 2, 1)):
         raise check.failure(
-            "conv_transpose2d",
-            "stride and dilation must be positive: one number, or one for each axis",
-            stride=stride,
+            "conv_transpose2d", "stride and dilation must be positive: one number, or one for each axis", stride=stride,
             dilation=dilation,
         )
     if not (formulas.per_axis(padding, 2, 0) and formulas.per_axis(output_padding, 2, 0)):
@@ -3427,13 +3025,8 @@ def conv_transpose2d(
     )
     if not (min(height, width, rows, columns, *size) > 0):
         raise check.failure(
-            "conv_transpose2d",
-            "the input, the filter and the result cannot be empty",
-            height=height,
-            width=width,
-            rows=rows,
-            columns=columns,
-            size=size,
+            "conv_transpose2d", "the input, the filter and the result cannot be empty", height=height, width=width,
+            rows=rows, columns=columns, size=size,
         )
     outputs = weight.shape[1]
     if bias is not None and bias.shape[0] != outputs * groups:
@@ -3508,26 +3101,15 @@ def convolution(
         and channels % groups == 0
     ):
         raise check.failure(
-            "convolution",
-            "the geometry must be positive, for two axes",
-            size=size,
-            stride=stride,
-            padding=padding,
-            dilation=dilation,
-            groups=groups,
-            channels=channels,
+            "convolution", "the geometry must be positive, for two axes", size=size, stride=stride, padding=padding,
+            dilation=dilation, groups=groups, channels=channels,
         )
     first = weight.shape[0]
     second = weight.shape[1]
     if first % groups != 0 or channels != (first if transposed else second * groups):
         raise check.failure(
-            "convolution",
-            "weight must fit input's channels",
-            first=first,
-            groups=groups,
-            channels=channels,
-            transposed=transposed,
-            second=second,
+            "convolution", "weight must fit input's channels", first=first, groups=groups, channels=channels,
+            transposed=transposed, second=second,
         )
     m = second if transposed else first // groups
     if bias is not None and bias.shape[0] != groups * m:
@@ -3546,117 +3128,54 @@ def convolution(
     filter_area = fn.prod(window)
     k = channels // groups * filter_area
     plan = rt.pick("convolution", convolution_plans.pixels(m, n, k, groups, rt.device()))
+    a = (
+        ops.clone(ops.transpose(ops.view(weight, (groups, channels // groups, m, filter_area)), 1, 2))
+        if transposed
+        else weight
+    )
+    b = input
+    partial = rt.empty(Tensor, (plan.splits, result.numel()), rt.float32) if plan.splits > 1 else result
+    a_batch = m * k
+    height = input.shape[2]
+    width = input.shape[3]
+    b_batch = channels // groups * height * width
+    batches = groups
+    dilation_x = dilation[1]
+    dilation_y = dilation[0]
+    filter_width = window[1]
+    out_width = grid[1]
+    padding_x = padding[1]
+    padding_y = padding[0]
+    stride_x = stride[1]
+    stride_y = stride[0]
+    tiles = plan.splits * plan.tiles
+    ROLE = "transposed" if transposed else "forward"
+    WHOLE_ROWS = out_width % 4 == 0
+    UNIT_STRIDE = ROLE != "transposed" or max(stride) == 1
+    VC = 4 if plane % 4 == 0 else 1
     if isinstance(plan, convolution_plans.Direct):
-        partial = rt.empty(Tensor, (plan.splits, result.numel()), rt.float32) if plan.splits > 1 else result
         if rt.observers:
-            batches = groups
             rt.count_flops(2 * batches * m * n * k)
-        a = (
-            ops.clone(ops.transpose(ops.view(weight, (groups, channels // groups, m, filter_area)), 1, 2))
-            if transposed
-            else weight
-        )
-        b = input
-        a_batch = m * k
-        height = input.shape[2]
-        width = input.shape[3]
-        b_batch = channels // groups * height * width
-        batches = groups
-        dilation_x = dilation[1]
-        dilation_y = dilation[0]
-        filter_width = window[1]
-        out_width = grid[1]
-        padding_x = padding[1]
-        padding_y = padding[0]
-        stride_x = stride[1]
-        stride_y = stride[0]
-        tiles = plan.splits * plan.tiles
-        ROLE = "transposed" if transposed else "forward"
-        WHOLE_ROWS = out_width % 4 == 0
-        UNIT_STRIDE = ROLE != "transposed" or max(stride) == 1
-        VC = 4 if plane % 4 == 0 else 1
         rt.launch(
             kernels.CONVOLUTION_DIRECT,
             (a, b, bias, partial),
             (
-                a_batch,
-                b_batch,
-                batches,
-                plan.chunk,
-                dilation_x,
-                dilation_y,
-                filter_area,
-                filter_width,
-                height,
-                k,
-                m,
-                n,
-                out_width,
-                padding_x,
-                padding_y,
-                plane,
-                stride_x,
-                stride_y,
-                tiles,
-                width,
+                a_batch, b_batch, batches, plan.chunk, dilation_x, dilation_y, filter_area, filter_width, height, k, m,
+                n, out_width, padding_x, padding_y, plane, stride_x, stride_y, tiles, width,
             ),
             (ROLE, WHOLE_ROWS, UNIT_STRIDE, 1, VC, plan.threads, plan.rows),
             fn.ceil_div(tiles, plan.threads),
         )
     else:
-        partial = rt.empty(Tensor, (plan.splits, result.numel()), rt.float32) if plan.splits > 1 else result
-        if rt.observers:
-            batches = groups
-            rt.count_flops(2 * batches * m * n * k)
-        a = (
-            ops.clone(ops.transpose(ops.view(weight, (groups, channels // groups, m, filter_area)), 1, 2))
-            if transposed
-            else weight
-        )
-        b = input
-        a_batch = m * k
-        height = input.shape[2]
-        width = input.shape[3]
-        b_batch = channels // groups * height * width
-        batches = groups
-        dilation_x = dilation[1]
-        dilation_y = dilation[0]
-        filter_width = window[1]
-        out_width = grid[1]
-        padding_x = padding[1]
-        padding_y = padding[0]
-        stride_x = stride[1]
-        stride_y = stride[0]
-        tiles = plan.splits * plan.tiles
-        ROLE = "transposed" if transposed else "forward"
-        WHOLE_ROWS = out_width % 4 == 0
-        UNIT_STRIDE = ROLE != "transposed" or max(stride) == 1
         VW = 4 if fn.aligned(ops.view(a, (groups * m, k))) else 1
-        VC = 4 if plane % 4 == 0 else 1
+        if rt.observers:
+            rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.CONVOLUTION_TILED,
             (a, b, bias, partial),
             (
-                a_batch,
-                b_batch,
-                batches,
-                plan.chunk,
-                dilation_x,
-                dilation_y,
-                filter_area,
-                filter_width,
-                height,
-                k,
-                m,
-                n,
-                out_width,
-                padding_x,
-                padding_y,
-                plane,
-                stride_x,
-                stride_y,
-                tiles,
-                width,
+                a_batch, b_batch, batches, plan.chunk, dilation_x, dilation_y, filter_area, filter_width, height, k, m,
+                n, out_width, padding_x, padding_y, plane, stride_x, stride_y, tiles, width,
             ),
             (ROLE, WHOLE_ROWS, UNIT_STRIDE, VW, VC, plan.threads, plan.bm, plan.bn, plan.tm, plan.tn, plan.teams),
             tiles,
@@ -3712,9 +3231,7 @@ def convolution_grad_weight(
     batch = grad.shape[0]
     if input.shape[0] != batch:
         raise check.failure(
-            "convolution_grad_weight",
-            "input must have the shape [batch, channels, height, width]",
-            input=input,
+            "convolution_grad_weight", "input must have the shape [batch, channels, height, width]", input=input,
             batch=batch,
         )
     channels = input.shape[1]
@@ -3724,14 +3241,8 @@ def convolution_grad_weight(
         and channels % groups == 0
     ):
         raise check.failure(
-            "convolution_grad_weight",
-            "the geometry must be positive, for two axes",
-            size=size,
-            stride=stride,
-            padding=padding,
-            dilation=dilation,
-            groups=groups,
-            channels=channels,
+            "convolution_grad_weight", "the geometry must be positive, for two axes", size=size, stride=stride,
+            padding=padding, dilation=dilation, groups=groups, channels=channels,
         )
     outputs = grad.shape[1]
     if outputs % groups != 0:
@@ -3751,125 +3262,54 @@ def convolution_grad_weight(
     plane = fn.prod(grid)
     k = batch * plane
     plan = rt.pick("convolution_grad_weight", convolution_plans.taps(m, n, k, groups, rt.device()))
+    a = grad
+    b = input
+    bias = None
+    partial = rt.empty(Tensor, (plan.splits, result.numel()), rt.float32) if plan.splits > 1 else result
+    a_batch = m * plane
+    height = input.shape[2]
+    width = input.shape[3]
+    b_batch = channels // groups * height * width
+    batches = groups
+    dilation_x = dilation[1]
+    dilation_y = dilation[0]
+    filter_width = window[1]
+    out_width = grid[1]
+    padding_x = padding[1]
+    padding_y = padding[0]
+    stride_x = stride[1]
+    stride_y = stride[0]
+    tiles = plan.splits * plan.tiles
+    ROLE = "weight"
+    WHOLE_ROWS = out_width % 4 == 0
+    UNIT_STRIDE = ROLE != "transposed" or max(stride) == 1
+    VW = 4 if fn.aligned(ops.view(grad, (batch * outputs, plane))) else 1
+    VC = 1
     if isinstance(plan, convolution_plans.DirectWeight):
-        partial = rt.empty(Tensor, (plan.splits, result.numel()), rt.float32) if plan.splits > 1 else result
         if rt.observers:
-            batches = groups
             rt.count_flops(2 * batches * m * n * k)
-        a = grad
-        b = input
-        bias = None
-        a_batch = m * plane
-        height = input.shape[2]
-        width = input.shape[3]
-        b_batch = channels // groups * height * width
-        batches = groups
-        dilation_x = dilation[1]
-        dilation_y = dilation[0]
-        filter_width = window[1]
-        out_width = grid[1]
-        padding_x = padding[1]
-        padding_y = padding[0]
-        stride_x = stride[1]
-        stride_y = stride[0]
-        tiles = plan.splits * plan.tiles
-        ROLE = "weight"
-        WHOLE_ROWS = out_width % 4 == 0
-        UNIT_STRIDE = ROLE != "transposed" or max(stride) == 1
-        VW = 4 if fn.aligned(ops.view(grad, (batch * outputs, plane))) else 1
-        VC = 1
         rt.launch(
             kernels.CONVOLUTION_DIRECT_WEIGHT,
             (a, b, bias, partial),
             (
-                a_batch,
-                b_batch,
-                batches,
-                plan.chunk,
-                dilation_x,
-                dilation_y,
-                filter_area,
-                filter_width,
-                height,
-                k,
-                m,
-                n,
-                out_width,
-                padding_x,
-                padding_y,
-                plane,
-                stride_x,
-                stride_y,
-                tiles,
-                width,
+                a_batch, b_batch, batches, plan.chunk, dilation_x, dilation_y, filter_area, filter_width, height, k, m,
+                n, out_width, padding_x, padding_y, plane, stride_x, stride_y, tiles, width,
             ),
             (
-                ROLE,
-                WHOLE_ROWS,
-                UNIT_STRIDE,
-                VW,
-                VC,
-                plan.threads,
-                4,
-                plan.lanes,
-                plan.subgroups,
-                plan.items,
-                plan.unroll,
-                plan.rows,
+                ROLE, WHOLE_ROWS, UNIT_STRIDE, VW, VC, plan.threads, 4, plan.lanes, plan.subgroups, plan.items,
+                plan.unroll, plan.rows,
             ),
             fn.ceil_div(tiles * plan.lanes, plan.threads),
         )
     else:
-        partial = rt.empty(Tensor, (plan.splits, result.numel()), rt.float32) if plan.splits > 1 else result
         if rt.observers:
-            batches = groups
             rt.count_flops(2 * batches * m * n * k)
-        a = grad
-        b = input
-        bias = None
-        a_batch = m * plane
-        height = input.shape[2]
-        width = input.shape[3]
-        b_batch = channels // groups * height * width
-        batches = groups
-        dilation_x = dilation[1]
-        dilation_y = dilation[0]
-        filter_width = window[1]
-        out_width = grid[1]
-        padding_x = padding[1]
-        padding_y = padding[0]
-        stride_x = stride[1]
-        stride_y = stride[0]
-        tiles = plan.splits * plan.tiles
-        ROLE = "weight"
-        WHOLE_ROWS = out_width % 4 == 0
-        UNIT_STRIDE = ROLE != "transposed" or max(stride) == 1
-        VW = 4 if fn.aligned(ops.view(grad, (batch * outputs, plane))) else 1
-        VC = 1
         rt.launch(
             kernels.CONVOLUTION_TILED,
             (a, b, bias, partial),
             (
-                a_batch,
-                b_batch,
-                batches,
-                plan.chunk,
-                dilation_x,
-                dilation_y,
-                filter_area,
-                filter_width,
-                height,
-                k,
-                m,
-                n,
-                out_width,
-                padding_x,
-                padding_y,
-                plane,
-                stride_x,
-                stride_y,
-                tiles,
-                width,
+                a_batch, b_batch, batches, plan.chunk, dilation_x, dilation_y, filter_area, filter_width, height, k, m,
+                n, out_width, padding_x, padding_y, plane, stride_x, stride_y, tiles, width,
             ),
             (ROLE, WHOLE_ROWS, UNIT_STRIDE, VW, VC, plan.threads, plan.bm, plan.bn, plan.tm, plan.tn, plan.teams),
             tiles,
@@ -3923,10 +3363,8 @@ def max_pool2d(
     check.unsupported("max_pool2d", "return_indices", return_indices, False)
     if not (formulas.per_axis(kernel_size, 2, 1) and formulas.per_axis(stride or kernel_size, 2, 1)):
         raise check.failure(
-            "max_pool2d",
-            "kernel_size and stride must be positive: one number, or one for each axis",
-            kernel_size=kernel_size,
-            stride=stride,
+            "max_pool2d", "kernel_size and stride must be positive: one number, or one for each axis",
+            kernel_size=kernel_size, stride=stride,
         )
     if not (formulas.per_axis(padding, 2, 0) and all(2 * padding[d] <= kernel_size[d] for d in (0, -1))):
         raise check.failure(
@@ -3970,10 +3408,10 @@ def max_pool2d(
             device=rt.device(),
         ),
     )
+    count = plan.invocations
+    out_height = result.shape[-2]
+    out_width = result.shape[-1]
     if isinstance(plan, pooling_plans.Strips):
-        count = plan.invocations
-        out_height = result.shape[-2]
-        out_width = result.shape[-1]
         rt.launch(
             kernels.MAX_POOL_STRIPS,
             (input, places, result),
@@ -3982,28 +3420,13 @@ def max_pool2d(
             fn.ceil_div(count, 128),
         )
     else:
-        count = plan.invocations
-        out_height = result.shape[-2]
-        out_width = result.shape[-1]
         planes = fn.prod(result.shape[:-2])
         rt.launch(
             kernels.MAX_POOL,
             (input, places, result),
             (
-                count,
-                spacing[1],
-                spacing[0],
-                height,
-                out_height,
-                out_width,
-                margin[1],
-                margin[0],
-                planes,
-                window[1],
-                window[0],
-                steps[1],
-                steps[0],
-                width,
+                count, spacing[1], spacing[0], height, out_height, out_width, margin[1], margin[0], planes, window[1],
+                window[0], steps[1], steps[0], width,
             ),
             (plan.flat, plan.size),
             fn.ceil_div(count, 256),
@@ -4052,12 +3475,8 @@ def max_pool_backward(
     width = grad.shape[-1]
     if places.shape != (*batch, height, width):
         raise check.failure(
-            "max_pool_backward",
-            "places must have the shape [*batch, height, width]",
-            places=places,
-            batch=batch,
-            height=height,
-            width=width,
+            "max_pool_backward", "places must have the shape [*batch, height, width]", places=places, batch=batch,
+            height=height, width=width,
         )
     grad = rt.dense(grad)
     places = rt.dense(places)
@@ -4077,20 +3496,8 @@ def max_pool_backward(
         kernels.MAX_POOL_BACKWARD,
         (grad, places, result),
         (
-            count,
-            dilation_x,
-            dilation_y,
-            height,
-            out_height,
-            out_width,
-            padding_x,
-            padding_y,
-            planes,
-            window[1],
-            window[0],
-            stride_x,
-            stride_y,
-            width,
+            count, dilation_x, dilation_y, height, out_height, out_width, padding_x, padding_y, planes, window[1],
+            window[0], stride_x, stride_y, width,
         ),
         (plan.flat,),
         fn.ceil_div(count, 256),
@@ -4137,10 +3544,8 @@ def avg_pool2d(
         divisor_override = check.integer("avg_pool2d", "divisor_override", divisor_override)
     if not (formulas.per_axis(kernel_size, 2, 1) and formulas.per_axis(stride or kernel_size, 2, 1)):
         raise check.failure(
-            "avg_pool2d",
-            "kernel_size and stride must be positive: one number, or one for each axis",
-            kernel_size=kernel_size,
-            stride=stride,
+            "avg_pool2d", "kernel_size and stride must be positive: one number, or one for each axis",
+            kernel_size=kernel_size, stride=stride,
         )
     if not (formulas.per_axis(padding, 2, 0) and all(2 * padding[d] <= kernel_size[d] for d in (0, -1))):
         raise check.failure(
@@ -4199,11 +3604,8 @@ def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int], *, out:
     width = input.shape[-1]
     if not (formulas.per_axis(output_size, 2, 1) and min(height, width) > 0):
         raise check.failure(
-            "adaptive_avg_pool2d",
-            "output_size must be one or two positive numbers, and the image not empty",
-            output_size=output_size,
-            height=height,
-            width=width,
+            "adaptive_avg_pool2d", "output_size must be one or two positive numbers, and the image not empty",
+            output_size=output_size, height=height, width=width,
         )
     if out is not None:
         rt.check_out("adaptive_avg_pool2d", out, input)
@@ -4261,30 +3663,22 @@ def interpolate(
     image = input.shape[2:]
     if len(image) not in ((1,) if mode == "linear" else (2,) if mode == "bilinear" else (1, 2)):
         raise check.failure(
-            "interpolate",
-            "input must have 3 dimensions for linear, 4 for bilinear, and either for the other modes",
-            image=image,
-            mode=mode,
+            "interpolate", "input must have 3 dimensions for linear, 4 for bilinear, and either for the other modes",
+            image=image, mode=mode,
         )
     if (size is None) == (scale_factor is None):
         raise check.failure("interpolate", "give either size or scale_factor", size=size, scale_factor=scale_factor)
     if not formulas.per_axis(size or scale_factor or (), len(image), 0):
         raise check.failure(
-            "interpolate",
-            "give one size or factor, or one for each axis",
-            size=size,
-            scale_factor=scale_factor,
+            "interpolate", "give one size or factor, or one for each axis", size=size, scale_factor=scale_factor,
             image=image,
         )
     factors = formulas.both_axes(scale_factor or (1,))
     wanted = tuple([formulas.both_axes(size)[d] if size else int(image[d] * factors[d]) for d in range(len(image))])
     if not (fn.isfinite(builtins.sum(factors)) and min(*image, *wanted) > 0):
         raise check.failure(
-            "interpolate",
-            "the factors must be finite, and neither the input nor the result empty",
-            factors=factors,
-            image=image,
-            wanted=wanted,
+            "interpolate", "the factors must be finite, and neither the input nor the result empty", factors=factors,
+            image=image, wanted=wanted,
         )
     if align_corners is not None and mode not in ("linear", "bilinear"):
         raise check.failure(
@@ -4365,13 +3759,13 @@ def resample(
             result.shape, height, taps_y, taps_x, 4 if fn.aligned(column_spans, column_weights) else 1, rt.device()
         ),
     )
+    count = plan.invocations
+    out_height = result.shape[-2]
+    out_width = result.shape[-1]
+    planes = fn.prod(result.shape[:-2])
+    PLANES = plan.together
     if isinstance(plan, pooling_plans.Sliding):
-        count = plan.invocations
-        out_height = result.shape[-2]
-        out_width = result.shape[-1]
-        planes = fn.prod(result.shape[:-2])
         width = input.shape[2]
-        PLANES = plan.together
         rt.launch(
             kernels.RESAMPLE_SLIDING,
             (column_spans, column_weights, input, row_spans, row_weights, result),
@@ -4380,12 +3774,7 @@ def resample(
             fn.ceil_div(count, 256),
         )
     elif isinstance(plan, pooling_plans.Unrolled):
-        count = plan.invocations
-        out_height = result.shape[-2]
-        out_width = result.shape[-1]
-        planes = fn.prod(result.shape[:-2])
         width = input.shape[2]
-        PLANES = plan.together
         rt.launch(
             kernels.RESAMPLE,
             (column_spans, column_weights, input, row_spans, row_weights, result),
@@ -4394,12 +3783,7 @@ def resample(
             fn.ceil_div(count, 256),
         )
     else:
-        count = plan.invocations
-        out_height = result.shape[-2]
-        out_width = result.shape[-1]
-        planes = fn.prod(result.shape[:-2])
         width = input.shape[2]
-        PLANES = plan.together
         rt.launch(
             kernels.RESAMPLE,
             (column_spans, column_weights, input, row_spans, row_weights, result),
@@ -4440,11 +3824,7 @@ def sum_windows(
     taps_x = column_weights.shape[0]
     if not (min(height, width, taps_y, taps_x) > 0):
         raise check.failure(
-            "sum_windows",
-            "the input and the weights cannot be empty",
-            height=height,
-            width=width,
-            taps_y=taps_y,
+            "sum_windows", "the input and the weights cannot be empty", height=height, width=width, taps_y=taps_y,
             taps_x=taps_x,
         )
     if not (stride in (1, 2) and stride < size <= 5):
@@ -4514,11 +3894,7 @@ def causal_conv1d(
     batch = x.shape[0]
     if state is not None and state.shape != (batch, K - 1, channels):
         raise check.failure(
-            "causal_conv1d",
-            "state must have the shape [batch, K - 1, channels]",
-            state=state,
-            batch=batch,
-            K=K,
+            "causal_conv1d", "state must have the shape [batch, K - 1, channels]", state=state, batch=batch, K=K,
             channels=channels,
         )
     x = rt.dense(x)
@@ -4590,12 +3966,8 @@ def causal_conv1d_backward(
     tokens = x.shape[1]
     if grad_y.shape != (batch, tokens, channels):
         raise check.failure(
-            "causal_conv1d_backward",
-            "grad_y must have the shape [batch, tokens, channels]",
-            grad_y=grad_y,
-            batch=batch,
-            tokens=tokens,
-            channels=channels,
+            "causal_conv1d_backward", "grad_y must have the shape [batch, tokens, channels]", grad_y=grad_y,
+            batch=batch, tokens=tokens, channels=channels,
         )
     if bias is not None and bias.shape[0] != channels:
         raise check.failure(
@@ -4606,21 +3978,13 @@ def causal_conv1d_backward(
         raise check.failure("causal_conv1d_backward", "weight must have from 1 to 64 columns", K=K)
     if grad_last.shape != (batch, K - 1, channels):
         raise check.failure(
-            "causal_conv1d_backward",
-            "grad_last must have the shape [batch, K - 1, channels]",
-            grad_last=grad_last,
-            batch=batch,
-            K=K,
-            channels=channels,
+            "causal_conv1d_backward", "grad_last must have the shape [batch, K - 1, channels]", grad_last=grad_last,
+            batch=batch, K=K, channels=channels,
         )
     if state is not None and state.shape != (batch, K - 1, channels):
         raise check.failure(
-            "causal_conv1d_backward",
-            "state must have the shape [batch, K - 1, channels]",
-            state=state,
-            batch=batch,
-            K=K,
-            channels=channels,
+            "causal_conv1d_backward", "state must have the shape [batch, K - 1, channels]", state=state, batch=batch,
+            K=K, channels=channels,
         )
     x = rt.dense(x)
     weight = rt.dense(weight)
@@ -4685,51 +4049,29 @@ def gated_delta_rule(
     dk = q.shape[3]
     if k.shape != (batch, tokens, heads, dk):
         raise check.failure(
-            "gated_delta_rule",
-            "k must have the shape [batch, tokens, heads, dk]",
-            k=k,
-            batch=batch,
-            tokens=tokens,
-            heads=heads,
-            dk=dk,
+            "gated_delta_rule", "k must have the shape [batch, tokens, heads, dk]", k=k, batch=batch, tokens=tokens,
+            heads=heads, dk=dk,
         )
     if v.shape[0] != batch or v.shape[1] != tokens or v.shape[2] != heads:
         raise check.failure(
-            "gated_delta_rule",
-            "v must have the shape [batch, tokens, heads, dv]",
-            v=v,
-            batch=batch,
-            tokens=tokens,
+            "gated_delta_rule", "v must have the shape [batch, tokens, heads, dv]", v=v, batch=batch, tokens=tokens,
             heads=heads,
         )
     if g.shape != (batch, tokens, heads):
         raise check.failure(
-            "gated_delta_rule",
-            "g must have the shape [batch, tokens, heads]",
-            g=g,
-            batch=batch,
-            tokens=tokens,
+            "gated_delta_rule", "g must have the shape [batch, tokens, heads]", g=g, batch=batch, tokens=tokens,
             heads=heads,
         )
     if beta.shape != (batch, tokens, heads):
         raise check.failure(
-            "gated_delta_rule",
-            "beta must have the shape [batch, tokens, heads]",
-            beta=beta,
-            batch=batch,
-            tokens=tokens,
-            heads=heads,
+            "gated_delta_rule", "beta must have the shape [batch, tokens, heads]", beta=beta, batch=batch,
+            tokens=tokens, heads=heads,
         )
     dv = v.shape[3]
     if state is not None and state.shape != (batch, heads, dk, dv):
         raise check.failure(
-            "gated_delta_rule",
-            "state must have the shape [batch, heads, dk, dv]",
-            state=state,
-            batch=batch,
-            heads=heads,
-            dk=dk,
-            dv=dv,
+            "gated_delta_rule", "state must have the shape [batch, heads, dk, dv]", state=state, batch=batch,
+            heads=heads, dk=dk, dv=dv,
         )
     if not (0 < dk <= 512 and 0 < dv <= 512):
         raise check.failure("gated_delta_rule", "a head has from 1 to 512 features", dk=dk, dv=dv)
@@ -4775,51 +4117,29 @@ def delta_segment(
     dk = q.shape[3]
     if k.shape != (batch, tokens, heads, dk):
         raise check.failure(
-            "delta_segment",
-            "k must have the shape [batch, tokens, heads, dk]",
-            k=k,
-            batch=batch,
-            tokens=tokens,
-            heads=heads,
-            dk=dk,
+            "delta_segment", "k must have the shape [batch, tokens, heads, dk]", k=k, batch=batch, tokens=tokens,
+            heads=heads, dk=dk,
         )
     if v.shape[0] != batch or v.shape[1] != tokens or v.shape[2] != heads:
         raise check.failure(
-            "delta_segment",
-            "v must have the shape [batch, tokens, heads, dv]",
-            v=v,
-            batch=batch,
-            tokens=tokens,
+            "delta_segment", "v must have the shape [batch, tokens, heads, dv]", v=v, batch=batch, tokens=tokens,
             heads=heads,
         )
     if g.shape != (batch, tokens, heads):
         raise check.failure(
-            "delta_segment",
-            "g must have the shape [batch, tokens, heads]",
-            g=g,
-            batch=batch,
-            tokens=tokens,
+            "delta_segment", "g must have the shape [batch, tokens, heads]", g=g, batch=batch, tokens=tokens,
             heads=heads,
         )
     if beta.shape != (batch, tokens, heads):
         raise check.failure(
-            "delta_segment",
-            "beta must have the shape [batch, tokens, heads]",
-            beta=beta,
-            batch=batch,
-            tokens=tokens,
+            "delta_segment", "beta must have the shape [batch, tokens, heads]", beta=beta, batch=batch, tokens=tokens,
             heads=heads,
         )
     dv = v.shape[3]
     if state is not None and state.shape != (batch, heads, dk, dv):
         raise check.failure(
-            "delta_segment",
-            "state must have the shape [batch, heads, dk, dv]",
-            state=state,
-            batch=batch,
-            heads=heads,
-            dk=dk,
-            dv=dv,
+            "delta_segment", "state must have the shape [batch, heads, dk, dv]", state=state, batch=batch, heads=heads,
+            dk=dk, dv=dv,
         )
     if not (0 < dk <= 512 and 0 < dv <= 512):
         raise check.failure("delta_segment", "a head has from 1 to 512 features", dk=dk, dv=dv)
@@ -4849,14 +4169,7 @@ def delta_segment(
 
 
 def delta_backward(
-    grad_o: Tensor,
-    grad_last: Tensor,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    g: Tensor,
-    beta: Tensor,
-    scale: float,
+    grad_o: Tensor, grad_last: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, scale: float,
     state: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The gradients of delta_segment. Those of g and beta are left as terms to sum over the last dimension.
@@ -4898,71 +4211,39 @@ def delta_backward(
     dk = q.shape[3]
     if k.shape != (batch, tokens, heads, dk):
         raise check.failure(
-            "delta_backward",
-            "k must have the shape [batch, tokens, heads, dk]",
-            k=k,
-            batch=batch,
-            tokens=tokens,
-            heads=heads,
-            dk=dk,
+            "delta_backward", "k must have the shape [batch, tokens, heads, dk]", k=k, batch=batch, tokens=tokens,
+            heads=heads, dk=dk,
         )
     if v.shape[0] != batch or v.shape[1] != tokens or v.shape[2] != heads:
         raise check.failure(
-            "delta_backward",
-            "v must have the shape [batch, tokens, heads, dv]",
-            v=v,
-            batch=batch,
-            tokens=tokens,
+            "delta_backward", "v must have the shape [batch, tokens, heads, dv]", v=v, batch=batch, tokens=tokens,
             heads=heads,
         )
     if g.shape != (batch, tokens, heads):
         raise check.failure(
-            "delta_backward",
-            "g must have the shape [batch, tokens, heads]",
-            g=g,
-            batch=batch,
-            tokens=tokens,
+            "delta_backward", "g must have the shape [batch, tokens, heads]", g=g, batch=batch, tokens=tokens,
             heads=heads,
         )
     if beta.shape != (batch, tokens, heads):
         raise check.failure(
-            "delta_backward",
-            "beta must have the shape [batch, tokens, heads]",
-            beta=beta,
-            batch=batch,
-            tokens=tokens,
+            "delta_backward", "beta must have the shape [batch, tokens, heads]", beta=beta, batch=batch, tokens=tokens,
             heads=heads,
         )
     dv = v.shape[3]
     if grad_o.shape != (batch, tokens, heads, dv):
         raise check.failure(
-            "delta_backward",
-            "grad_o must have the shape [batch, tokens, heads, dv]",
-            grad_o=grad_o,
-            batch=batch,
-            tokens=tokens,
-            heads=heads,
-            dv=dv,
+            "delta_backward", "grad_o must have the shape [batch, tokens, heads, dv]", grad_o=grad_o, batch=batch,
+            tokens=tokens, heads=heads, dv=dv,
         )
     if grad_last.shape != (batch, heads, dk, dv):
         raise check.failure(
-            "delta_backward",
-            "grad_last must have the shape [batch, heads, dk, dv]",
-            grad_last=grad_last,
-            batch=batch,
-            heads=heads,
-            dk=dk,
-            dv=dv,
+            "delta_backward", "grad_last must have the shape [batch, heads, dk, dv]", grad_last=grad_last, batch=batch,
+            heads=heads, dk=dk, dv=dv,
         )
     if state is not None and state.shape != (batch, heads, dk, dv):
         raise check.failure(
-            "delta_backward",
-            "state must have the shape [batch, heads, dk, dv]",
-            state=state,
-            batch=batch,
-            heads=heads,
-            dk=dk,
-            dv=dv,
+            "delta_backward", "state must have the shape [batch, heads, dk, dv]", state=state, batch=batch, heads=heads,
+            dk=dk, dv=dv,
         )
     if not (0 < dk <= 512 and 0 < dv <= 512):
         raise check.failure("delta_backward", "a head has from 1 to 512 features", dk=dk, dv=dv)
@@ -5102,12 +4383,8 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int, *, out: Tensor | None 
                 ops.reshape(
                     input,
                     (
-                        fn.prod(batch),
-                        channels,
-                        height // downscale_factor,
-                        downscale_factor,
-                        width // downscale_factor,
-                        downscale_factor,
+                        fn.prod(batch), channels, height // downscale_factor, downscale_factor,
+                        width // downscale_factor, downscale_factor,
                     ),
                 ),
                 (0, 1, 3, 5, 2, 4),
@@ -5200,19 +4477,14 @@ def unpatchify(
     count = tokens.shape[-2]
     if not (min(grid_height, grid_width) >= 0 and count == grid_height * grid_width):
         raise check.failure(
-            "unpatchify",
-            "there must be grid_height * grid_width tokens",
-            grid_height=grid_height,
-            grid_width=grid_width,
-            count=count,
+            "unpatchify", "there must be grid_height * grid_width tokens", grid_height=grid_height,
+            grid_width=grid_width, count=count,
         )
     features = tokens.shape[-1]
     if not (patch_size > 0 and features % patch_size ** 2 == 0):
         raise check.failure(
-            "unpatchify",
-            "patch_size must be positive, and its square must divide a token's features",
-            patch_size=patch_size,
-            features=features,
+            "unpatchify", "patch_size must be positive, and its square must divide a token's features",
+            patch_size=patch_size, features=features,
         )
     if out is not None:
         rt.check_out("unpatchify", out, tokens)
@@ -5242,16 +4514,8 @@ def unpatchify(
 
 
 def cross_entropy(
-    input: Tensor,
-    target: Tensor,
-    weight: Any = None,
-    size_average: Any = None,
-    ignore_index: int = -100,
-    reduce: Any = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, target: Tensor, weight: Any = None, size_average: Any = None, ignore_index: int = -100,
+    reduce: Any = None, reduction: str = "mean", label_smoothing: float = 0.0, *, out: Tensor | None = None,
 ) -> Tensor:
     """The negative log-probability that logits give each target class. Classes run along dimension 1, or 0 of a
     vector.
@@ -5347,10 +4611,8 @@ def linear_cross_entropy(
     features = input.shape[-1]
     if linear_weight.shape[1] != features:
         raise check.failure(
-            "linear_cross_entropy",
-            "linear_weight must have the shape [classes, features]",
-            linear_weight=linear_weight,
-            features=features,
+            "linear_cross_entropy", "linear_weight must have the shape [classes, features]",
+            linear_weight=linear_weight, features=features,
         )
     batch = input.shape[:-1]
     if target.shape != batch:
@@ -5358,9 +4620,7 @@ def linear_cross_entropy(
     classes = linear_weight.shape[0]
     if linear_bias is not None and linear_bias.shape[0] != classes:
         raise check.failure(
-            "linear_cross_entropy",
-            "linear_bias must have the shape [classes]",
-            linear_bias=linear_bias,
+            "linear_cross_entropy", "linear_bias must have the shape [classes]", linear_bias=linear_bias,
             classes=classes,
         )
     if not (0 <= label_smoothing <= 1):
@@ -5390,16 +4650,8 @@ def linear_cross_entropy(
     if rt.needs_grad(input, linear_weight, linear_bias):
         loss = loss.detach()
         records.LinearCrossEntropyBackward(
-            input,
-            linear_weight,
-            target,
-            linear_bias,
-            input_slope,
-            weight_slope,
-            bias_slope,
-            reduction,
-            label_smoothing,
-            ignored,
+            input, linear_weight, target, linear_bias, input_slope, weight_slope, bias_slope, reduction,
+            label_smoothing, ignored,
         ).attach(loss)
     return loss
 
@@ -5431,10 +4683,7 @@ def cross_entropy_rows(
     rest = input.shape[2:]
     if labels.shape[0] != outer * fn.prod(rest):
         raise check.failure(
-            "cross_entropy_rows",
-            "labels must have the shape [outer * prod(rest)]",
-            labels=labels,
-            outer=outer,
+            "cross_entropy_rows", "labels must have the shape [outer * prod(rest)]", labels=labels, outer=outer,
             rest=rest,
         )
     input = rt.dense(input)
@@ -5452,16 +4701,8 @@ def cross_entropy_rows(
         (input, labels, losses, statistics),
         (ignore_index, inner, label_smoothing, rows, width),
         (
-            V,
-            plan.lanes,
-            plan.threads,
-            plan.subgroups,
-            plan.items,
-            plan.unroll,
-            plan.staged,
-            plan.across,
-            label_smoothing > 0,
-            SPACED,
+            V, plan.lanes, plan.threads, plan.subgroups, plan.items, plan.unroll, plan.staged, plan.across,
+            label_smoothing > 0, SPACED,
         ),
         fn.ceil_div(rows, plan.height),
     )
@@ -5469,11 +4710,7 @@ def cross_entropy_rows(
 
 
 def cross_entropy_backward(
-    grad: Tensor,
-    input: Tensor,
-    labels: Tensor,
-    statistics: Tensor,
-    ignore_index: int = -100,
+    grad: Tensor, input: Tensor, labels: Tensor, statistics: Tensor, ignore_index: int = -100,
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """The gradient of each row's cross entropy.
@@ -5545,15 +4782,8 @@ def counted_targets(labels: Tensor, ignore_index: int) -> Tensor:
 
 
 def nll_loss(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: Any = None,
-    ignore_index: int = -100,
-    reduce: Any = None,
-    reduction: str = "mean",
-    *,
-    out: Tensor | None = None,
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Any = None, ignore_index: int = -100,
+    reduce: Any = None, reduction: str = "mean", *, out: Tensor | None = None,
 ) -> Tensor:
     """The negative log likelihood of class indices, from log probabilities of `[batch, classes, ...]` or
     `[classes]`.
@@ -5690,14 +4920,8 @@ def nll_slopes(grad: Tensor, labels: Tensor, classes: int, ignore_index: int, we
 
 
 def mse_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: Any = None,
-    reduce: Any = None,
-    reduction: str = "mean",
-    weight: Any = None,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = "mean",
+    weight: Any = None, *, out: Tensor | None = None,
 ) -> Tensor:
     """The squared error.
 
@@ -5734,14 +4958,8 @@ def mse_loss(
 
 
 def l1_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: Any = None,
-    reduce: Any = None,
-    reduction: str = "mean",
-    weight: Any = None,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = "mean",
+    weight: Any = None, *, out: Tensor | None = None,
 ) -> Tensor:
     """The absolute error.
 
@@ -5778,14 +4996,8 @@ def l1_loss(
 
 
 def smooth_l1_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: Any = None,
-    reduce: Any = None,
-    reduction: str = "mean",
-    beta: float = 1.0,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = "mean",
+    beta: float = 1.0, *, out: Tensor | None = None,
 ) -> Tensor:
     """An error that is squared below beta, and absolute above it.
 
@@ -5874,9 +5086,7 @@ def binary_cross_entropy_with_logits(
         )
     if not (pos_weight is None or fn.expands_to(pos_weight.shape, input.shape)):
         raise check.failure(
-            "binary_cross_entropy_with_logits",
-            "pos_weight must broadcast to input's shape",
-            pos_weight=pos_weight,
+            "binary_cross_entropy_with_logits", "pos_weight must broadcast to input's shape", pos_weight=pos_weight,
             input=input,
         )
     if out is not None:
@@ -5891,14 +5101,8 @@ def binary_cross_entropy_with_logits(
 
 
 def kl_div(
-    input: Tensor,
-    target: Tensor,
-    size_average: Any = None,
-    reduce: Any = None,
-    reduction: str = "mean",
-    log_target: bool = False,
-    *,
-    out: Tensor | None = None,
+    input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = "mean",
+    log_target: bool = False, *, out: Tensor | None = None,
 ) -> Tensor:
     """The Kullback-Leibler divergence of log-probabilities from target probabilities.
 
@@ -6107,12 +5311,8 @@ def adamw_step(
         and len(gradients) == len(means) == len(squares)
     ):
         raise check.failure(
-            "adamw_step",
-            "each parameter needs a gradient and two moments of its own shape",
-            gradients=gradients,
-            means=means,
-            squares=squares,
-            parameters=parameters,
+            "adamw_step", "each parameter needs a gradient and two moments of its own shape", gradients=gradients,
+            means=means, squares=squares, parameters=parameters,
         )
     check.all_writable("adamw_step", "parameters", parameters, *gradients, grad_scale)
     check.all_writable("adamw_step", "means", means, *gradients, grad_scale)

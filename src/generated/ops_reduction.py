@@ -19,18 +19,8 @@ from .tensor import Tensor
 
 
 def fold(
-    input: Tensor,
-    kind: str,
-    chunk: int,
-    dtype: rt.DType,
-    *,
-    other: Tensor | None = None,
-    centre: Tensor | None = None,
-    scale: float = 1.0,
-    p: float = 2.0,
-    gives: str = "both",
-    each: int = 0,
-    covered: int = 0,
+    input: Tensor, kind: str, chunk: int, dtype: rt.DType, *, other: Tensor | None = None, centre: Tensor | None = None,
+    scale: float = 1.0, p: float = 2.0, gives: str = "both", each: int = 0, covered: int = 0,
 ) -> tuple[Tensor | None, Tensor | None]:
     """Reduce each chunk of the middle dimension.
 
@@ -78,11 +68,7 @@ def fold(
     inner = input.shape[2]
     if other is not None and other.shape != (outer, length, inner):
         raise check.failure(
-            "fold",
-            "other must have the shape [outer, length, inner]",
-            other=other,
-            outer=outer,
-            length=length,
+            "fold", "other must have the shape [outer, length, inner]", other=other, outer=outer, length=length,
             inner=inner,
         )
     if centre is not None and centre.shape != (outer, inner):
@@ -126,17 +112,7 @@ def fold(
         (centre, input, other, first, second),
         (chunk, chunks, count, covered, each, inner, lead, length, p, scale),
         (
-            KIND,
-            LATER,
-            ALONG,
-            plan.v,
-            plan.w,
-            plan.lanes,
-            plan.threads,
-            WHOLE,
-            plan.ragged,
-            plan.items,
-            plan.columns,
+            KIND, LATER, ALONG, plan.v, plan.w, plan.lanes, plan.threads, WHOLE, plan.ragged, plan.items, plan.columns,
             plan.narrow,
         ),
         fn.ceil_div(plan.invocations, plan.threads),
@@ -173,11 +149,7 @@ def scan(input: Tensor, chunk: int, dtype: rt.DType, reverse: bool = False, carr
     inner = input.shape[2]
     if carried is not None and carried.shape != (outer, chunks, inner):
         raise check.failure(
-            "scan",
-            "carried must have the shape [outer, chunks, inner]",
-            carried=carried,
-            outer=outer,
-            chunks=chunks,
+            "scan", "carried must have the shape [outer, chunks, inner]", carried=carried, outer=outer, chunks=chunks,
             inner=inner,
         )
     input = rt.dense(input)
@@ -187,9 +159,9 @@ def scan(input: Tensor, chunk: int, dtype: rt.DType, reverse: bool = False, carr
         carried_even = inner == 1 or fn.aligned(carried)
     even = fn.vector_offset(input) == 0 and carried_even
     plan = rt.pick("scan", scan_plans.plan(length, inner, chunk, even, rt.device()))
+    count = outer * chunks * inner
+    REVERSE = reverse
     if isinstance(plan, scan_plans.Staged):
-        count = outer * chunks * inner
-        REVERSE = reverse
         rt.launch(
             kernels.SCAN_STAGED,
             (input, result),
@@ -198,8 +170,6 @@ def scan(input: Tensor, chunk: int, dtype: rt.DType, reverse: bool = False, carr
             fn.ceil_div(count, plan.lines),
         )
     elif isinstance(plan, scan_plans.Along):
-        count = outer * chunks * inner
-        REVERSE = reverse
         rt.launch(
             kernels.SCAN_ALONG,
             (carried, input, result, result if plan.ragged else None),
@@ -208,8 +178,6 @@ def scan(input: Tensor, chunk: int, dtype: rt.DType, reverse: bool = False, carr
             fn.ceil_div(count * plan.lanes, plan.threads),
         )
     elif isinstance(plan, scan_plans.InStep):
-        count = outer * chunks * inner
-        REVERSE = reverse
         rt.launch(
             kernels.SCAN_IN_STEP,
             (input, result),
@@ -218,8 +186,6 @@ def scan(input: Tensor, chunk: int, dtype: rt.DType, reverse: bool = False, carr
             fn.ceil_div(count, plan.threads // plan.lanes),
         )
     else:
-        count = outer * chunks * inner
-        REVERSE = reverse
         rt.launch(
             kernels.SCAN_ACROSS,
             (carried, input, result),

@@ -223,11 +223,7 @@ def region(
     steps = check.integers("region", "steps", steps)
     if not (len(starts) == len(sizes) == len(steps) == input.ndim):
         raise check.failure(
-            "region",
-            "each dimension needs a start, a size and a step",
-            starts=starts,
-            sizes=sizes,
-            steps=steps,
+            "region", "each dimension needs a start, a size and a step", starts=starts, sizes=sizes, steps=steps,
             input=input,
         )
     if not (all(n >= 0 for n in (*starts, *sizes)) and all(n > 0 for n in steps)):
@@ -421,11 +417,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None)
 
 
 def pad(
-    input: Tensor,
-    pad: int | Sequence[int],
-    mode: Any = "constant",
-    value: float | None = None,
-    *,
+    input: Tensor, pad: int | Sequence[int], mode: Any = "constant", value: float | None = None, *,
     out: Tensor | None = None,
 ) -> Tensor:
     """Surround a tensor with a constant. A negative amount cuts elements off.
@@ -510,18 +502,8 @@ def clone(input: Tensor, *, out: Tensor | None = None) -> Tensor:
             kernels.GATHERING_COPY,
             (input, result),
             (
-                count,
-                sizes[1],
-                sizes[2],
-                sizes[3],
-                sizes[4],
-                sizes[5],
-                steps[0],
-                steps[1],
-                steps[2],
-                steps[3],
-                steps[4],
-                steps[5],
+                count, sizes[1], sizes[2], sizes[3], sizes[4], sizes[5], steps[0], steps[1], steps[2], steps[3],
+                steps[4], steps[5],
             ),
             (),
             plan.groups,

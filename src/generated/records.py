@@ -328,12 +328,7 @@ class RopeBackward(rt.Record):
         positions = self.positions.get()
         return (
             ops.rope_packed(
-                grad_y,
-                self.num_heads,
-                self.head_dim,
-                self.theta_base,
-                self.position_offset,
-                positions=positions,
+                grad_y, self.num_heads, self.head_dim, self.theta_base, self.position_offset, positions=positions,
                 inverse=True,
             ),
         )
@@ -369,15 +364,8 @@ class RopePackedBackward(rt.Record):
         positions = self.positions.get()
         return (
             ops.rope_packed(
-                grad_y,
-                self.num_heads,
-                self.head_dim,
-                self.theta_base,
-                self.position_offset,
-                positions=positions,
-                kept_heads=self.kept_heads,
-                inverse=not self.inverse,
-                scaling=self.scaling,
+                grad_y, self.num_heads, self.head_dim, self.theta_base, self.position_offset, positions=positions,
+                kept_heads=self.kept_heads, inverse=not self.inverse, scaling=self.scaling,
             ),
         )
 
@@ -468,14 +456,7 @@ class AttentionBackward(rt.Record):
     op = "attention"
 
     def __init__(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        mask: Any,
-        result: Tensor,
-        statistics: Tensor,
-        scale: float,
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Any, result: Tensor, statistics: Tensor, scale: float,
         window: int,
     ) -> None:
         super().__init__(query, key, value, mask)
@@ -543,19 +524,8 @@ class ConvolutionBackward(rt.Record):
     op = "convolution"
 
     def __init__(
-        self,
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        stride: tuple[int, ...],
-        padding: tuple[int, ...],
-        dilation: tuple[int, ...],
-        groups: int,
-        transposed: bool,
-        height: int,
-        width: int,
-        rows: int,
-        columns: int,
+        self, input: Tensor, weight: Tensor, bias: Tensor | None, stride: tuple[int, ...], padding: tuple[int, ...],
+        dilation: tuple[int, ...], groups: int, transposed: bool, height: int, width: int, rows: int, columns: int,
     ) -> None:
         super().__init__(input, weight, bias)
         self.input = self.save("input", input, self.needs(1))
@@ -632,16 +602,8 @@ class AvgPool2dBackward(rt.Record):
     op = "avg_pool2d"
 
     def __init__(
-        self,
-        input: Tensor,
-        count_include_pad: bool,
-        divisor_override: int | None,
-        height: int,
-        width: int,
-        margin: Any,
-        size: Any,
-        steps: Any,
-        window: Any,
+        self, input: Tensor, count_include_pad: bool, divisor_override: int | None, height: int, width: int,
+        margin: Any, size: Any, steps: Any, window: Any,
     ) -> None:
         super().__init__(input)
         self.count_include_pad = count_include_pad
@@ -657,12 +619,7 @@ class AvgPool2dBackward(rt.Record):
         (grad_result,) = grads
         from opwright.composites import resampling
         axes = resampling.windows(
-            (self.height, self.width),
-            self.size,
-            self.window,
-            self.steps,
-            self.margin,
-            self.count_include_pad,
+            (self.height, self.width), self.size, self.window, self.steps, self.margin, self.count_include_pad,
             self.divisor_override,
         )
         return (resampling.apply(grad_result, axes, True),)
@@ -831,17 +788,8 @@ class LinearCrossEntropyBackward(rt.Record):
     op = "linear_cross_entropy"
 
     def __init__(
-        self,
-        input: Tensor,
-        linear_weight: Tensor,
-        target: Tensor,
-        linear_bias: Any,
-        input_slope: Any,
-        weight_slope: Any,
-        bias_slope: Any,
-        reduction: str,
-        label_smoothing: float,
-        ignored: Any,
+        self, input: Tensor, linear_weight: Tensor, target: Tensor, linear_bias: Any, input_slope: Any,
+        weight_slope: Any, bias_slope: Any, reduction: str, label_smoothing: float, ignored: Any,
     ) -> None:
         super().__init__(input, linear_weight, linear_bias)
         self.bias_slope = self.save("bias_slope", bias_slope, self.needs(0) or self.needs(1) or self.needs(2))

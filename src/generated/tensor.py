@@ -264,12 +264,7 @@ class Tensor(rt.Differentiable):
         return ops.topk(self, k, dim, largest, sorted)
 
     def matmul(
-        self,
-        other: Tensor,
-        *,
-        transpose_a: bool = False,
-        transpose_b: bool = False,
-        alpha: float = 1.0,
+        self, other: Tensor, *, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1.0,
         out: Tensor | None = None,
     ) -> Tensor:
         """alpha * op(input) @ op(other). Batch dimensions broadcast, and a 1-D operand is a vector."""

@@ -190,7 +190,7 @@ class Subject:
 def _source(module: str) -> bytes | None:
     try:
         return inspect.getsource(importlib.import_module(module)).encode() if ".plans." in f"{module}." else None
-    except (ModuleNotFoundError, OSError):
+    except (ModuleNotFoundError, OSError, TypeError):  # the last two for a package with no text
         return None
 
 

@@ -5,6 +5,8 @@ import sys
 import pytest
 from support import opwright, run
 
+from opwright.plans import DeviceFacts, rows
+
 PLANNER = """\
 from dataclasses import dataclass
 
@@ -91,6 +93,32 @@ def test_verify_forces_every_candidate_and_misses_no_kind(planned, command, edit
     assert generate(planned, command)[0] == 0
     done = opwright("verify", "swish", "--random", 0)
     assert (done.returncode, message in done.stdout) == (1, True), done.stdout + done.stderr
+
+
+def test_a_planner_can_build_on_one_of_opwrights(pack, command):
+    (pack.root / "demo_pack/plans").mkdir()
+    pack.planner = """\
+from opwright.plans import DeviceFacts, planner, rows
+
+
+@planner
+def plan(count: int, device: DeviceFacts) -> list[rows.Plan]:
+    return rows.plan(count, 1, device)
+"""
+    pack.op["plan"] = "sizes.plan(numel(x))"
+    pack.op["launches"][0]["threads"] = "numel(x) * plan.lanes"
+    assert generate(pack, command)[0] == 0
+    done = opwright("verify", "swish", "--random", 0)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_planner_that_packs_rely_on_keeps_its_kinds_and_fields():
+    facts = DeviceFacts(False, True, cores=8, shared_bytes=32768, max_threads=256, max_bindings=8)
+    candidates = rows.plan(64, 4, facts)
+    assert {type(one) for one in candidates} == {rows.Serial, rows.Shared, rows.Subgroup}
+    for one in candidates:
+        assert min(one.lanes, one.threads, one.unroll) > 0 <= one.items
+        assert one.subgroups == isinstance(one, rows.Subgroup)
 
 
 def calling(plan):

@@ -97,8 +97,8 @@ def _names(op: Op, problems: Problems) -> None:
 def _dimensions(op: Op, problems: Problems) -> None:
     """A misspelt dimension would bind a new name, and so switch its check off."""
     for one in op.inputs:
-        for dim in [dim for dim in one.shape or () if dim.many][1:2]:
-            problems.add(dim.expr.where, "a shape has at most one starred item")
+        for second in [dim for dim in one.shape or () if dim.many][1:2]:
+            problems.add(second.expr.where, "a shape has at most one starred item")
     dims = [dim.expr for one in op.inputs for dim in one.shape or () if dim.expr.name]
     for index, dim in enumerate(dims):
         twins = [other.text for other in dims[:index] if other.text != dim.text and _misspelling(dim.text, other.text)]

@@ -22,6 +22,9 @@ class Call:
         self._constants = self._arguments("constant", kernel.constants, launch.constants)
         self._targets = [self._bound[binding.name] for binding in kernel.bindings if binding.access != "read"]
         self.written = {name for target in self._targets for name in _written(scope, kernel, target)}
+        arguments = [*self._bound.values(), *self._push.values(), *self._constants.values()]
+        self.names = [expr.name for expr in arguments if expr.name]
+        """The values that are passed as they are."""
         self._check()
 
     def tensors(self) -> str:

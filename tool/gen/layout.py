@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 WIDTH = 120
+_SHORT = 28  # strings, and items no longer than this, share lines
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(rf"{_STRING}|[()\[\]]|, | (?:if|else|for|or|and|==|!=|[-+*]) | = |.")
 _BREAKS = ((" for ",), (" if ", " else "), (" or ",), (" and ",), (" == ", " != "), (" + ", " - "), (" * ",))
@@ -69,9 +70,20 @@ def _open_bracket(code: str, pad: str) -> list[str]:
     if ", " in parts and len(inner + body) > WIDTH:
         items = "".join("\0" if part == ", " else part for part in parts).split("\0")
         middle = [line for item in items for line in _expression(item, inner, ",")]
+        if len(middle) == len(items) and all(len(item) <= _SHORT or item[0] == '"' for item in items):
+            middle = _filled(middle)
     else:
         middle = _expression(body.removesuffix(","), inner, "," * body.endswith(","))
     return [pad + "".join(tokens[:index]) + group[0], *middle, pad + group[-1] + "".join(tokens[index + 1 :])]
+
+
+def _filled(lines: list[str]) -> list[str]:
+    """As many of these to a line as fit."""
+    filled = lines[:1]
+    for line in lines[1:]:
+        joined = f"{filled[-1]} {line.lstrip()}"
+        filled[-1:] = [joined] if len(joined) <= WIDTH else [filled[-1], line]
+    return filled
 
 
 def _long_string(prefix: str, text: str, pad: str, suffix: str) -> list[str]:

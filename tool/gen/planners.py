@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import importlib.util
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -82,7 +81,8 @@ class Planners:
             names = self._modules[module] = {}
             for node in body:
                 if isinstance(node, ast.ImportFrom):
-                    origin = importlib.util.resolve_name("." * node.level + (node.module or ""), _parent(module))
+                    package = _parent(module).rsplit(".", node.level - 1)[0] if node.level else None
+                    origin = ".".join(filter(None, (package, node.module)))
                     names |= {alias.asname or alias.name: (origin, alias.name) for alias in node.names}
                 elif name := _defined(node):
                     names[name] = node

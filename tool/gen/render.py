@@ -43,7 +43,7 @@ def environment() -> jinja2.Environment:
     shared = ("annotation", "describe", "docstring", "forwarding", "parameters", "quoted", "returns", "wrap")
     jinja.filters |= {name: getattr(signatures, name) for name in shared}
     jinja.filters |= {"default_value": signatures.default, "literal": literal, "as_tuple": as_tuple, "spread": spread}
-    jinja.filters |= {"markdown": _markdown, "nest": lambda code, width=4: code.replace("\n", "\n" + " " * width)}
+    jinja.filters |= {"markdown": _markdown, "nest": _nest}
     jinja.filters["typed"] = lambda pairs: [f"{name}: {annotation}" for name, annotation in pairs]
     return jinja
 
@@ -64,6 +64,11 @@ def _lay_out(code: str) -> str:
         indent = line.removesuffix(line.lstrip(" "))
         lines += [*(indent + statement for statement in _BEFORE.findall(line)), _BEFORE.sub("", line)]
     return "\n".join(fit(line for line in lines if not line.isspace()))
+
+
+def _nest(code: str, width: int = 4) -> str:
+    """Like Jinja's `indent`, but empty lines are indented too, and so dropped."""
+    return code.replace("\n", "\n" + " " * width)
 
 
 def _commas(*arguments: Any) -> str:

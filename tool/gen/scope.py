@@ -88,6 +88,7 @@ class Scope(Writer):
 
     def define(self, lets: Mapping[Any, Expr]) -> None:
         self._lets |= lets
+        self._known_if = []  # a variant may replace a let
         self.definitions |= {name: functools.partial(self.code, expr) for name, expr in lets.items()}
 
     def compute(self, *names: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
@@ -74,7 +75,20 @@ class WrapperScope(Scope):
         early = self.ready.union(*(reads(expr, op.lets) for expr in conditions))
         for name in (name for name in op.replaced_lets if name in early):
             self.problems.add(name.where, f"a variant cannot replace '{name}', which is used before one is chosen")
+        self.values(self._common_lets())
         return tests
+
+    def _common_lets(self) -> list[str]:
+        """The op's lets that every variant is sure to pass to a kernel, so that they need be written only once."""
+        op = self.op
+        own = {name for variant in op.variants for name in variant.lets}
+        lets = {str(name) for name, expr in op.lets.items() if own.isdisjoint({name, *reads(expr, op.lets)})}
+        passed = []
+        for variant in op.variants:
+            with self._inside(variant):
+                certain = [call for launch, call in self.calls(variant.launches) if not launch.when]
+                passed.append([name for call in certain for name in call.names if name in lets])
+        return [name for names in passed[:1] for name in names if all(name in other for other in passed)]
 
     def _test(self, variant: Variant) -> str:
         if self.op.plan:
@@ -84,14 +98,19 @@ class WrapperScope(Scope):
         choice = f"rt.choose({literal(self.op.name)}, {literal(variant.name)}, {preferred})"
         return f"{self.code(variant.needs, 3)} and {choice}" if variant.needs else choice
 
-    def variant(self, variant: Variant, caller: Callable[[], str]) -> str:
-        """Render a variant's branch, with its lets and kinds. What every branch computes stays known."""
+    @contextlib.contextmanager
+    def _inside(self, variant: Variant) -> Iterator[None]:
         with self.forgetting():
             self.define(variant.lets)
             self.kinds, self._variant = [kind for kind in self.kinds if kind.variant == variant.name], variant.name
+            yield
+        self._variant = ""
+
+    def variant(self, variant: Variant, caller: Callable[[], str]) -> str:
+        """Render a variant's branch, with its lets and kinds. What every branch computes stays known."""
+        with self._inside(variant):
             body = caller()
             self._computed.append(self.ready - (variant.lets.keys() - set(self.shared_lets)))
-        self._variant = ""
         if variant is self.op.variants[-1]:
             self.ready |= set.intersection(*self._computed)
         return body if body.strip() or len(self.op.variants) == 1 else "        pass\n"
