@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from opwright._signals import passing_on_signals
 from opwright.errors import InputFileError, MissingPackageError
 
 
@@ -28,6 +29,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
+        if error.errno is None:  # not the system's, but such as a signal handler's TimeoutError
+            raise
         raise InputFileError(f"cannot write {path}: {error.strerror}") from None
 
 
@@ -40,6 +43,7 @@ def write_json(path: Path, value: object) -> None:
     write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
 
 
+@passing_on_signals()
 def read_text(path: Path) -> str:
     """The text of a small file in UTF-8, UTF-16 or UTF-32."""
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass, field
 
+from opwright._signals import passing_on_signals
 from opwright.errors import OpwrightError
 from opwright.verify import shapes
 from opwright.verify.cases import Spec
@@ -28,6 +29,7 @@ class Report:
     failure: Failure | None = None
 
 
+@passing_on_signals()
 def verify(subject: Subject, random_shapes: int, case: Spec | None = None) -> Report:
     """Run the checks up to the first failure: on the entry's samples, or on `case` alone."""
     report = Report()
@@ -53,6 +55,7 @@ def _describe(error: Exception) -> str:
     return str(error) if isinstance(error, Mismatch | OpwrightError) else f"{type(error).__name__}: {error}"
 
 
+@passing_on_signals()
 def _outcome(trial: Trial, spec: Spec) -> str:
     try:
         trial.run(spec)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from opwright._signals import passing_on_signals
 from opwright.errors import InputFileError
 from opwright.gen.project import Project
 from opwright.gen.render import BANNER
@@ -58,6 +59,7 @@ def compare(project: Project, files: Mapping[Path, str]) -> list[Change]:
     return changes
 
 
+@passing_on_signals()
 def apply(changes: list[Change]) -> None:
     """Make every change, or none."""
     done: list[Change] = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
+from opwright._signals import passing_on_signals
 from opwright.gen import project as projects
 from opwright.gen.check_kernels import check_kernels
 from opwright.gen.check_ops import check_ops, find_planner
@@ -29,6 +30,7 @@ def built_in_schema() -> Schema:
     return build(_built_in(), Problems())
 
 
+@passing_on_signals()
 def read_schema(name: str, read: Reader, problems: Problems, lend: bool = True) -> Schema:
     """Parse a schema without checking its meaning."""
     return build(load(name, read, problems, lender=_built_in() if lend else None), problems)
@@ -38,6 +40,7 @@ def project_schema(project: Project, problems: Problems) -> Schema:
     return read_schema(project.relative(project.schema), folder_reader(project.root), problems, not project.built_in)
 
 
+@passing_on_signals()
 def generate(project: Project) -> dict[Path, str]:
     """Return the text of every generated file, or raise `SchemaError` with all of the schema's mistakes."""
     problems = Problems()

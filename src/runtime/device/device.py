@@ -10,6 +10,7 @@ import re
 import threading
 from pathlib import Path
 
+from opwright._signals import passing_on_signals
 from opwright.errors import ArgumentError, DeviceError
 from opwright.plans import DeviceFacts
 from opwright.runtime.backends import adapters
@@ -90,6 +91,7 @@ def facts() -> DeviceFacts:
     return (_device or _open()).facts
 
 
+@passing_on_signals()
 def _open() -> Device:
     global _device
     with _lock:
