@@ -8,7 +8,7 @@ from support import ROOT, opwright, python, run
 import opwright as ow
 from opwright import ops
 from opwright.runtime.backends import adapters
-from opwright.runtime.device import current
+from opwright.runtime.device import current, program
 from opwright.runtime.observe import observing
 
 
@@ -30,6 +30,14 @@ def test_the_fastest_adapter_is_the_default_and_a_name_overrides_it():
         adapters.choose(found, "absent")
     with pytest.raises(RuntimeError, match="no GPU adapter found: "):
         adapters.choose([])
+
+
+@pytest.mark.parametrize(
+    ("name", "cores"),
+    [("NVIDIA A100-SXM4-80GB", 108), ("NVIDIA H100 PCIe", 114), ("NVIDIA RTX A1000", 48), ("NVIDIA A100 MIG 1g", 48)],
+)
+def test_a_card_is_known_only_by_its_whole_name(name, cores):
+    assert adapters.estimate_cores(adapter(name, "Vulkan", "DiscreteGPU")) == cores
 
 
 def test_a_software_adapter_is_announced_once():
@@ -91,6 +99,29 @@ def test_a_loop_reuses_its_buffers_pipelines_and_bind_groups(monkeypatch):
     for creator in ("create_buffer", "create_pipeline", "create_bind_group"):
         monkeypatch.setattr(current().backend, creator, None)
     assert [work(), work()] == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("limit", "creator"), [("_MAX_BIND_GROUPS", "create_bind_group"), ("_MAX_PROGRAMS", "create_pipeline")]
+)
+def test_a_full_cache_drops_only_its_oldest_entry(monkeypatch, limit, creator):
+    device, made, x = current(), [], ops.ones(4)
+    create = getattr(device.backend, creator)
+    monkeypatch.setattr(device.backend, creator, lambda *arguments: made.append(None) or create(*arguments))
+    monkeypatch.setattr(program, "_MAX_BIND_GROUPS", 1)  # or its hits would hide the programs' cache
+    monkeypatch.setattr(program, limit, 3)
+    monkeypatch.setattr(device, "programs", program.Programs(device.adapter, device.backend, device.stream))
+
+    def misses(*chosen):
+        made.clear()
+        for op in chosen:
+            op(x, 2)
+        return len(made)
+
+    assert misses(ops.add_, ops.mul_, ops.div_, ops.copy_) == 4
+    assert misses(ops.mul_, ops.div_, ops.copy_) == 0
+    assert misses(ops.add_) == 1
+    assert x.tolist() == [4] * 4
 
 
 def test_launches_are_submitted_in_batches_before_anything_is_read(monkeypatch):
