@@ -26,7 +26,7 @@ examples: .venv/examples adapter
 	$(BIN)/python examples/digits.py
 	$(BIN)/python examples/hybrid.py
 
-# mypy does not follow the package's mapping across folders, so it checks an installed copy.
+# mypy and import-linter do not follow the package's mapping across folders, so they check an installed copy.
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,6 +34,7 @@ lint: .venv/dev
 	rm -rf build/lib build/typed
 	$(BIN)/pip install --quiet --no-deps --target build/typed .
 	cd build/typed && ../../$(BIN)/mypy --strict --config-file ../../pyproject.toml --cache-dir ../mypy -p opwright
+	cd build/typed && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 format: .venv/dev
 	$(BIN)/ruff format .
