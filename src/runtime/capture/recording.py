@@ -22,9 +22,12 @@ from opwright.runtime.capture.guards import PLAIN, fingerprint
 from opwright.runtime.capture.recorder import Recorder, Refresh
 from opwright.runtime.device import current
 from opwright.runtime.device.pool import Block, Storage
+from opwright.runtime.dtypes import DType
 from opwright.runtime.observe.observers import Launched, observers, tell
 from opwright.runtime.tensor import TensorBase, make
+from opwright.runtime.tensor.geometry import Shape
 
+_Layout = tuple[int, Shape, Shape, DType, bool]
 _WORTH_SUBMITTING = 32  # commands to queue before the host turns to its own steps
 _recordings: weakref.WeakSet[Recording] = weakref.WeakSet()
 
@@ -49,7 +52,7 @@ class _InSlot:
 
     slot: int
     cls: type[TensorBase]
-    layout: tuple[Any, ...]
+    layout: _Layout
     in_graph: bool
 
     def build(self, storages: dict[int, Storage], bases: dict[int, TensorBase]) -> TensorBase:
@@ -67,7 +70,7 @@ def stored_tensor() -> CaptureError:
     )
 
 
-def _layout(tensor: TensorBase) -> tuple[Any, ...]:
+def _layout(tensor: TensorBase) -> _Layout:
     return tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense
 
 
