@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 
 import torch
 from torch.nn import functional as F
 
 from opwright import ops
 
-from .harness import DEVICE, Result, Scale, passes
+from .harness import Bench
+from .peers import DEVICE, passes, replayed
 
 CASES = [  # channels in and out, the image's side, the filter's, other arguments, the floor
     ("conv2d 3x3, 128 channels, 56 x 56", 128, 128, 56, 3, {"padding": 1}, 0.40),
@@ -20,14 +20,13 @@ CASES = [  # channels in and out, the image's side, the filter's, other argument
 ]
 
 
-def run(scale: Scale) -> Iterator[Result]:
+def run(bench: Bench) -> None:
     torch.backends.cudnn.benchmark = True
-    for work, inputs, outputs, side, size, settings, floor in CASES[: 1 if scale.quick else None]:
+    for work, inputs, outputs, side, size, settings, floor in CASES[: 1 if bench.quick else None]:
         shapes = (
-            (scale.size(32, 1), inputs, scale.size(side), scale.size(side)),
+            (bench.size(32, 1), inputs, bench.size(side), bench.size(side)),
             (outputs, inputs // settings.get("groups", 1), size, size),
         )
         sides = (functools.partial(library.conv2d, **settings) for library in (ops, F))
         both = passes(work, *sides, [torch.randn(shape, device=DEVICE) for shape in shapes])
-        times = [1e3 * seconds for seconds in scale.replayed(*both)]
-        yield Result(work, *times, "ms", times[1] / times[0], floor)
+        bench.times(work, *replayed(bench, *both), floor)

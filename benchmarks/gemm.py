@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from opwright import ops
 
-from .harness import Result, Scale, agree, pair
+from .harness import Bench, Result
+from .peers import agree, pair, replayed
 
 ODD_SIZES = [
     (515, 509, 521),
@@ -27,8 +28,8 @@ LAYERS = [(576, 960), (576, 576), (576, 3072), (1536, 576), (576, 49152)]
 """The 135M model's linear layers, as (inputs, outputs)."""
 
 
-def _product(scale: Scale, sizes: tuple[int, ...], layout: str, floor: float | None) -> Result:
-    m, n, k = map(scale.size, sizes)
+def _product(bench: Bench, sizes: tuple[int, ...], layout: str, floor: float | None) -> Result:
+    m, n, k = map(bench.size, sizes)
     transpose_a, transpose_b = (letter == "T" for letter in layout)
     a, peer_a = pair(*((k, m) if transpose_a else (m, k)))
     b, peer_b = pair(*((n, k) if transpose_b else (k, n)))
@@ -39,7 +40,7 @@ def _product(scale: Scale, sizes: tuple[int, ...], layout: str, floor: float | N
 
     work = f"GEMM {m} x {n} x {k}, {layout}"
     agree(work, ours(), peer_a @ peer_b)
-    rates = [2e-12 * m * n * k / seconds for seconds in scale.replayed(ours, lambda: peer_a @ peer_b)]
+    rates = [2e-12 * m * n * k / seconds for seconds in replayed(bench, ours, lambda: peer_a @ peer_b)]
     return Result(work, *rates, "TFLOP/s", rates[0] / rates[1], floor)
 
 
@@ -52,22 +53,27 @@ def _with_mean(work: str, results: Iterator[Result], floor: float) -> Iterator[R
     yield Result(f"{work}, geometric mean", ours, peer, "TFLOP/s", ours / peer, floor)
 
 
-def run(scale: Scale) -> Iterator[Result]:
+def _results(bench: Bench) -> Iterator[Result]:
     for layout in ("NN", "NT", "TN", "TT"):
-        yield _product(scale, (4096, 4096, 4096), layout, 0.80)
+        yield _product(bench, (4096, 4096, 4096), layout, 0.80)
     for layout in ("NN", "NT"):
-        yield _product(scale, (1, 8192, 8192), layout, None)
+        yield _product(bench, (1, 8192, 8192), layout, None)
     step = (
-        _product(scale, sizes, layout, None)
+        _product(bench, sizes, layout, None)
         for i, o in LAYERS
         for sizes, layout in (((TOKENS, o, i), "NT"), ((TOKENS, i, o), "NN"), ((o, i, TOKENS), "TN"))
     )
     yield from _with_mean("GEMM, the 135M step's shapes", step, 0.80)
     odd = (
-        _product(scale, sizes, layout, 0.65) for sizes, layout in zip(ODD_SIZES, ["NN", "NT", "TN"] * 3, strict=True)
+        _product(bench, sizes, layout, 0.65) for sizes, layout in zip(ODD_SIZES, ["NN", "NT", "TN"] * 3, strict=True)
     )
     yield from _with_mean("GEMM, odd sizes", odd, 0.65)
     rng = random.Random(0)
     drawn = [tuple(round(500 * 10 ** rng.random()) | 1 for _ in "mnk") for _ in range(12)]
-    fresh = (_product(scale, sizes, layout, 0.65) for sizes, layout in zip(drawn, ["NN", "NT", "TN"] * 4, strict=True))
+    fresh = (_product(bench, sizes, layout, 0.65) for sizes, layout in zip(drawn, ["NN", "NT", "TN"] * 4, strict=True))
     yield from _with_mean("GEMM, random odd sizes", fresh, 0.65)
+
+
+def run(bench: Bench) -> None:
+    for result in _results(bench):
+        bench.report(result)

@@ -1,23 +1,20 @@
-"""Timing, checking and reporting, shared by the benchmarks."""
+"""Timing and reporting, shared by the benchmarks."""
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import statistics
 import time
-import timeit
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-import torch
+from typing import TypeVar
 
 import opwright as ow
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-_ROUNDS = 5
-_REPEATS = 8
+T = TypeVar("T")
+_ROUND = 0.03  # seconds
 
 
 @dataclass(frozen=True)
@@ -26,59 +23,94 @@ class Result:
 
     work: str
     ours: float
-    peer: float
+    peer: float | None
     unit: str
-    ratio: float
+    ratio: float | None
     floor: float | None = None
     at_most: bool = False
     """The floor is a ceiling: lower ratios are better."""
-    beside: float | None = None
-    """Our speed over that of PyTorch's own op, where the peer is something else."""
+    checks: bool = False
+    """It compares results rather than speed, so it must hold in a quick run too."""
 
     @property
-    def verdict(self) -> str:
-        if self.floor is None:
-            return ""
-        met = self.ratio <= self.floor if self.at_most else self.ratio >= self.floor
-        return f"{'<=' if self.at_most else '>='} {self.floor:g}: {'met' if met else 'MISSED'}"
+    def missed(self) -> bool:
+        if self.floor is None or self.ratio is None:
+            return False
+        return not (self.ratio <= self.floor if self.at_most else self.ratio >= self.floor)
 
     def __str__(self) -> str:
-        figures = f"{self.ours:>10.4g}{self.peer:>10.4g} {self.unit:<8}{self.ratio:>6.2f}"
-        beside = "" if self.beside is None else f"({self.beside:.2f} of PyTorch's speed)"
-        return f"{self.work:<62}{figures}  {self.verdict:<16}{beside}".rstrip()
+        ours = f"{self.work:<72}{self.ours:>10.5g}"
+        if self.peer is None:
+            return f"{ours}{'':>10} {self.unit}"
+        row = f"{ours}{self.peer:>10.5g} {self.unit:<8}{self.ratio:>9.3g}"
+        if self.floor is None:
+            return row
+        return f"{row}  {'<=' if self.at_most else '>='} {self.floor:g}: {'MISSED' if self.missed else 'met'}"
 
 
-HEADER = f"{'work':<62}{'opwright':>10}{'peer':>10} {'':<8}{'ratio':>6}  floor"
+HEADER = f"{'work':<72}{'opwright':>10}{'peer':>10} {'':<8}{'ratio':>9}  floor"
 
 
 @dataclass(frozen=True)
-class Scale:
-    """`quick` shrinks every size and time, to check that the benchmarks run. Its figures mean nothing."""
+class Failure:
+    work: str
+    error: str
 
-    quick: bool = False
+
+@dataclass
+class Bench:
+    quick: bool
+    """Shrinks every size and time, to check that the benchmarks run. Its figures mean nothing."""
+    peers: bool
+    report: Callable[[Result | Failure], None]
+    failed: bool = False
 
     def size(self, full: int, least: int = 8) -> int:
         return min(full, max(full // 64, least)) if self.quick else full
 
-    def ours(self, work: Callable[[], object]) -> float:
-        return self._seconds(work, ow.synchronize)
+    @contextlib.contextmanager
+    def trying(self, work: str) -> Iterator[None]:
+        """Report an error in the block, and go on."""
+        try:
+            yield
+        except Exception as error:
+            traceback.print_exc()
+            self.failed = True
+            self.report(Failure(work, f"{type(error).__name__}: {error}"))
 
-    def peer(self, work: Callable[[], object]) -> float:
-        return self._seconds(work, torch.cuda.synchronize if DEVICE == "cuda" else lambda: None)
+    def peer(self, work: str, measure: Callable[[], T]) -> T | None:
+        """None if the peers are off or this one fails, which leaves our own figures standing."""
+        found = None
+        if self.peers:
+            with self.trying(work):
+                found = measure()
+            self.free_memory()
+        return found
 
-    def replayed(self, ours: Callable[[], object], peer: Callable[[], object]) -> tuple[float, float]:
-        """Seconds a call on each side without its Python: as a replay, and as a CUDA graph, of several calls."""
-        return self.captured(ours), self.peer(graphed(lambda: _repeat(peer))) / _REPEATS
+    def free_memory(self) -> None:
+        gc.collect()
+        ow.empty_cache()
+        ow.synchronize()
+        if self.peers:
+            import torch
 
-    def captured(self, work: Callable[[], object]) -> float:
-        return self.ours(ow.capture(lambda: _repeat(work))) / _REPEATS
+            torch.cuda.empty_cache()
 
-    def long(self, work: Callable[[], object]) -> float:
-        """Seconds for work that takes long and waits for its own result: the median of three calls."""
-        return statistics.median(timeit.repeat(work, gc.enable, number=1, repeat=1 if self.quick else 3))
+    def times(self, work: str, ours: float, peer: float | None, floor: float | None = None) -> None:
+        """Report two times in seconds."""
+        self.report(Result(work, 1e3 * ours, peer and 1e3 * peer, "ms", peer and peer / ours, floor))
 
-    def _seconds(self, work: Callable[[], object], wait: Callable[[], None]) -> float:
-        """Wall time of a call: the median of five rounds of about 50 ms, after the device's clock has risen."""
+    def amounts(self, work: str, ours: float, peer: float | None, unit: str, at_most: float | None = None) -> None:
+        self.report(Result(work, ours, peer or None, unit, ours / peer if peer else None, at_most, at_most=True))
+
+    def losses(self, work: str, ours: list[float], peer: list[float] | None, tolerance: float) -> None:
+        if peer is None:
+            return self.report(Result(f"{work}: loss", ours[-1], None, "nats", None))
+        worst = max((abs(a - b) for a, b in zip(ours, peer, strict=True)), key=lambda gap: (gap != gap, gap))
+        self.report(Result(f"{work}: gap in loss", ours[-1], peer[-1], "nats", worst, tolerance, True, True))
+
+    def seconds(self, work: Callable[[], object], wait: Callable[[], None] = ow.synchronize) -> float:
+        """Wall time of a call: the median of five rounds, after the clock has risen, or of a few long calls."""
 
         def each(calls: int) -> float:
             wait()
@@ -88,69 +120,16 @@ class Scale:
             wait()
             return (time.perf_counter() - start) / calls
 
+        first = each(1)
         if self.quick:
-            return each(1)
-        each(1)
-        calls = max(2, round(0.05 / each(3)))
-        calls = max(2, round(0.05 / each(calls)))
+            return first
+        second = each(1)
+        if second > _ROUND:
+            return statistics.median([second, *(each(1) for _ in range(2 if second > 0.5 else 6))])
+        calls = max(2, round(_ROUND / each(2)))
+        calls = max(2, round(_ROUND / each(calls)))
         times = [each(calls) for _ in range(2)]
-        deadline = time.perf_counter() + 3
+        deadline = time.perf_counter() + 2
         while times[-1] < 0.98 * times[-2] and time.perf_counter() < deadline:
             times.append(each(calls))
-        return statistics.median(each(calls) for _ in range(_ROUNDS))
-
-
-def _repeat(work: Callable[[], object]) -> None:
-    for _ in range(_REPEATS):
-        work()
-
-
-def passes(
-    what: str, ours: Callable[..., ow.Tensor], peer: Callable[..., torch.Tensor], values: Sequence[torch.Tensor]
-) -> tuple[Callable[[], object], Callable[[], object]]:
-    """Forward plus backward on each side, once their results and gradients have agreed."""
-    leaves = [ow.tensor(x.cpu().numpy(), requires_grad=True) for x in values]
-    peer_leaves = [x.detach().requires_grad_() for x in values]
-    upstream, peer_upstream = pair(*ours(*leaves).shape)
-
-    def our_pass() -> tuple[ow.Tensor, ...]:
-        for leaf in leaves:
-            leaf.grad = None
-        result = ours(*leaves)
-        result.backward(upstream)
-        return result, *(leaf.grad for leaf in leaves)
-
-    def peer_pass() -> tuple[torch.Tensor, ...]:
-        result = peer(*peer_leaves)
-        return result.detach(), *torch.autograd.grad(result, peer_leaves, peer_upstream)
-
-    for found, expected in zip(our_pass(), peer_pass(), strict=True):
-        agree(what, found, expected)
-    return our_pass, peer_pass
-
-
-def graphed(work: Callable[[], object]) -> Callable[[], object]:
-    """The work as a CUDA graph. It runs once first, off the main stream, as PyTorch asks."""
-    if DEVICE != "cuda":
-        return work
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        work()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        work()
-    return graph.replay
-
-
-def pair(*shape: int, requires_grad: bool = False) -> tuple[ow.Tensor, torch.Tensor]:
-    """The same random values on both sides."""
-    theirs = torch.randn(shape, device=DEVICE)
-    return ow.tensor(theirs.cpu().numpy(), requires_grad=requires_grad), theirs.requires_grad_(requires_grad)
-
-
-def agree(what: str, ours: ow.Tensor, theirs: Any, tolerance: float = 1e-4) -> None:
-    """Stop unless the results are the same, relative to the norm of the peer's."""
-    expected = theirs.detach().float()
-    error = float((torch.from_numpy(ours.numpy()).to(DEVICE) - expected).norm() / expected.norm())
-    if not (np.isfinite(error) and error <= tolerance):
-        raise SystemExit(f"{what}: opwright and PyTorch differ by {error:.2e}, so nothing was timed")
+        return statistics.median(each(calls) for _ in range(5))

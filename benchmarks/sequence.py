@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import torch
 from torch.nn import functional as F
 
 import opwright as ow
 from opwright import ops
 
-from .harness import DEVICE, Result, Scale, agree, pair, passes
+from .harness import Bench
+from .peers import DEVICE, agree, pair, passes, replayed, seconds
 
 
-def _delta_rule(scale: Scale) -> Iterator[Result]:
+def _delta_rule(bench: Bench) -> None:
     from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule
 
-    shape = (1, scale.size(4096), scale.size(32, 2), scale.size(128))  # Qwen3-Next's heads
+    shape = (1, bench.size(4096), bench.size(32, 2), bench.size(128))  # Qwen3-Next's heads
     q, k, v = (torch.randn(shape, device=DEVICE) for _ in range(3))
     g, beta = (torch.rand(shape[:3], device=DEVICE) for _ in range(2))
     values = [F.normalize(q, dim=-1), F.normalize(k, dim=-1), v, -0.1 * g, beta]
@@ -28,12 +27,11 @@ def _delta_rule(scale: Scale) -> Iterator[Result]:
         "with backward": passes(work, ours, peer, values),
     }
     for name, (our_work, peer_work) in contenders.items():
-        times = 1e3 * scale.ours(our_work), 1e3 * scale.peer(peer_work)
-        yield Result(f"{work}, {name}", *times, "ms", times[1] / times[0], 1.0)
+        bench.times(f"{work}, {name}", bench.seconds(our_work), seconds(bench, peer_work))
 
 
-def _paged(scale: Scale, batch: int) -> Result:
-    heads, depth, tokens = 8, 64, scale.size(4096, 32)
+def _paged(bench: Bench, batch: int) -> None:
+    heads, depth, tokens = 8, 64, bench.size(4096, 32)
     q, peer_q = pair(batch, heads, 1, depth)
     (keys, peer_keys), (values, peer_values) = (pair(batch * tokens // 16, 16, heads, depth) for _ in range(2))
     order = torch.randperm(len(keys), device=DEVICE).view(batch, -1)
@@ -45,10 +43,10 @@ def _paged(scale: Scale, batch: int) -> Result:
     )
     work = f"paged attention, {batch} x {tokens} keys, {heads} heads of {depth}"
     agree(work, both[0](), both[1]())
-    times = [1e3 * seconds for seconds in scale.replayed(*both)]
-    return Result(work, *times, "ms", times[1] / times[0])
+    bench.times(work, *replayed(bench, *both))
 
 
-def run(scale: Scale) -> Iterator[Result]:
-    yield from _delta_rule(scale)
-    yield from (_paged(scale, batch) for batch in (1, 16))
+def run(bench: Bench) -> None:
+    for batch in (1, 16):
+        _paged(bench, batch)
+    _delta_rule(bench)

@@ -107,11 +107,11 @@ def test_the_benchmarks_run_and_their_checks_pass():
         text in done.stdout
         for text in (
             "GEMM, odd sizes",
-            "topk of",
+            "ResNet-50, batch_norm",
             "attention 8 x",
             "conv2d",
             "delta rule",
-            "against PEFT",
+            "8B LoRA step, 2 x 16 tokens, against PEFT in bfloat16",
             "135M step, captured",
         )
     )

@@ -1,0 +1,137 @@
+"""Decoding against transformers' `generate`, and a LoRA step on every projection against PEFT's.
+
+The 1B and 8B models have bfloat16 frozen weights, and PEFT runs them under autocast. The 135M model is float32
+on both sides.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import opwright as ow
+from opwright import models, nn
+
+from .harness import Bench, Result
+from .llamas import LR, Llama, Trained, first_losses, our_step, reserved_gib, shape_of
+
+PROMPT, NEW_TOKENS, RANK = 32, 128, 16
+PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+
+
+@dataclass(frozen=True)
+class Measured:
+    tokens: list[int]
+    rates: dict[str, float]
+    """Tokens a second, for each way of decoding."""
+    trained: Trained
+
+
+def _fill(bench: Bench, weights: Mapping[str, Any], upload: Callable[[Any], Any]) -> None:
+    """Give either side's matrices the same random values, with little sent to the device.
+
+    Each is a window on one repeating sequence, at a place that follows from its name. The period is a prime,
+    so rows differ.
+    """
+    period = 1021 if bench.quick else 4_194_301
+    matrices = {name: weight for name, weight in weights.items() if weight.ndim == 2 and "lora_B" not in name}
+    repeats = max(math.prod(weight.shape) for weight in matrices.values()) // period + 2
+    values = upload(np.random.default_rng(0).normal(0, 0.02, (1, period)).astype(np.float32))
+    sequence = values.expand(repeats, period).contiguous().view(-1)
+    for name, weight in matrices.items():
+        start = zlib.crc32(name.encode()) % period // 8 * 8
+        weight.copy_(sequence[start : start + math.prod(weight.shape)].view(*weight.shape))
+
+
+def _own(weights: Mapping[str, Any], shape: Llama, adapter: bool) -> dict[str, Any]:
+    """The base's weights or the adapter's, each once, under our names."""
+    named = {name.removeprefix("base_model.model.").replace(".default", ""): w for name, w in weights.items()}
+    return {n: w for n, w in named.items() if ("lora_" in n) == adapter and not (shape.tied and "lm_head" in n)}
+
+
+def _prompt(shape: Llama) -> Any:
+    return np.random.default_rng(0).integers(shape.vocabulary, size=(1, PROMPT))
+
+
+def _ours(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
+    model, dtype = models.from_config(shape.config), ow.bfloat16 if bfloat16 else ow.float32
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):  # as from_pretrained leaves the norms in float32
+            module.to(dtype)
+    bench.free_memory()
+
+    def fill(adapter: bool) -> None:
+        _fill(bench, _own(model.state_dict(), shape, adapter), lambda array: ow.tensor(array).to(dtype))
+        bench.free_memory()
+
+    fill(adapter=False)
+    ids, count = ow.tensor(_prompt(shape)), bench.size(NEW_TOKENS)
+    ways = {
+        "generate": lambda: model.generate(ids, count)[0, PROMPT:].tolist(),
+        "stream": lambda: [token.item() for token in model.stream(ids, count)],
+    }
+    tokens = ways["generate"]()
+    rates = {way: count / bench.seconds(decode) for way, decode in ways.items()}
+    model.add_adapter(RANK, targets=PROJECTIONS)
+    fill(adapter=True)
+    step = our_step(model, shape)
+    return Measured(
+        tokens, rates, Trained(first_losses(step, 1 if bfloat16 else 3), bench.seconds(step), reserved_gib())
+    )
+
+
+def _theirs(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
+    import torch
+    from peft import LoraConfig, get_peft_model
+
+    from . import peers
+
+    peak, dtype = peers.memory_meter(), torch.bfloat16 if bfloat16 else torch.float32
+    model = peers.llama(shape.config, dtype).eval()
+
+    def fill(adapter: bool) -> None:
+        weights = _own(model.state_dict(), shape, adapter)
+        _fill(bench, weights, lambda array: torch.from_numpy(array).to(peers.DEVICE, dtype))
+
+    def decode(count: int) -> list[int]:
+        return model.generate(ids, max_new_tokens=count, do_sample=False)[0, PROMPT:].tolist()
+
+    fill(adapter=False)
+    ids, count = torch.tensor(_prompt(shape), device=peers.DEVICE), bench.size(NEW_TOKENS)
+    tokens = decode(count)
+    start = time.perf_counter()  # once, since it takes seconds
+    decode(count)
+    rate = count / (time.perf_counter() - start)
+    model = get_peft_model(model, LoraConfig(r=RANK, lora_alpha=RANK, target_modules=PROJECTIONS)).train()
+    fill(adapter=True)
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    step = peers.training_step(trainable, peers.language_loss(model, shape.batch), LR, bfloat16)
+    losses = first_losses(step, 1 if bfloat16 else 3)
+    return Measured(tokens, {"generate": rate}, Trained(losses, peers.seconds(bench, step), peak()))
+
+
+def run(bench: Bench, name: str) -> None:
+    shape, bfloat16 = shape_of(name, bench.quick), name != "135M"
+    kind = "bfloat16" if bfloat16 else "float32"
+    peer = bench.peer(
+        f"{name}, transformers and PEFT", lambda: _theirs(bench, shape, bfloat16)
+    )  # first: both may not fit
+    ours, theirs = _ours(bench, shape, bfloat16), peer and peer.trained
+    count = len(ours.tokens)
+    if peer and not bfloat16:  # transformers' bfloat16 activations break ties between tokens differently
+        agreed = sum(a == b for a, b in zip(ours.tokens, peer.tokens, strict=True))
+        bench.report(Result(f"{name}, tokens that agree", agreed, count, "tokens", agreed / count, 1, checks=True))
+    for way, rate in ours.rates.items():
+        work = f"{name} {way}, {count} tokens at batch 1, against transformers in {kind}"
+        bench.amounts(work, rate, peer and peer.rates["generate"], "tokens/s")
+    work, own = f"{name} LoRA step", ours.trained
+    bench.losses(work, own.losses, theirs and theirs.losses, 1e-2 if bfloat16 else 1e-3)
+    size = f"{shape.rows} x {shape.tokens} tokens"
+    bench.times(f"{work}, {size}, against PEFT in {kind}", own.seconds, theirs and theirs.seconds)
+    bench.amounts(f"{work}, peak memory, as a share of PEFT's", own.gib, theirs and theirs.gib, "GiB")
