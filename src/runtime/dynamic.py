@@ -146,7 +146,12 @@ class _Generator:
         self.lock = threading.Lock()
         self.seed, self.draws = secrets.randbits(63), 0
 
+    def note_change(self) -> None:
+        if local.recorder is not None:
+            local.recorder.state_written(self, bool)  # the change itself is replayed by `on_every_call`
+
     def draw(self) -> int:
+        self.note_change()
         with self.lock:
             self.draws += 1
             return int.from_bytes(hashlib.blake2s(f"{self.seed}:{self.draws}".encode(), digest_size=8).digest())
@@ -192,6 +197,8 @@ def manual_seed(seed: int) -> None:
 
 def get_rng_state() -> tuple[int, int]:
     """The seed, and how many random ops have run since it was set."""
+    if local.recorder is not None:
+        local.recorder.state_read(_generator, lambda: (_generator.seed, _generator.draws), "the random state")
     return _generator.seed, _generator.draws
 
 
@@ -202,6 +209,7 @@ def set_rng_state(state: tuple[int, int]) -> None:
         raise ArgumentTypeError(f"the random state is two integers, a seed and a count (got {state!r})") from None
 
     def restore() -> None:
+        _generator.note_change()
         with _generator.lock:
             _generator.seed, _generator.draws = seed, draws
 

@@ -135,6 +135,18 @@ def readers():
             x.mul_(3)
         return x * 1
 
+    def matching(x):
+        match bag:
+            case Bag(k=k):
+                return x * k
+
+    class Base:
+        k = 1.0
+
+    class Derived(Base):
+        def scale(self, x):
+            return x * super().k
+
     def yielding():
         yield bag.k
 
@@ -167,6 +179,9 @@ def readers():
         "a partial": (functools.partial(reassigning, cfg=nested), on(bag)),
         "a loop": (looping, on(bag)),
         "a choice": (lambda x: x * (bag if x.ndim == 0 else empty).k, on(bag)),
+        "a pattern": (matching, on(bag)),
+        "super": (Derived().scale, on(Base)),
+        "a wrapper made inside": (lambda x: x * Bag(inner=bag).inner.k, on(bag)),
         "a generator": (lambda x: x * sum(yielding()), on(bag)),
         "an import": (importing, on(ARGS)),
         "a stack": (pushing, on(bag)),
@@ -259,6 +274,18 @@ def test_a_view_that_is_replaced_while_its_base_lives():
     for index in range(3):
         holder.inner[0][0], module.config.k = base[index], base[index]
         assert results(fn, 2) == [(index + 1) ** 2] * 2
+
+
+def test_the_random_state_that_a_function_reads_is_followed():
+    def fn(x):
+        noise = ops.rand(())
+        return noise + ow.get_rng_state()[1]
+
+    def outcome(fn):
+        ow.manual_seed(0)
+        return results(fn)
+
+    assert outcome(ow.capture(fn)) == outcome(fn)
 
 
 def test_a_defaultdict_is_an_argument_like_any_dict():

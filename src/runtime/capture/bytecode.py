@@ -49,6 +49,7 @@ class Path:
 
 
 UNKNOWN = Path("unknown")
+_SUPER = Path("local", "__class__").then("attribute", Path("constant", "__mro__")).then("item", UNKNOWN)
 _Value = Path | list[Path]
 """A list stands for a new value that was computed from these."""
 
@@ -164,6 +165,9 @@ class _Scan:
             path = self._aliases.get(argument) or Path("local", argument)
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "BINARY_SUBSCR"):
             path = self._pop_place(name, argument)
+        elif name == "LOAD_SUPER_ATTR":
+            self._pop(3)
+            path = _SUPER.then("attribute", _constant(argument))
         elif name == "IMPORT_NAME":
             level, names = (self._path(value).name for value in self._pop(2))
             path = Path("import", "." * (level or 0) + (argument if names else argument.partition(".")[0]))
@@ -210,6 +214,10 @@ class _Scan:
             self._stack.append(self._call(self._path(callee), arguments[:argument]))
         elif name.startswith(_COMBINING):
             self._stack.append(_parts(*self._pop(1 - dis.stack_effect(instruction.opcode, instruction.arg))))
+        elif name == "MATCH_CLASS":
+            self._reach(3)
+            self._add(self._path(self._stack[-3]).then("attribute", UNKNOWN))
+            self._give_up()
         elif name.startswith("POP_JUMP"):
             tested = _parts(*self._pop(1))
             self._give_up()
@@ -219,6 +227,8 @@ class _Scan:
 
     def _call(self, callee: Path, arguments: list[_Value]) -> _Value:
         builtin = callee.name if callee.root == "global" and not callee.steps else None
+        if builtin == "super":
+            return _SUPER
         if builtin in ("getattr", "hasattr") and len(arguments) > 1:
             self._add(_parts(*arguments[2:]))
             return self._path(arguments[0]).then("attribute", self._path(arguments[1]))

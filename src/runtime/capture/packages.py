@@ -14,7 +14,10 @@ _STATELESS = {
     *("opwright", "numpy", "builtins", "math", "cmath", "operator", "itertools", "functools", "contextlib", "typing"),
     *("collections", "dataclasses", "copy", "enum", "types", "argparse", "numbers", "fractions", "bisect", "re"),
 }
-_STATEFUL = {"open", "input", "eval", "exec", "globals", "locals", "id", "load", "loadtxt", "fromfile", "default_rng"}
+_STATEFUL = {
+    *("open", "input", "eval", "exec", "globals", "locals", "id", "attrgetter", "methodcaller"),
+    *("load", "loadtxt", "fromfile", "default_rng"),
+}
 
 
 def package(module: object) -> str:
@@ -42,5 +45,5 @@ def hides_state(value: object) -> bool:
     """Whether calling this may depend on something that no guard can read: a clock, a file, an extension's memory."""
     if is_followed(home(value)):
         return type(value) is types.BuiltinFunctionType
-    name = getattr(value, "__name__", "")
+    name = getattr(value, "__name__", type(value).__name__)
     return home(value).lstrip("_") not in _STATELESS or name in _STATEFUL or hasattr(value, "cache_info")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import os
 import types
-from collections import ChainMap, UserDict, deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ from opwright.runtime.dynamic import Settings
 from opwright.runtime.tensor import TensorBase
 
 MAPPINGS = (dict, types.MappingProxyType, UserDict, ChainMap, type(os.environ))
-SEQUENCES = (tuple, list, deque, bytearray)
+SEQUENCES = (tuple, list, deque, UserList, bytearray)
 CONTAINERS = (*MAPPINGS, *SEQUENCES, set, frozenset)
 LEAVES = (*PLAIN, TensorBase)
 """Nothing inside these needs a guard."""

@@ -48,6 +48,11 @@ class Scope:
     attributes: dict[Any, bool] = field(default_factory=dict)
     """The attributes that its code names, and whether any of their values is used."""
 
+    def loosen(self, read: Read, start: int) -> None:
+        """Every tail counts, since the first steps may go through something that the run made."""
+        for at in range(start, len(read.path.steps)):
+            self.loose[replace(read, path=replace(UNKNOWN, steps=read.path.steps[at:]))] = None
+
 
 class Walker:
     def __init__(self, places: Places, follow: Callable[[], None]) -> None:
@@ -75,8 +80,8 @@ class Walker:
                 if is_a(value := self._places.note(function, part, read, f"{code.co_name}.{part}"), CONTAINERS):
                     self._places.contents(value, f"{code.co_name}.{part}")
         for one in summary.reads:
-            if one.path.steps and not self._is_fixed(one.path, scope):
-                scope.loose[replace(one, path=replace(UNKNOWN, steps=one.path.steps))] = None
+            if not self._is_fixed(one.path, scope):
+                scope.loosen(one, 0)
         for one in summary.reads:
             self._read(one, scope)
         return scope
@@ -145,8 +150,8 @@ class Walker:
                 found += [pair for pairs in values for pair in pairs or ()]
                 if None in values and used:
                     self.use(owner, name, scope)
-                if None in values and steps[at + 1 :]:
-                    scope.loose[replace(read, path=replace(UNKNOWN, steps=steps[at + 1 :]))] = None
+                if None in values:
+                    scope.loosen(read, at + 1)
         return found
 
     def _keys(self, step: Step, scope: Scope, used: bool) -> list[Any]:
@@ -216,6 +221,8 @@ class Walker:
             return [(self._class_attribute(owner, attribute, used, name), name)]
         if is_a(owner, np.ndarray) and attribute in ("shape", "ndim", "size", "dtype"):
             return []
+        if attribute == "__class__":
+            return [(type(owner), name)]
         if attribute == "__dict__":
             return [(places.learn(_own(owner)) if places.knows(owner) or is_a(owner, Tracked) else _own(owner), name)]
         inherited = self._class_attribute(type(owner), attribute, used, name)
@@ -233,7 +240,7 @@ class Walker:
             return [(value, name)]
         if inherited is ABSENT and hasattr(type(owner), "__getattr__"):
             return [(places.item(owner, attribute, name, used), name)] if is_a(owner, dict) else None
-        if is_a(inherited, functools.cached_property):
+        if is_a(inherited, functools.cached_property) or (inherited is ABSENT and hides_state(owner)):
             return None
         if (
             not inspect.isroutine(inherited)
@@ -289,7 +296,7 @@ class Walker:
     def try_loose(self, value: Any, name: str, scope: Scope) -> None:
         if is_a(value, (*LEAVES, Tracked, types.FunctionType, types.BuiltinFunctionType)) or value is ABSENT:
             return
-        optional = not {"getattr", "hasattr"}.isdisjoint(scope.code.co_names)
+        optional = not {"getattr", "hasattr", "AttributeError"}.isdisjoint(scope.code.co_names)
         for read in tuple(scope.loose):
             (first, *rest), key = read.path.steps, (id(value), scope.code, read)
             if key in self._seen:
