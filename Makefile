@@ -2,9 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sweeps test-opengl test-install test-peers examples lint format adapter
+.PHONY: demo test test-sweeps test-opengl test-units test-install test-peers examples lint format adapter
 
-demo: adapter
+demo: .venv/dawn adapter
 	$(BIN)/opwright train
 
 test: .venv/dev adapter
@@ -15,6 +15,11 @@ test-sweeps: .venv/dev adapter
 
 test-opengl: .venv/dev
 	OPWRIGHT_ADAPTER=OpenGL $(BIN)/pytest -q --numprocesses 2 -m smoke
+
+# Dawn, on a lavapipe that is new enough to have matrix units. Dawn's bounds checks are on, as on any software adapter.
+test-units: .venv/dev .venv/dawn .venv/lavapipe
+	OPWRIGHT_BACKEND=dawn VK_ICD_FILENAMES=$$(ls $(CURDIR)/.venv/lavapipe/share/vulkan/icd.d/lvp_icd.*.json) \
+		$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m 'smoke or units or both_runtimes'
 
 test-install: .venv/dev adapter
 	$(BIN)/pytest -q --numprocesses 2 -m install
@@ -48,6 +53,13 @@ adapter: .venv/base
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
+
+.venv/dawn: .venv/base
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dawn]'
+	touch $@
+
+.venv/lavapipe: | .venv/base
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'mesa-lavapipe>=26.2,<27'
 
 .venv/dev .venv/peers .venv/examples: .venv/base
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,$(@F)]'

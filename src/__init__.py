@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from opwright._public import (
         Dynamic,
         Tensor,
+        autocast,
         bfloat16,
         bool,
         capture,
@@ -43,6 +44,7 @@ __all__ = [
     "OpwrightError",
     "Tensor",
     "__version__",
+    "autocast",
     "bfloat16",
     "bool",
     "capture",

@@ -6,6 +6,7 @@ import builtins
 from typing import Any
 
 from opwright.generated.tensor import Tensor as Tensor
+from opwright.runtime.autograd import autocast as autocast
 from opwright.runtime.autograd import enable_grad as enable_grad
 from opwright.runtime.autograd import is_grad_enabled as is_grad_enabled
 from opwright.runtime.autograd import no_grad as no_grad

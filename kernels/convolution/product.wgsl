@@ -1,5 +1,6 @@
-// A convolution as a matrix product for each group, whose operand B is never built: element (tap, pixel) of it is
-// read from the image `b`. A tap is a channel and a place in the filter, and pixels run over the whole batch.
+// A convolution as a matrix product for each group, whose operand B is built only for matrix units: element
+// (tap, pixel) of it is read from the image `b`. A tap is a channel and a place in the filter, and pixels run over the
+// whole batch.
 //
 //   ROLE         A                          sums over   gives
 //   forward      [channels, taps]           taps        [batch, channels, plane]
@@ -9,6 +10,13 @@
 // Each split of the sum writes a whole result of its own.
 {% set A_ALONG_K, B_ALONG_K, VA, VB, WHOLE_SLABS = true, ROLE == "weight", 4, 4, false %}
 
+// Where a row's pixel lies in a tensor of [batch, groups * m, plane], from its group's first row.
+fn in_planes(row: u32, pixel: u32) -> u32 {
+    let sample = pixel / params.plane;
+    return (sample * (params.batches * params.m - 1u) + row) * params.plane + pixel;
+}
+
+// @kernel convolution_tiled, convolution_direct, convolution_direct_weight, convolution_blocks
 // Where a filter's place `offset` reads along one axis. Outside the image, the result is not below its extent.
 fn reach(at: u32, offset: u32, stride: u32, padding: u32) -> u32 {
 {% if ROLE != "transposed" %}
@@ -21,6 +29,7 @@ fn reach(at: u32, offset: u32, stride: u32, padding: u32) -> u32 {
 {% endif %}
 }
 
+{% if b %}
 // Four neighbouring pixels of one tap. With WHOLE_ROWS they lie in one row.
 fn patches(start: u32, tap: u32, taps: u32, pixel: u32, pixels: u32) -> vec4<f32> {
     let channel = tap / params.filter_area;
@@ -46,12 +55,12 @@ fn patches(start: u32, tap: u32, taps: u32, pixel: u32, pixels: u32) -> vec4<f32
     return four;
 }
 
-// Where a row's pixel lies in a tensor of [batch, groups * m, plane], from its group's first row.
-fn in_planes(row: u32, pixel: u32) -> u32 {
-    let sample = pixel / params.plane;
-    return (sample * (params.batches * params.m - 1u) + row) * params.plane + pixel;
+fn b_four(start: u32, line: u32, k: u32, end: u32) -> vec4<f32> {
+    return patches(start, {{ "line, params.n, k, end" if ROLE == "weight" else "k, end, line, params.n" }});
 }
 
+{% endif %}
+{% if a %}
 fn a_four(start: u32, line: u32, k: u32, end: u32) -> vec4<f32> {
     let row = min(line, params.m - 1u);
     var four = vec4<f32>();
@@ -62,10 +71,23 @@ fn a_four(start: u32, line: u32, k: u32, end: u32) -> vec4<f32> {
     return four;
 }
 
-fn b_four(start: u32, line: u32, k: u32, end: u32) -> vec4<f32> {
-    return patches(start, {{ "line, params.n, k, end" if ROLE == "weight" else "k, end, line, params.n" }});
+{% endif %}
+
+// @kernel convolution_blocks
+// The one of A and B that is given, written out for the matrix units.
+{% include "units/pack.wgsl" %}
+
+fn extent() -> vec2<u32> { return vec2({{ "params.m, params.k" if a else "params.n, params.k" if B_ALONG_K else "params.k, params.n" }}); }
+
+fn four(which: u32, row: u32, column: u32) -> vec4<f32> {
+{% if a %}
+    return a_four(which * params.a_batch, row, column, params.k);
+{% else %}
+    return b_four(which * params.b_batch, {{ "row, column" if B_ALONG_K else "column, row" }}, params.k);
+{% endif %}
 }
 
+// @kernel convolution_tiled, convolution_direct, convolution_direct_weight, convolution_units
 fn finish(slice: u32, row: u32, column: u32, sum: result_t) {
 {% if ROLE == "weight" %}
     store_result((slice * params.m + row) * params.n + column, sum);
@@ -77,6 +99,10 @@ fn finish(slice: u32, row: u32, column: u32, sum: result_t) {
 {% endif %}
 }
 {% include "matrix/edge.wgsl" %}
+
+// @kernel convolution_units
+{% set EXTRA = false %}
+{% include "units/tiles.wgsl" %}
 
 // @kernel convolution_tiled
 {% include "matrix/tiled.wgsl" %}

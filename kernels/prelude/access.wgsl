@@ -1,5 +1,5 @@
 {# A binding's buffers, with load_NAME(i) and store_NAME(i, value). `i` counts elements from the
-   tensor's first, and is a multiple of 4 where the binding is a vector.
+   tensor's first, and is a multiple of a vector binding's width. Eight 16-bit floats move as their bits.
    16-bit floats are packed in words, so they need no adapter feature. A lone one is stored with
    integer atomics, because the other half of its word may belong to another invocation. #}
 
@@ -18,8 +18,9 @@
 
 {% macro declare(x, window_bytes) %}
 {% set halves = x.packed and x.vector == 1 %}
+{% set rounded = x.packed and x.vector == 4 %}
 {% set atomic = x.access == "atomic" or (halves and x.access != "read") %}
-{% set item = "u32" if halves or atomic else "vec2<u32>" if x.packed else x.type %}
+{% set item = "u32" if halves or atomic else "vec2<u32>" if rounded else x.type %}
 {% set per_item = 2 if halves else x.vector %}
 {% set items = window_bytes // (per_item * (2 if x.packed else 4)) %}
 alias {{ x.name }}_t = {{ x.type }};
@@ -36,7 +37,7 @@ fn load_{{ x.name }}(i: u32) -> {{ x.type }} {
   {% call(place) in_window(x, items) %}item = {{ "atomicLoad(&" ~ place ~ ")" if atomic else place }};{% endcall %}
   {% if halves %}
     return unpack_{{ x.dtype }}(item >> (16u * (element & 1u))).x;
-  {% elif x.packed %}
+  {% elif rounded %}
     return vec4(unpack_{{ x.dtype }}(item.x), unpack_{{ x.dtype }}(item.y));
   {% else %}
     return {{ "bitcast<%s>(item)" % x.type if atomic else "item" }};
@@ -52,7 +53,7 @@ fn store_{{ x.name }}(i: u32, value: {{ x.type }}) {
     let bits = round_{{ x.dtype }}(value) << shift;
     {% call(place) in_window(x, items) %}atomicAnd(&{{ place }}, ~(0xffffu << shift)); atomicOr(&{{ place }}, bits);{% endcall %}
   {% else %}
-    {% if x.packed %}
+    {% if rounded %}
     let item = vec2(
         round_{{ x.dtype }}(value.x) | (round_{{ x.dtype }}(value.y) << 16u),
         round_{{ x.dtype }}(value.z) | (round_{{ x.dtype }}(value.w) << 16u),

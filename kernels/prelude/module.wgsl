@@ -71,7 +71,7 @@ var<private> subgroup_lane: u32;
 var<private> subgroup_index: u32;
 {% endif %}
 
-@compute @workgroup_size({{ workgroup }})
+@compute @workgroup_size({{ workgroup }}){{ " @subgroup_size(%d)" % fixed_subgroup if fixed_subgroup else "" }}
 fn entry_point(
     @builtin(workgroup_id) id: vec3<u32>,
     @builtin(num_workgroups) grid: vec3<u32>,

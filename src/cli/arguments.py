@@ -10,6 +10,8 @@ from pathlib import Path
 
 from opwright._version import VERSION
 
+PRECISIONS = ("auto", "mixed", "float32")
+
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
@@ -46,6 +48,7 @@ def _training_options(command: argparse.ArgumentParser, data: str, needs_data: b
     add("--batch-size", type=_positive, metavar="N", help="sequences in one pass, on each rank")
     add("--accumulate", type=_positive, metavar="N", help="passes whose gradients make one step (default: 1)")
     add("--seq-len", type=_positive, metavar="N", help="tokens in a sequence")
+    add("--precision", choices=PRECISIONS, help="default: auto, which is mixed where there are matrix units")
     add("--lr", type=_rate, metavar="X", help="the peak learning rate; it falls to a tenth along a cosine")
     add("--warmup-steps", type=_natural, metavar="N", help="default: a twentieth of the steps")
     add("--weight-decay", type=_amount, metavar="X", help="AdamW's, for matrices")

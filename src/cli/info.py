@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os
 
 from opwright._version import VERSION
-from opwright.runtime.backends.adapters import choose
-from opwright.runtime.backends.wgpu_native import list_adapters
-from opwright.runtime.device.device import FEATURES
+from opwright.errors import DeviceError
+from opwright.runtime.backends import runtimes
+from opwright.runtime.backends.protocol import Adapter
+from opwright.runtime.device.device import FEATURES, open_adapter
 
 _LIMITS = (
     "max-buffer-size",
@@ -20,12 +20,27 @@ _LIMITS = (
 
 
 def run(arguments: argparse.Namespace) -> int:
-    adapters = list_adapters()
-    chosen = choose(adapters, os.environ.get("OPWRIGHT_ADAPTER", ""))
-    print(f"opwright {VERSION}. * marks the adapter in use; OPWRIGHT_ADAPTER picks one by a part of its description.")
-    for adapter in adapters:
-        print(f"\n{'*' if adapter is chosen else ' '} {adapter.description}")
-        print(f"    features: {', '.join(name for name in FEATURES if name in adapter.features) or 'none in use'}")
-        for limit in _LIMITS:
-            print(f"    {limit}: {adapter.limits.get(limit, 0):,}")
+    chosen: Adapter | None = open_adapter(lambda adapter: adapter)
+    print(f"opwright {VERSION}. * marks the adapter in use. OPWRIGHT_ADAPTER picks one by a part of its description,")
+    print("and OPWRIGHT_BACKEND the runtime.")
+    for runtime in runtimes.RUNTIMES:
+        try:
+            found = runtimes.list_adapters(runtime)
+        except DeviceError as error:
+            print(f"\n{runtime}: {error}")
+            continue
+        print(f"\n{runtime}:{'' if found else ' no adapters'}")
+        for adapter in found:
+            in_use = chosen is not None and (chosen.runtime, chosen.description) == (runtime, adapter.description)
+            chosen = None if in_use else chosen
+            _show(adapter, in_use)
     return 0
+
+
+def _show(adapter: Adapter, in_use: bool) -> None:
+    print(f"{'*' if in_use else ' '} {adapter.description}")
+    print(f"    features: {', '.join(name for name in FEATURES if name in adapter.features) or 'none in use'}")
+    if units := adapter.matrix:
+        print(f"    matrix units: {units.m} x {units.n} x {units.k}, in subgroups of {units.subgroup}")
+    for limit in _LIMITS:
+        print(f"    {limit}: {adapter.limits.get(limit, 0):,}")

@@ -6,6 +6,16 @@ import math
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.plans import units
+from opwright.runtime.v1 import device
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, scale: float, window: int, mask: Tensor | None) -> Tensor:
+    facts, (*_, queries, depth) = device(), query.shape
+    plain = facts.matrix and mask is None and depth == value.shape[3]
+    if plain and units.suit_attention(queries, key.shape[2], depth, facts):
+        return ops.mixed_attention(query, key, value, scale, window)
+    return ops.attention(query, key, value, scale, window, mask)
 
 
 def attend(
@@ -14,7 +24,7 @@ def attend(
     if mask is None and query.shape[:-2] == key.shape[:-2] and all(x.is_contiguous() for x in (query, key, value)):
         # With each head as a batch of its own, nothing has to be transposed, here or in the gradients.
         q, k, v = (ops.view(x, (math.prod(leading), 1, *x.shape[-2:])) for x in (query, key, value))
-        return ops.view(ops.attention(q, k, v, scale, window), (*query.shape[:-1], value.shape[-1]))
+        return ops.view(_attention(q, k, v, scale, window, None), (*query.shape[:-1], value.shape[-1]))
     batch, heads = leading[:-1], math.prod(leading[-1:])
 
     def four(tensor: Tensor, count: int, inner: tuple[int, ...]) -> Tensor:
@@ -25,7 +35,7 @@ def attend(
     key_heads = math.prod(key.shape[-3:-2])
     if not heads:  # no query head reads a key, but the kernels want one to divide by
         key, value, key_heads = ops.sum(key, -3, True), ops.sum(value, -3, True), 1
-    result = ops.attention(
+    result = _attention(
         four(query, heads, query.shape[-2:]),
         four(key, key_heads, key.shape[-2:]),
         four(value, key_heads, value.shape[-2:]),
@@ -53,10 +63,13 @@ def gradients(
         grad, summaries, query, key, value, scale, window, mask_needs_grad, mask
     )
 
-    def shared(each: Tensor) -> Tensor:
-        batch, keys, heads, depth = each.shape
-        if heads != key.shape[1]:
-            each = ops.sum(ops.view(each, (batch, keys, key.shape[1], heads // key.shape[1], depth)), 3)
-        return each.transpose(1, 2)
+    of_key, of_value = (summed_over_sharing(each, key.shape[1]) for each in (of_key, of_value))
+    return of_query.transpose(1, 2), of_key, of_value, of_mask
 
-    return of_query.transpose(1, 2), shared(of_key), shared(of_value), of_mask
+
+def summed_over_sharing(each: Tensor, key_heads: int) -> Tensor:
+    """A key's or value's gradient, from that of each query head, with its heads before its tokens."""
+    batch, keys, heads, depth = each.shape
+    if heads != key_heads:
+        each = ops.sum(ops.view(each, (batch, keys, key_heads, heads // key_heads, depth)), 3)
+    return each.transpose(1, 2)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opwright.composites.products import as_rows, outer_sum
+from opwright.composites.blocks import Blocks, packed
+from opwright.composites.products import as_rows, multiply, suits_units
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.plans.elements import rows_of_logits
@@ -67,25 +68,30 @@ def _in_chunks(
 ) -> tuple[Tensor, Slopes]:
     """Each row's loss, and the gradients of their sum weighted by `row_weights`, while each chunk's logits exist."""
     rows, labels = as_rows(input), target.flatten()
-    step = rows_of_logits(len(weight))
+    head = packed(weight) if suits_units(rows, weight) else weight
+    step = rows_of_logits(len(weight), isinstance(head, Blocks))
     losses, of_input = [], []
     of_weight = of_bias = None
     for start in range(0, max(len(rows), 1), step):
         part = slice(start, start + step)
-        logits = ops.gemm(rows[part], weight.mT, float32, bias=bias)
+        logits = multiply(rows[part], head.mT, float32, bias=bias)
         loss, statistics = ops.cross_entropy_rows(logits, labels[part], ignore_index, smoothing)
         losses.append(loss)
         if row_weights is not None:
             assert statistics is not None
-            logits = ops.cross_entropy_backward(
-                row_weights[part], logits, labels[part], statistics, ignore_index, smoothing
-            )
+            terms = row_weights[part], logits, labels[part], statistics, ignore_index, smoothing
+            slopes: Tensor | Blocks
+            if isinstance(head, Blocks) and not needs[2]:
+                slopes = Blocks(*ops.cross_entropy_slope_blocks(*terms), logits.shape)
+            else:
+                slopes = ops.cross_entropy_backward(*terms)
+                if needs[2]:
+                    of_bias = ops.sum(slopes, 0) if of_bias is None else of_bias + ops.sum(slopes, 0)
             if needs[0]:
-                of_input.append(ops.gemm(logits, weight, input.dtype))
+                of_input.append(multiply(slopes, head, input.dtype))
             if needs[1]:
-                of_weight = outer_sum(logits, rows[part], float32, of_weight)
-            if needs[2]:
-                of_bias = ops.sum(logits, 0) if of_bias is None else of_bias + ops.sum(logits, 0)
+                of_weight = multiply(slopes.mT, rows[part], float32, addend=of_weight)
+            del terms, slopes
         del logits  # before the next chunk's are made
     return _joined(losses), (ops.view(_joined(of_input), input.shape) if of_input else None, of_weight, of_bias)
 

@@ -1,12 +1,15 @@
-"""Brings matmul, linear and their gradients down to `gemm`, through views wherever the strides allow."""
+"""Brings matmul, linear and their gradients down to `multiply`, through views wherever the strides allow."""
 
 from __future__ import annotations
 
 import math
 
+from opwright.composites import blocks
+from opwright.composites.blocks import Blocks
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType
+from opwright.plans import units
+from opwright.runtime.v1 import DType, device
 from opwright.runtime.v1 import functions as fn
 
 
@@ -15,15 +18,41 @@ def as_rows(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim == 2 else ops.reshape(tensor, (math.prod(tensor.shape[:-1]), tensor.shape[-1]))
 
 
+def multiply(
+    a: Tensor | Blocks,
+    b: Tensor | Blocks,
+    dtype: DType,
+    *,
+    alpha: float = 1,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
+) -> Tensor:
+    """`gemm`, or the same on the matrix units: under autocast, or if an operand has been packed for them."""
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        facts = device()
+        if not (facts.matrix and units.suit(a.shape[-2], b.shape[-1], a.shape[-1], math.prod(a.shape[:-2]), facts)):
+            return ops.gemm(a, b, dtype, alpha=alpha, bias=bias, addend=addend)
+    return blocks.multiply(blocks.packed(a), blocks.packed(b), dtype, alpha=alpha, bias=bias, addend=addend)
+
+
+def suits_units(input: Tensor, weight: Tensor) -> bool:
+    """Whether `linear` would take these to the matrix units."""
+    facts = device()
+    if not (facts.matrix and isinstance(input, Tensor) and input.shape[-1:] == weight.shape[1:]):
+        return False
+    rows = math.prod(input.shape[:-1])
+    return input.dtype.is_floating_point and units.suit(rows, weight.shape[0], weight.shape[1], 1, facts)
+
+
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
     addend = None if residual is None else as_rows(residual)
-    result = ops.gemm(as_rows(input), weight.mT, input.dtype, bias=bias, addend=addend)
+    result = multiply(as_rows(input), weight.mT, input.dtype, bias=bias, addend=addend)
     return result if input.ndim == 2 else ops.view(result, (*input.shape[:-1], weight.shape[0]))
 
 
 def outer_sum(left: Tensor, right: Tensor, dtype: DType, addend: Tensor | None) -> Tensor:
     """`addend` plus the sum of the outer products of corresponding rows: a weight's gradient."""
-    return ops.gemm(as_rows(left).mT, as_rows(right), dtype, addend=addend)
+    return multiply(as_rows(left).mT, as_rows(right), dtype, addend=addend)
 
 
 def _left(tensor: Tensor, transposed: bool) -> Tensor:
@@ -45,14 +74,14 @@ def _product(a: Tensor, b: Tensor, alpha: float) -> Tensor:
         a, b = (ops.reshape(ops.expand(x, (*batch, *x.shape[-2:])), (math.prod(batch), *x.shape[-2:])) for x in (a, b))
     if b.shape[-1] == 1:  # the matrix-vector kernels want the vector on the left
         a, b = b.mT, a.mT
-    result = ops.gemm(a, b, dtype, alpha=alpha)
+    result = multiply(a, b, dtype, alpha=alpha)
     return result if result.shape == shape else ops.view(result, shape)
 
 
 def matmul(input: Tensor, other: Tensor, transpose_a: bool, transpose_b: bool, alpha: float) -> Tensor:
     if len(input.shape) == len(other.shape) == 2 and other.shape[not transpose_b] != 1:  # spares the host the rest
         a, b = input.mT if transpose_a else input, other.mT if transpose_b else other
-        return ops.gemm(a, b, fn.promote(a, b), alpha=alpha)
+        return multiply(a, b, fn.promote(a, b), alpha=alpha)
     result = _product(_left(input, transpose_a), _right(other, transpose_b), alpha)
     if input.ndim > 1 and other.ndim > 1:
         return result

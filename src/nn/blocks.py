@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from opwright.composites.products import suits_units
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.caches import PagedCache, check_cache
 from opwright.nn.layers import Linear, MergedLinear
+from opwright.nn.lora import factors
 from opwright.nn.module import Module
 from opwright.nn.norms import RMSNorm
 from opwright.runtime.calls import check
-from opwright.runtime.dtypes import DType, float32
+from opwright.runtime.device import facts
+from opwright.runtime.dtypes import DType, bfloat16, float32
 from opwright.runtime.observe import show
 from opwright.runtime.state import local
 
@@ -134,5 +137,18 @@ class GatedMLP(Module):
         self.down_proj = Linear(hidden, width, bias)
 
     def forward(self, x: Tensor, *, residual: Tensor | None = None) -> Tensor:
+        if (fused := self._on_units(x, residual)) is not None:
+            return fused
         result: Tensor = self.down_proj(ops.swiglu(self.gate_up_proj(x), activation=self.activation), residual=residual)
         return result
+
+    def _on_units(self, x: Tensor, residual: Tensor | None) -> Tensor | None:
+        """The whole block as one op, which keeps its widest activation in 16 bits."""
+        first = factors(self.gate_up_proj) if facts().matrix else None
+        if first is None or first.bias is not None or not suits_units(x, first.weight):
+            return None
+        second = factors(self.down_proj)
+        if second is None or second.bias is not None:
+            return None
+        low_rank = first.down, first.up, second.down, second.up
+        return ops.mixed_gated_mlp(x, self.activation, bfloat16, first.weight, second.weight, *low_rank, residual)

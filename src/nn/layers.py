@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
+from opwright.composites.products import suits_units
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.module import Module, Parameter
@@ -43,6 +44,8 @@ class Linear(Module):
         self.bias = uniform((out_features,), in_features) if bias else None
 
     def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
+        if suits_units(input, self.weight):
+            return ops.mixed_linear(input, self.weight, self.bias, residual=residual)
         return ops.linear(input, self.weight, self.bias, residual=residual)
 
     def extra_repr(self) -> str:

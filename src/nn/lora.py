@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
+from opwright.composites.products import suits_units
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.layers import Dropout, Linear, MergedLinear
 from opwright.nn.module import Module
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
+from opwright.runtime.state import local
 
 
 class LoRALinear(Module):
@@ -57,6 +60,8 @@ class LoRALinear(Module):
         return (self.lora_B.weight.unsqueeze(1) * self._scales).flatten(1)
 
     def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
+        if suits_units(input, self.base.weight) and (found := factors(self)):
+            return ops.mixed_linear(input, found.weight, found.bias, found.down, found.up, residual)
         update = ops.linear(self.lora_A(self.dropout(input)), self._spread(), residual=residual)
         result: Tensor = self.base(input, residual=update)
         return result
@@ -78,3 +83,23 @@ class LoRALinear(Module):
 
     def extra_repr(self) -> str:
         return f"rank={self.rank}, alpha={self.alpha}"
+
+
+class Factors(NamedTuple):
+    """A layer that computes `input @ (weight + up @ down).T + bias`."""
+
+    weight: Tensor
+    bias: Tensor | None
+    down: Tensor | None = None
+    up: Tensor | None = None
+
+
+def factors(layer: Module) -> Factors | None:
+    """For a fused op to take in place of calling the layer. None if the layer does more, or a probe looks inside it."""
+    if local.watchers and any(watcher.wants(part) for watcher in local.watchers for part in layer.modules()):
+        return None
+    if type(layer) is Linear or type(layer) is MergedLinear:
+        return Factors(layer.weight, layer.bias)
+    if type(layer) is LoRALinear and not (layer.dropout.p and layer.dropout.training) and (base := factors(layer.base)):
+        return Factors(base.weight, base.bias, layer.lora_A.weight, layer._spread())
+    return None

@@ -12,6 +12,16 @@ F = TypeVar("F", bound=Callable[..., Sequence["Candidate"]])
 C = TypeVar("C", bound="Candidate")
 
 
+@dataclass(frozen=True)
+class MatrixUnits:
+    """A subgroup of `subgroup` invocations multiplies float16 fragments, m x k by k x n, with float32 sums."""
+
+    m: int
+    n: int
+    k: int
+    subgroup: int
+
+
 @dataclass(frozen=True, eq=False)
 class DeviceFacts:
     """What a plan may depend on. Planners' caches know it by identity, which is quick to hash."""
@@ -30,6 +40,8 @@ class DeviceFacts:
     """The most storage buffers that a kernel may bind."""
     registers: int = 0
     """The floats that a core's registers hold, or 0 if that is not known."""
+    matrix: MatrixUnits | None = None
+    """Its matrix units, under autocast. Elsewhere it is None, so that float32 keeps its precision."""
 
 
 class Candidate:

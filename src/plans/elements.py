@@ -99,6 +99,7 @@ def in_launches(sizes: list[int], most: int, bindings_each: int, device: DeviceF
     return alone + [small[start : start + most] for start in range(0, len(small), most)]
 
 
-def rows_of_logits(classes: int) -> int:
-    """How many rows `linear_cross_entropy` takes at a time: whole tiles of a product."""
-    return max(LOGITS_AT_ONCE // max(classes, 1) // 128, 1) * 128
+def rows_of_logits(classes: int, on_units: bool) -> int:
+    """How many rows `linear_cross_entropy` takes at a time: whole tiles of a product. Matrix units need twice as many
+    to keep them from waiting for the weights."""
+    return max(LOGITS_AT_ONCE // max(classes, 1) // 128, 1) * (256 if on_units else 128)

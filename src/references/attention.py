@@ -7,7 +7,7 @@ import numpy as np
 from opwright.references import Array
 
 
-def _scores(query: Array, key: Array, mask: Array, scale: float, window: int) -> Array:
+def scores_of(query: Array, key: Array, mask: Array, scale: float, window: int) -> Array:
     scores = scale * query @ key.swapaxes(-1, -2)
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
@@ -32,7 +32,7 @@ def scaled_dot_product_attention(
     if enable_gqa:
         key, value = _repeat_heads(query, key, value)
     scale = query.shape[-1] ** -0.5 if scale is None else scale
-    scores = _scores(query, key, attn_mask, scale, (window or query.shape[-2]) if is_causal else 0)
+    scores = scores_of(query, key, attn_mask, scale, (window or query.shape[-2]) if is_causal else 0)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
     mass = weights.sum(-1, keepdims=True)
     return weights / np.where(mass == 0, 1, mass) @ value
@@ -61,7 +61,7 @@ def attention_backward(
     key, value = _repeat_heads(query, key, value)
     grad = grad.swapaxes(1, 2)
     peak, normaliser, product, _ = np.split(summaries.swapaxes(1, 2), 4, -1)
-    weights = np.exp(_scores(query, key, mask, scale, window) - peak) * normaliser
+    weights = np.exp(scores_of(query, key, mask, scale, window) - peak) * normaliser
     slopes = weights * (grad @ value.swapaxes(2, 3) - product)
     results = scale * slopes @ key, scale * slopes.swapaxes(2, 3) @ query, weights.swapaxes(2, 3) @ grad
     return *(x.swapaxes(1, 2) for x in results), slopes if mask_needs_grad else None

@@ -13,6 +13,7 @@ class ThreadState(threading.local):
     """Each layer of the runtime reads this, so it names none of their types."""
 
     grad_enabled = True
+    autocast = False
     recorder: Any = None
     """Capture's `Recorder`, while a function is being recorded."""
     calls: tuple[str, ...] = ()

@@ -24,6 +24,7 @@ from opwright.runtime.calls.writes import (
     written,
 )
 from opwright.runtime.device import facts as device
+from opwright.runtime.device.device import matrix_units
 from opwright.runtime.device.kernel import Binding, Kernel, Library
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
 from opwright.runtime.dynamic import Dynamic, checked
@@ -61,6 +62,7 @@ __all__ = [
     "int32",
     "launch",
     "launch_map",
+    "matrix_units",
     "needs_grad",
     "no_grad",
     "no_gradient",

@@ -17,7 +17,7 @@ from opwright.generated.tensor import Tensor
 from opwright.models import tensor_files, tokenizer_files
 from opwright.training.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 CHECKPOINT, METRICS, PROBES = "checkpoint.safetensors", "metrics.jsonl", "probes.jsonl"
 LOGS, PLOT, TRACE = (METRICS, PROBES), "loss.svg", "trace.json"
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors")

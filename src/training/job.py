@@ -26,7 +26,7 @@ from opwright.models import CausalLM
 from opwright.models.families import parse_config
 from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
-from opwright.training import display, folder, plot, sources
+from opwright.training import display, folder, plot, precision, sources
 from opwright.training.data import Data
 from opwright.training.ranks import Ranks
 from opwright.training.report import Report
@@ -146,6 +146,7 @@ class Job:
     def option(self, name: str, default: Any = None) -> Any:
         """The value on the command line, or else that of the run being resumed, or else the default."""
         given = getattr(self.arguments, name, None)
+        given = None if given == "auto" else given
         if self._checkpoint is None:
             return default if given is None else given
         saved = getattr(self._checkpoint.settings, name)
@@ -156,7 +157,13 @@ class Job:
 
     def trainer(self, model: CausalLM, data: Data, **defaults: Any) -> Trainer:
         steps = self.option("steps", defaults["steps"])
-        defaults = {"warmup_steps": steps // 20, "accumulate": 1, "seed": 0, **defaults}
+        defaults = {
+            "warmup_steps": steps // 20,
+            "accumulate": 1,
+            "seed": 0,
+            "precision": precision.default(),
+            **defaults,
+        }
         names = [field.name for field in dataclasses.fields(Settings) if field.name not in ("ranks", "data")]
         chosen = {name: self.option(name, defaults.get(name)) for name in names}
         settings = Settings(**chosen, ranks=self.ranks.size, data=data.fingerprint)
@@ -198,6 +205,7 @@ class Job:
             f"on {adapter.name} ({adapter.api}), {settings.batch_size * settings.accumulate} x {settings.seq_len} "
             f"tokens a step{each}" + f", resuming after step {trainer.steps_taken}" * self.arguments.resume
         )
+        self.console.print(precision.describe(settings.precision))
         with contextlib.ExitStack() as stack:
             caught = stack.enter_context(_deferred_signals())
             files = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field but the last three is the command-line option of that name."""
+    """Each field but `beta2`, `ranks` and `data` is the command-line option of that name."""
 
     steps: int
     batch_size: int
@@ -23,6 +23,8 @@ class Settings:
     ranks: int
     data: str
     """The data's fingerprint."""
+    precision: str = "float32"
+    """mixed or float32. Checkpoints of format 1 have none, and were all in float32."""
 
     @property
     def rows(self) -> int:

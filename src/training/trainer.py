@@ -53,10 +53,14 @@ class Trainer:
         """The ranks start from the same weights, but each has its own dropout."""
         ow.set_rng_state((self.settings.seed + (self._ranks.rank << 32), draws))
 
+    def _loss(self, ids: ow.Tensor, targets: ow.Tensor) -> ow.Tensor:
+        with ow.autocast(self.settings.precision == "mixed"):
+            return self.model.loss(ids, targets)
+
     def _backward(self, ids: ow.Tensor, targets: ow.Tensor, share: ow.Tensor, first: bool, finish: bool) -> ow.Tensor:
         if first:
             self._optimizer.zero_grad()
-        loss = self.model.loss(ids, targets) * share
+        loss = self._loss(ids, targets) * share
         loss.backward()
         if finish:
             self._optimizer.step()
@@ -105,7 +109,7 @@ class Trainer:
             for ids, targets in batches[self._ranks.rank :: self._ranks.size]:
                 tokens = int(np.sum(targets != IGNORED))
                 total, count = (
-                    total + self.model.loss(ow.tensor(ids), ow.tensor(targets)).item() * tokens,
+                    total + self._loss(ow.tensor(ids), ow.tensor(targets)).item() * tokens,
                     count + tokens,
                 )
         total, count = np.sum(self._ranks.gather((total, count)), 0)

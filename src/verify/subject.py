@@ -15,15 +15,18 @@ import opwright as ow
 from opwright.errors import ArgumentError, OpwrightError, OutOfRangeError
 from opwright.gen.model import Op
 from opwright.gen.planners import Planners
-from opwright.runtime.autograd import Record
+from opwright.runtime.autograd import Record, autocast
 from opwright.runtime.calls.variants import verifying
+from opwright.runtime.device import facts
 from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import random_key
+from opwright.runtime.observe import Launched, observing
 from opwright.verify import cases
 from opwright.verify.cases import HostTensor, Layout, Spec
 from opwright.verify.compare import TOLERANCES, Mismatch, compare
 from opwright.verify.poison import Poison
 
+_OPTIONAL = ("matrix", "subgroups")
 _STEP = 1e-6
 _EVERY_ELEMENT_UP_TO = 400
 _SPOT_CHECKS = 48
@@ -59,7 +62,8 @@ class Subject:
         if self.op.plan:
             planner = Planners(self.package, _source).find(self.op.plan)
             return {kind.name if self.planned else kind.variant: kind.requires for kind in planner.kinds}
-        return {v.name: "subgroups" * bool(v.needs and "device.subgroups" in v.needs.text) for v in self.op.variants}
+        needs = {one.name: one.needs.text if one.needs else "" for one in self.op.variants}
+        return {name: next((x for x in _OPTIONAL if f"device.{x}" in text), "") for name, text in needs.items()}
 
     def call(self, given: Mapping[str, Any]) -> list[Any]:
         ow.manual_seed(self.seed)
@@ -95,6 +99,17 @@ class Subject:
             return False
         return True
 
+    def uses_units(self, spec: Spec) -> bool:
+        """Whether this call, under autocast, launches other kernels than it does outside."""
+
+        def launched(enabled: bool) -> list[str]:
+            found: list[Launched] = []
+            with autocast(enabled), observing(on_launch=found.append):
+                self.call(cases.for_device(self.op, cases.draw(self.op, spec, self.seed), "dense")[0])
+            return [one.work.kernel.name for one in found]
+
+        return not set(launched(True)) <= set(launched(False))
+
     def check_values(self, spec: Spec, layout: Layout = "dense", floats: str = "float32", out: bool = False) -> None:
         arguments = cases.draw(self.op, spec, self.seed, floats)
         expected = self.expect(arguments)
@@ -115,7 +130,7 @@ class Subject:
         labels = names + [output.name for output in self.op.results] * len(results)
         for label, result, wanted in zip(labels, results, expected, strict=False):
             if result is not None or wanted is not None:
-                compare(label, result.numpy(), wanted, _coarsest(result.dtype, ow.float32))
+                compare(label, result.numpy(), wanted, _coarsest(result.dtype))
         for name in placed.keys() - names if self.op.launches or self.op.variants else ():
             if not np.array_equal(placed[name].tensor.numpy(), placed[name].source.values, equal_nan=True):
                 raise Mismatch(f"the op changed its input '{name}', which the entry does not mark as mutated")
@@ -203,7 +218,8 @@ def _tensors(value: Any) -> list[HostTensor]:
 
 
 def _coarsest(*dtypes: DType) -> DType:
-    return max(dtypes, key=lambda dtype: TOLERANCES.get(dtype.name, 0))
+    """The matrix units' operands count too, where they are in use."""
+    return max([*dtypes, ow.float16 if facts().matrix else ow.float32], key=lambda dtype: TOLERANCES.get(dtype.name, 0))
 
 
 def _backward(terms: list[tuple[ow.Tensor, Any]], layout: Layout) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from opwright.runtime.autograd import autocast
 from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current
 from opwright.verify import shapes
@@ -12,7 +13,7 @@ from opwright.verify.cases import Layout, Spec
 from opwright.verify.compare import Mismatch
 from opwright.verify.subject import Subject
 
-CHECKS = ("values", "strided", "16-bit", "out", "gradients", "variants", "rejects", "random")
+CHECKS = ("values", "strided", "16-bit", "out", "gradients", "variants", "autocast", "rejects", "random")
 RANDOM_SHAPES = 2
 _LAYOUTS: list[Layout] = ["dense", "transposed", "scattered", "offset"]
 
@@ -30,6 +31,17 @@ def trials(
     subject: Subject, check: str, samples: list[Spec] | None = None, count: int = RANDOM_SHAPES
 ) -> Iterator[Trial]:
     """The trials of one of `CHECKS`, on the entry's samples or on the given ones. `count` is of random shapes."""
+    found = _trials(subject, check, samples, count)
+    return _on_units(found) if subject.op.autocast or check == "autocast" else found
+
+
+def _on_units(found: Iterator[Trial]) -> Iterator[Trial]:
+    """The same trials under autocast; none if there are no matrix units."""
+    while current().autocast_facts.matrix and (trial := autocast()(next)(found, None)):
+        yield Trial(f"under autocast, {trial.how}", trial.spec, autocast()(trial.run))
+
+
+def _trials(subject: Subject, check: str, samples: list[Spec] | None, count: int) -> Iterator[Trial]:
     op = subject.op
     own = samples is None
     samples = list(op.entry.get("samples", ())) if samples is None else samples
@@ -51,6 +63,10 @@ def trials(
     elif check == "variants":
         for way in subject.ways:
             yield from variant_trials(subject, way, samples, must_reach=own)
+    elif check == "autocast" and op.composite and not op.autocast:
+        for spec in filter(subject.uses_units, samples):
+            yield from (_values(subject, spec, layout) for layout in _LAYOUTS[:2])
+            yield from _gradients(subject, spec, ["dense"], alone=False)
     elif check == "rejects" and own:
         yield from (Trial("reject", spec, subject.check_reject) for spec in op.entry.get("rejects", ()))
     elif check == "random" and own:
@@ -88,6 +104,11 @@ def _gradients(
 
 def variant_trials(subject: Subject, way: str, samples: list[Spec], must_reach: bool = True) -> Iterator[Trial]:
     """Force one of `subject.ways` on every sample that it is right for. Strided inputs also come transposed."""
+    found = _variant_trials(subject, way, samples, must_reach)
+    return _on_units(found) if subject.op.autocast or subject.ways[way] == "matrix" else found
+
+
+def _variant_trials(subject: Subject, way: str, samples: list[Spec], must_reach: bool) -> Iterator[Trial]:
     op = subject.op
     label = f"{'kind' if op.plan else 'variant'} {way}"
     reached = not subject.planned if op.plan else way == op.variants[-1].name
@@ -105,7 +126,7 @@ def variant_trials(subject: Subject, way: str, samples: list[Spec], must_reach: 
 
         return Trial(f"{label}{f', candidate {index + 1}' * bool(index)}, {trial.how}", trial.spec, run)
 
-    if subject.ways[way] and not getattr(current().facts, subject.ways[way]):
+    if subject.ways[way] and not getattr(current().autocast_facts, subject.ways[way]):
         return
     for spec in samples:
         for layout in _LAYOUTS[: 1 + any(one.strided for one in op.inputs)]:

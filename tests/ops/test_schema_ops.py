@@ -26,8 +26,10 @@ def run_all(found):
 def cases():
     for op in OPS:
         for check in CHECKS:
-            if check == "random" or (check != "variants" and any(trials(Subject("opwright", op), check))):
-                marks = [pytest.mark.smoke] * (check in ("values", "rejects"))
+            if check == "random" or (
+                check not in ("variants", "autocast") and any(trials(Subject("opwright", op), check))
+            ):
+                marks = [pytest.mark.units] if op.autocast else [pytest.mark.smoke] * (check in ("values", "rejects"))
                 yield pytest.param(op, check, id=f"{op.name}-{check}", marks=marks)
 
 
@@ -36,9 +38,22 @@ def test_op(op, check):
     assert run_all(trials(Subject("opwright", op), check))
 
 
+@pytest.mark.units
+@pytest.mark.parametrize(
+    "name", ["linear", "matmul", "bmm", "linear_cross_entropy", "scaled_dot_product_attention", "conv2d"]
+)
+def test_under_autocast(name):
+    (op,) = (op for op in OPS if op.name == name)
+    assert run_all(trials(Subject("opwright", op), "autocast"))
+
+
 @pytest.mark.parametrize(
     ("op", "way"),
-    [pytest.param(op, way, id=f"{op.name}-{way}") for op in OPS for way in Subject("opwright", op).ways],
+    [
+        pytest.param(op, way, id=f"{op.name}-{way}", marks=[pytest.mark.units] * (fact == "matrix"))
+        for op in OPS
+        for way, fact in Subject("opwright", op).ways.items()
+    ],
 )
 def test_variant(op, way):
     if not run_all(variant_trials(Subject("opwright", op), way, op.entry["samples"])):

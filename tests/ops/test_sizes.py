@@ -130,6 +130,7 @@ def binding_limit(monkeypatch):
     device.programs.bound.clear()
 
 
+@pytest.mark.both_runtimes
 def test_training_past_the_binding_limit_gives_the_same_numbers(binding_limit):
     def train():
         ow.manual_seed(0)

@@ -7,6 +7,8 @@ from opwright import models, nn, ops, optim
 from opwright.runtime.device import current
 from opwright.runtime.observe import observing
 
+pytestmark = pytest.mark.both_runtimes
+
 
 def runs_python(call):
     """Whether a call goes through the wrappers, other than to copy its inputs in."""

@@ -88,7 +88,7 @@ def test_only_the_backend_imports_wgpu():
     importers = [
         path.name for path in sources if " wgpu" in "".join(x for x in path.open(encoding="utf-8") if "import " in x)
     ]
-    assert importers == ["wgpu_native.py"]
+    assert sorted(importers) == ["dawn.py", "wgpu_native.py"]
 
 
 def test_a_loop_reuses_its_buffers_pipelines_and_bind_groups(monkeypatch):

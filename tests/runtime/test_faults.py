@@ -13,6 +13,8 @@ import opwright as ow
 from opwright import ops, optim
 from opwright.runtime.device import current
 
+pytestmark = pytest.mark.both_runtimes
+
 
 @pytest.fixture
 def room():

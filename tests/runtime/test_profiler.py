@@ -5,6 +5,8 @@ import pytest
 import opwright as ow
 from opwright import ops
 
+pytestmark = pytest.mark.both_runtimes
+
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, ow.capture], ids=["eager", "replayed"])
 def test_each_launch_is_timed_and_named(wrap):

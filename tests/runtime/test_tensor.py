@@ -8,6 +8,8 @@ from support import allocated, assert_close, leaf, normal
 import opwright as ow
 from opwright import ops
 
+pytestmark = pytest.mark.both_runtimes
+
 pytestmark = pytest.mark.smoke
 
 

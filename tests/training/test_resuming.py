@@ -235,8 +235,8 @@ def test_a_run_resumes_only_as_itself(command):
     assert "another model" in refusal(*TUNE)
     path = Path("out", folder.CHECKPOINT)
     saved = json.loads(tensor_files.read(path)[1]["opwright"])
-    tensor_files.write(path, {}, {"opwright": json.dumps(saved | {"format": 2})})
-    assert "its format is 2" in refusal(*TUNE)
+    tensor_files.write(path, {}, {"opwright": json.dumps(saved | {"format": 3})})
+    assert "its format is 3" in refusal(*TUNE)
     path.write_bytes(path.read_bytes()[:-9])
     assert f"{path}: truncated" in refusal(*TUNE)
     assert "already holds" in command(*TUNE, "--out", "base")[1]

@@ -207,6 +207,7 @@ class Op:
     role: Text | None
     method: bool
     named: bool
+    autocast: bool
     operators: Mapping[Text, Expr]
     reference: Text | None
     entry: Node

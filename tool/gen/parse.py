@@ -105,6 +105,7 @@ class _EntryParser:
             recompute=self._field(entry, "recompute"),
             role=entry.get("role"),
             method=entry.get("method", False),
+            autocast=entry.get("autocast", False),
             named=entry.get("named", False),
             operators=self._table(entry, "operators"),
             reference=entry.get("reference"),

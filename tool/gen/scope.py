@@ -206,6 +206,10 @@ class Scope(Writer):
                 if name not in vocabulary.DEVICE_ATTRIBUTES:
                     self.problems.unknown(self._where, "device attribute", name, vocabulary.DEVICE_ATTRIBUTES)
                 return f"rt.device().{name}"
+            case ast.Attribute(value=ast.Attribute(value=ast.Name(id="device"), attr="matrix"), attr=name):
+                if name not in vocabulary.MATRIX_ATTRIBUTES:
+                    self.problems.unknown(self._where, "attribute", name, vocabulary.MATRIX_ATTRIBUTES)
+                return f"rt.matrix_units().{name}"
             case ast.Attribute(value=ast.Name(id="plan"), attr=name) if self.kinds:
                 self._check_field(name)
             case ast.Attribute() if getattr(self._owner, "plan", None) and ast.unparse(node).startswith("plan."):

@@ -53,6 +53,7 @@ FUNCTIONS = {
     "promote": Function("tensor, *tensors", "fn.promote"),
     "random_key": Function("", "fn.random_key"),
     "range": Function("stop, *more", "range"),
+    "realigned": Function("tensor", "fn.realigned"),
     "replace": Function("items, index, *values", "fn.replace"),
     "resolve_shape": Function("shape, count", "fn.resolve_shape"),
     "restride": Function("shape, strides, target", "fn.restride"),
@@ -73,7 +74,8 @@ CONSTANTS = {
 }
 TENSOR_ATTRIBUTES = ("shape", "strides", "dtype", "ndim")
 DTYPE_ATTRIBUTES = ("is_floating_point", "itemsize")
-DEVICE_ATTRIBUTES = ("software", "subgroups", "shared_bytes", "cores", "registers", "max_threads")
+DEVICE_ATTRIBUTES = ("software", "subgroups", "shared_bytes", "cores", "registers", "max_threads", "matrix")
+MATRIX_ATTRIBUTES = ("m", "n", "k", "subgroup")
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 OPERATORS: dict[str, tuple[tuple[str, str], ...]] = {

@@ -2,11 +2,12 @@
 
 from opwright.runtime.autograd.checkpointing import checkpoint
 from opwright.runtime.autograd.engine import Differentiable, Record, clear_grads, needs_grad, no_gradient
-from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, no_grad
+from opwright.runtime.autograd.modes import autocast, enable_grad, is_grad_enabled, no_grad
 
 __all__ = [
     "Differentiable",
     "Record",
+    "autocast",
     "checkpoint",
     "clear_grads",
     "enable_grad",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError
-from opwright.runtime.autograd.modes import no_grad
+from opwright.runtime.autograd.modes import autocast, no_grad
 from opwright.runtime.device.pool import Storage, clock
 from opwright.runtime.dtypes import DType
 from opwright.runtime.roles import roles
@@ -67,7 +67,8 @@ class Saved(Generic[S]):
                 "pass retain_graph=True to it, or run the forward pass again"
             )
         if self._producer is not None:
-            return cast("S", self._producer.recompute())
+            with autocast(self._producer._autocast):
+                return cast("S", self._producer.recompute())
         if self._tensor is not None and self._tensor._storage.version != self._version:
             raise AutogradError(f"{self._op}: '{self._name}' was modified in place after it was saved for backward")
         return cast("S", self._tensor)
@@ -93,7 +94,7 @@ class Record:
     def __init__(self, *inputs: TensorBase | None) -> None:
         self._edges = [edge_of(x) if x is not None and x._requires_grad else None for x in inputs]
         self._saved: list[Saved[Any]] = []
-        self._born = next(clock)
+        self._born, self._autocast = next(clock), local.autocast
 
     def needs(self, index: int) -> bool:
         """Whether input `index` needs a gradient."""
@@ -160,15 +161,15 @@ class _Pass:
         ]
         if local.recorder is not None:
             local.recorder.check_record(record._born)
-        record._running, outer = self, (local.calls, local.record)
+        record._running, outer = self, (local.calls, local.record, local.autocast)
         try:
-            local.calls, local.record = (*outer[0], f"{record.op} backward"), record
+            local.calls, local.record, local.autocast = (*outer[0], f"{record.op} backward"), record, record._autocast
             for edge, grad in zip(record._edges, record.backward(*grads), strict=True):
                 if edge is not None and grad is not None:
                     self.deliver(edge, grad)
         finally:
             del record._running
-            local.calls, local.record = outer
+            local.calls, local.record, local.autocast = outer
 
     def deliver(self, edge: Edge, grad: TensorBase) -> None:
         target, slot, shape, dtype = edge

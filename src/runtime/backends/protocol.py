@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+from opwright.plans import MatrixUnits
+
 PUSH_BYTES = 128
 MAX_DISPATCHES = 2048  # in one submit, since a query set holds 4,096 timestamps
 
@@ -18,6 +20,8 @@ Range: TypeAlias = tuple[Buffer, int, int]
 class Adapter:
     """A GPU, or a software stand-in for one, as one graphics API presents it."""
 
+    runtime: str
+    """wgpu or dawn."""
     name: str
     driver: str
     api: str
@@ -26,6 +30,7 @@ class Adapter:
     features: frozenset[str]
     limits: dict[str, int]
     handle: Any = field(repr=False)
+    matrix: MatrixUnits | None = None
 
     @property
     def description(self) -> str:
@@ -59,6 +64,9 @@ class Backend(Protocol):
 
     immediates: bool
     """Whether push constants travel with a dispatch. If not, they are the uniform buffer of bind group 1."""
+
+    directives: str
+    """What must stand before a module's own text, for the features in use."""
 
     def create_buffer(self, size: int) -> Buffer:
         """Raises OutOfMemoryError. The buffer is freed once nothing refers to it."""

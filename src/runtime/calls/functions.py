@@ -15,6 +15,7 @@ from opwright.plans.arithmetic import ceil_div, clip, next_power_of_two
 from opwright.runtime.device.pool import IMMEDIATE
 from opwright.runtime.dtypes import DType, bool_, float32, int32
 from opwright.runtime.dynamic import only_once, random_key
+from opwright.runtime.roles import roles
 from opwright.runtime.tensor import TensorBase, from_host
 from opwright.runtime.tensor.base import WideInteger
 from opwright.runtime.tensor.geometry import (
@@ -51,6 +52,7 @@ __all__ = [
     "prod",
     "promote",
     "random_key",
+    "realigned",
     "replace",
     "resolve_shape",
     "restride",
@@ -99,6 +101,11 @@ def aligned(*tensors: TensorBase | None, axis: int = -1) -> bool:
             if unaligned > (shape[axis] > 1):
                 return False
     return True
+
+
+def realigned(tensor: Any) -> Any:
+    """The tensor, or a copy if it does not start at a multiple of eight elements. None stays None."""
+    return roles.clone(tensor) if tensor is not None and tensor._offset & 7 else tensor
 
 
 def vector_offset(tensor: TensorBase) -> int:

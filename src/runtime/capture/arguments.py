@@ -58,11 +58,13 @@ class Key(NamedTuple):
     outline: Any
     selectors: list[object]
     grad_enabled: bool
+    autocast: bool
     watchers: tuple[weakref.ref[Any], ...]
 
     @classmethod
     def of(cls, outline: Any, leaves: Sequence[Any]) -> Key:
-        return cls(outline, list(map(_selector, leaves)), local.grad_enabled, tuple(map(weakref.ref, local.watchers)))
+        watchers = tuple(map(weakref.ref, local.watchers))
+        return cls(outline, list(map(_selector, leaves)), local.grad_enabled, local.autocast, watchers)
 
     def difference(self, other: Key) -> str:
         if self.outline != other.outline:
@@ -70,4 +72,6 @@ class Key(NamedTuple):
         for number, (own, theirs) in enumerate(zip(self.selectors, other.selectors, strict=True), 1):
             if own != theirs:
                 return f"argument {number} changed"
+        if self.autocast != other.autocast:
+            return "autocast changed"
         return "the gradient mode changed" if self.grad_enabled != other.grad_enabled else "the probes changed"

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
 import re
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from opwright._signals import passing_on_signals
 from opwright.errors import ArgumentError, DeviceError
-from opwright.plans import DeviceFacts
-from opwright.runtime.backends import adapters
-from opwright.runtime.backends.protocol import PUSH_BYTES, Adapter, Backend
-from opwright.runtime.backends.wgpu_native import WgpuBackend, list_adapters
+from opwright.plans import DeviceFacts, MatrixUnits
+from opwright.runtime.backends import adapters, runtimes
+from opwright.runtime.backends.protocol import PUSH_BYTES, Adapter
 from opwright.runtime.device.pool import MemoryStats, Pool
 from opwright.runtime.device.program import Programs
 from opwright.runtime.device.stream import Stream
+from opwright.runtime.state import local
 
-FEATURES = ("immediates", "subgroup", "timestamp-query")
+T = TypeVar("T")
+FEATURES = ("immediates", "subgroup", "matrix", "timestamp-query")
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -45,7 +49,10 @@ class Device:
             max_bindings=limits["max-storage-buffers-per-shader-stage"],
             registers=adapters.known_registers(adapter),
         )
-        self.backend: Backend = WgpuBackend(adapter, self.features)
+        self.autocast_facts = dataclasses.replace(
+            self.facts, matrix=adapter.matrix if "matrix" in self.features else None
+        )
+        self.backend = runtimes.open_backend(adapter, self.features)
         self.stream = Stream(self.backend)
         self.programs = Programs(adapter, self.backend, self.stream)
         self.pool = Pool(self.backend, limits["max-buffer-size"], self.programs.max_binding_bytes, self._forget_blocks)
@@ -88,7 +95,20 @@ def current() -> Device:
 
 
 def facts() -> DeviceFacts:
-    return (_device or _open()).facts
+    """What planners and schemas see. Only under autocast does it include the matrix units."""
+    device = _device or _open()
+    return device.autocast_facts if local.autocast else device.facts
+
+
+def matrix_units() -> MatrixUnits:
+    if (units := facts().matrix) is None:
+        raise DeviceError("this needs matrix units, which are used under autocast where `opwright info` shows them")
+    return units
+
+
+def open_adapter(opener: Callable[[Adapter], T]) -> T:
+    """Call `opener` with the adapter that the environment's settings pick."""
+    return runtimes.open_best(opener, os.environ.get("OPWRIGHT_ADAPTER", ""), _setting("OPWRIGHT_GPU", 0, least=0))
 
 
 @passing_on_signals()
@@ -96,9 +116,8 @@ def _open() -> Device:
     global _device
     with _lock:
         if _device is None:
-            wanted = os.environ.get("OPWRIGHT_ADAPTER", "")
-            _device = Device(adapters.choose(list_adapters(), wanted, _setting("OPWRIGHT_GPU", 0, least=0)))
-            if _device.facts.software and not wanted:
+            _device = open_adapter(Device)
+            if _device.facts.software and not os.environ.get("OPWRIGHT_ADAPTER"):
                 logging.getLogger("opwright").warning(
                     "opwright: no GPU found; running on the software adapter %s, which is slow", _device.adapter.name
                 )

@@ -58,6 +58,8 @@ class Programs:
 
     def __init__(self, adapter: Adapter, backend: Backend, stream: Stream) -> None:
         self._adapter, self._backend, self._stream = adapter, backend, stream
+        can_fix = "subgroup_size_control" in backend.directives
+        self._fixed_subgroup = adapter.matrix.subgroup if adapter.matrix and can_fix else 0
         self.max_bindings = adapter.limits["max-storage-buffers-per-shader-stage"]
         self.max_binding_bytes = adapter.limits["max-storage-buffer-binding-size"]
         self.bound: OrderedDict[tuple[Any, ...], Bound] = OrderedDict()
@@ -111,7 +113,7 @@ class Programs:
             )
             writable += [binding.access != "read"] * count
 
-        context = {**constants, **operands, "kernel": kernel.name}
+        context = {"matrix": self._adapter.matrix, **constants, **operands, "kernel": kernel.name}
         for name in {binding.item_of for binding in kernel.bindings} - {""}:
             context[name] = [operands[b.name] for b in kernel.bindings if b.item_of == name and operands[b.name]]
         body = f"{kernel.source}#{kernel.name}"
@@ -134,6 +136,7 @@ class Programs:
             "turns": turns,
             "immediates": self._backend.immediates,
             "window_bytes": window_bytes,
+            "fixed_subgroup": self._fixed_subgroup if "subgroupMatrix" in code else 0,
             "subgroups": "subgroup_" in code,
             "status_binding": len(writable) if reports else None,
             "index_fault": self._stream.register_fault((kernel, "index"), lambda *seen: _index_fault(kernel, *seen))
@@ -148,7 +151,9 @@ class Programs:
         }
         source = text + shader.render(kernel, "prelude/module.wgsl", frame)
         try:
-            pipeline = self._backend.create_pipeline(kernel.label, source, writable + [True] * reports)
+            pipeline = self._backend.create_pipeline(
+                kernel.label, self._backend.directives + source, writable + [True] * reports
+            )
         except KernelError as error:
             marked = shader.render(kernel, body, context, True) + shader.render(
                 kernel, "prelude/module.wgsl", frame, True

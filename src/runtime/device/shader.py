@@ -41,7 +41,7 @@ class Operand:
     @property
     def type(self) -> str:
         """The WGSL type of a load or store."""
-        return self.scalar if self.vector == 1 else f"vec4<{self.scalar}>"
+        return {1: self.scalar, 4: f"vec4<{self.scalar}>", 8: "vec4<u32>"}[self.vector]
 
     @property
     def packed(self) -> bool:

@@ -1,0 +1,65 @@
+"""Products on the matrix units, whose operands are float16 blocks with a scale each."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime.v1 import DType
+
+
+class Blocks(NamedTuple):
+    """Matrices of `shape`, which ends in their rows and columns."""
+
+    values: Tensor
+    scales: Tensor
+    shape: tuple[int, ...]
+    transposed: bool = False
+    """Whether the blocks hold the transpose."""
+
+    @property
+    def mT(self) -> Blocks:
+        return Blocks(self.values, self.scales, (*self.shape[:-2], self.shape[-1], self.shape[-2]), not self.transposed)
+
+
+def packed(matrix: Tensor | Blocks) -> Blocks:
+    """The blocks of matrices, or of their transposes if those are the ones that lie in rows."""
+    if isinstance(matrix, Blocks):
+        return matrix
+    if matrix.strides[-1] != 1 and matrix.strides[-2] == 1:
+        return Blocks(*ops.to_blocks(matrix.mT), matrix.shape, transposed=True)
+    return by_rows(matrix)
+
+
+def by_rows(matrix: Tensor) -> Blocks:
+    return Blocks(*ops.to_blocks(matrix), matrix.shape)
+
+
+def multiply(
+    a: Blocks,
+    b: Blocks,
+    dtype: DType,
+    *,
+    alpha: float = 1,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
+    plus: tuple[Blocks, Blocks] | None = None,
+) -> Tensor:
+    """As `gemm`. `plus` is a second pair of operands, each lying as the first does, whose product is added."""
+    tails = [None] * 4 if plus is None else [plus[0].values, plus[0].scales, plus[1].values, plus[1].scales]
+    sizes = a.shape[-2], b.shape[-1]
+    return ops.block_gemm(
+        a.values,
+        a.scales,
+        b.values,
+        b.scales,
+        *sizes,
+        not a.transposed,
+        b.transposed,
+        dtype,
+        alpha,
+        bias,
+        addend,
+        *tails,
+    )
