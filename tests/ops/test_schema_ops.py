@@ -5,10 +5,14 @@ import json
 import pytest
 
 from opwright.gen.pipeline import built_in_schema
+from opwright.runtime.calls.variants import forcing
 from opwright.verify.subject import Subject
 from opwright.verify.trials import CHECKS, trials, variant_trials
 
 OPS = built_in_schema().ops
+WAYS = [(op, way, fact) for op in OPS for way, fact in Subject("opwright", op).ways.items()]
+# Tiled kernels take seconds to compile for each sample and layout, and `test_op` already runs on the serial ones.
+SWEPT = ("Tiled", "Serial")
 
 
 def run_all(found):
@@ -30,6 +34,8 @@ def cases():
                 check not in ("variants", "autocast") and any(trials(Subject("opwright", op), check))
             ):
                 marks = [pytest.mark.units] if op.autocast else [pytest.mark.smoke] * (check in ("values", "rejects"))
+                if check == "random" and not op.autocast and (op.plan or op.variants):  # it forces every candidate
+                    marks = [pytest.mark.sweep]
                 yield pytest.param(op, check, id=f"{op.name}-{check}", marks=marks)
 
 
@@ -47,14 +53,24 @@ def test_under_autocast(name):
     assert run_all(trials(Subject("opwright", op), "autocast"))
 
 
+def tier(way, fact):
+    return [pytest.mark.units] if fact == "matrix" else [pytest.mark.sweep] * (way in SWEPT)
+
+
 @pytest.mark.parametrize(
-    ("op", "way"),
-    [
-        pytest.param(op, way, id=f"{op.name}-{way}", marks=[pytest.mark.units] * (fact == "matrix"))
-        for op in OPS
-        for way, fact in Subject("opwright", op).ways.items()
-    ],
+    ("op", "way"), [pytest.param(op, way, id=f"{op.name}-{way}", marks=tier(way, fact)) for op, way, fact in WAYS]
 )
 def test_variant(op, way):
     if not run_all(variant_trials(Subject("opwright", op), way, op.entry["samples"])):
         pytest.skip("the adapter lacks a feature that this variant needs")
+
+
+@pytest.mark.parametrize("op", [op for op, way, fact in WAYS if way == "Tiled" and not fact], ids=lambda op: op.name)
+def test_the_tiled_kernel_on_one_sample(op):
+    """A software adapter never chooses it, and the sweep that forces it on every sample takes minutes."""
+    with forcing(op.name, "Tiled") as found:
+        for spec in op.entry["samples"]:
+            Subject("opwright", op).check_values(spec)
+            if found():
+                break
+        assert found()

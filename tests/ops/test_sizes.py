@@ -18,7 +18,9 @@ from opwright.verify.subject import Subject
 LONG = 70_000
 
 
-@pytest.mark.parametrize("variant", ["vector_along_k", "vector_along_n", "serial", "tiled"])
+@pytest.mark.parametrize(
+    "variant", ["vector_along_k", "vector_along_n", "serial", pytest.param("tiled", marks=pytest.mark.sweep)]
+)
 def test_a_long_dot_product(variant):
     with forcing("gemm", variant):
         assert (ops.ones(1, 8 * LONG) @ ops.ones(8 * LONG, 1)).item() == 8 * LONG
@@ -190,6 +192,7 @@ def test_shapes_past_the_limits_are_refused(shape):
         ops.zeros(shape)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("tile", gemm.TILES, ids=str)
 @pytest.mark.parametrize(("m", "n", "k", "transposed"), [(140, 132, 128, True), (131, 133, 77, False)])
 def test_every_gemm_tile_shape(tile, m, n, k, transposed, monkeypatch):

@@ -14,6 +14,13 @@ def losses(folder):
     return [row["loss"] for row in metrics(folder)]
 
 
+def test_a_short_job_learns(tmp_path, command):
+    status, output = command("train", "--steps", 30, "--batch-size", 2, "--seq-len", 16, "--out", tmp_path)
+    assert (status, 5.3 < losses(tmp_path)[0] < 5.8) == (0, True)
+    assert float(re.search(r"Held-out loss: ([\d.]+)", output)[1]) < 4.2
+
+
+@pytest.mark.sweep
 def test_the_default_job_learns(tmp_path):
     done = opwright("train", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
