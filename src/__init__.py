@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         synchronize,
         tensor,
     )
+    from opwright.training.finetuning import finetune
 
 __all__ = [
     "Dynamic",
@@ -51,6 +52,7 @@ __all__ = [
     "debug",
     "empty_cache",
     "enable_grad",
+    "finetune",
     "float16",
     "float32",
     "get_rng_state",
@@ -83,7 +85,8 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"opwright.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module("opwright._public"), name)
+        home = {"finetune": "training.finetuning"}.get(name, "_public")
+        value = globals()[name] = getattr(importlib.import_module(f"opwright.{home}"), name)
         return value
 
     def __dir__() -> list[str]:

@@ -4,63 +4,45 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import math
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from opwright._version import VERSION
-
-PRECISIONS = ("auto", "mixed", "float32")
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"must be a positive integer (got {text!r})")
-    return int(text)
+from opwright.training import options
 
 
-def _natural(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"must be an integer, 0 or more (got {text!r})")
-    return int(text)
-
-
-def _number(wanted: str, fits: Callable[[float], bool]) -> Callable[[str], float]:
-    def parse(text: str) -> float:
+def _parsed(kind: options.Kind) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
         with contextlib.suppress(ValueError):
-            if fits(float(text)):
-                return float(text)
-        raise argparse.ArgumentTypeError(f"must be {wanted} (got {text!r})")
+            if kind.fits(value := kind.convert(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"must be {kind.wanted} (got {text!r})")
 
     return parse
 
 
-_rate = _number("a positive number", lambda x: 0 < x < math.inf)
-_amount = _number("a number, 0 or more", lambda x: 0 <= x < math.inf)
-_share = _number("above 0 and at most 1", lambda x: 0 < x <= 1)
-_fraction = _number("from 0 to 1", lambda x: 0 <= x <= 1)
+_positive, _natural, _rate, _amount = map(_parsed, (options.POSITIVE, options.NATURAL, options.RATE, options.AMOUNT))
+_share = _parsed(options.number("above 0 and at most 1", lambda x: 0 < x <= 1))
+_fraction = _parsed(options.number("from 0 to 1", lambda x: 0 <= x <= 1))
 
 
-def _training_options(command: argparse.ArgumentParser, data: str, needs_data: bool) -> None:
+def _data_options(command: argparse.ArgumentParser, of: type[options.Options], data: str, required: bool) -> None:
     add = command.add_argument
-    add("--data", nargs="+", action="extend", type=Path, required=needs_data, metavar="FILE", help=data)
-    add("--steps", type=_positive, metavar="N", help="optimizer steps")
-    add("--batch-size", type=_positive, metavar="N", help="sequences in one pass, on each rank")
-    add("--accumulate", type=_positive, metavar="N", help="passes whose gradients make one step (default: 1)")
-    add("--seq-len", type=_positive, metavar="N", help="tokens in a sequence")
-    add("--precision", choices=PRECISIONS, help="default: auto, which is mixed where there are matrix units")
-    add("--lr", type=_rate, metavar="X", help="the peak learning rate; it falls to a tenth along a cosine")
-    add("--warmup-steps", type=_natural, metavar="N", help="default: a twentieth of the steps")
-    add("--weight-decay", type=_amount, metavar="X", help="AdamW's, for matrices")
-    add("--checkpoint-activations", action="store_true", help="save memory by running each layer twice")
-    add("--seed", type=_natural, metavar="N", help="seeds new weights, dropout and the batches (default: 0)")
-    add("--out", type=Path, metavar="FOLDER", help="where the run goes (default: a new folder under runs/)")
-    add("--resume", action="store_true", help="go on from the checkpoint in --out, with its settings")
-    add("--save-every", type=_positive, metavar="N", help="steps between checkpoints (default: every five minutes)")
-    add("--eval-every", type=_positive, metavar="N", help="steps between held-out losses (default: only at the end)")
-    add("--probe", type=Path, metavar="FILE", help="a JSON file of probes; their readings go to probes.jsonl")
-    add("--detect-anomaly", action="store_true", help="stop at the first op that gives a NaN or an Inf; it is slow")
-    add("--profile", action="store_true", help="also show a step's device time by op, and write trace.json")
+    add("--data", nargs="+", action="extend", type=Path, required=required, metavar="FILE", help=data)
+    for field in dataclasses.fields(of):
+        kind, flag, about = field.metadata["kind"], options.flag_of(field.name), field.metadata["help"]
+        if kind is options.FLAG:
+            add(flag, action="store_true", help=about)
+        else:
+            many: dict[str, Any] = {"nargs": "+", "action": "extend"} if kind.many else {}
+            add(flag, type=_parsed(kind), metavar=field.metadata["metavar"], help=about, **many)
+
+
+def keywords(arguments: argparse.Namespace, of: type[options.Options]) -> dict[str, Any]:
+    """A command's options, for its Python function."""
+    return {field.name: getattr(arguments, field.name) for field in dataclasses.fields(of)}
 
 
 def _model_options(command: argparse.ArgumentParser) -> None:
@@ -99,16 +81,11 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     train = command("train", "train a small byte-level Llama from scratch")
-    _training_options(train, "text, JSON Lines or JSON files, or folders (default: Python's help topics)", False)
+    _data_options(train, options.TrainOptions, "files or folders (default: Python's help topics)", False)
 
     finetune = command("finetune", "fine-tune a model on your own data")
     finetune.add_argument("model", metavar="MODEL", help="a Hugging Face hub id, or a folder")
-    finetune.add_argument("--lora", type=_positive, metavar="RANK", help="train an adapter over the frozen weights")
-    finetune.add_argument("--lora-alpha", type=_rate, metavar="X", help="default: twice the rank")
-    finetune.add_argument(
-        "--chat-template", type=Path, metavar="FILE", help="a Jinja template in place of the model's; it is saved too"
-    )
-    _training_options(finetune, "text files or folders; records with text, prompt and completion, or messages", True)
+    _data_options(finetune, options.FinetuneOptions, "files or folders, of text or of records", True)
 
     _sampling_options(command("sample", "stream text from a model"))
 

@@ -3,42 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 
-import opwright as ow
-from opwright import models
-from opwright.models.tokenizer import Tokenizer
-from opwright.runtime.device import current
-from opwright.training import corpus, job
-from opwright.training.plan import default_plan
-
-_PROMPT_BYTES = 24
+from opwright.cli.arguments import keywords
+from opwright.training.from_scratch import train
+from opwright.training.options import TrainOptions
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return job.run(arguments, _train)
-
-
-def _train(run: job.Job) -> int:
-    text = corpus.read_text(run.sources.train, run.report) if run.arguments.data else corpus.default_text()
-    held_out = corpus.read_text(run.sources.held_out, run.report) if run.sources.held_out else None
-    run.describe_data()
-    plan = default_plan(current())
-    plan = dataclasses.replace(plan, seq_len=run.option("seq_len", plan.seq_len))
-    data = corpus.Corpus.split(text, plan.seq_len, held_out)
-    ow.manual_seed(run.option("seed", 0))
-    model = models.from_config(run.saved_config or plan.config())
-    defaults = {name: getattr(plan, name) for name in ("steps", "batch_size", "seq_len", "lr")}
-    trainer = run.trainer(model, data, **defaults, weight_decay=0.1, beta2=0.95)
-    size = sum(parameter.numel() for parameter in model.parameters())
-    run.console.print(f"Training a byte-level Llama of {size:,} parameters on {len(text):,} bytes of text")
-    if status := run.train(trainer, Tokenizer(), model.save_pretrained):
-        return status
-    if run.ranks.leads:
-        source = data.held_out if len(data.held_out) else data.train
-        prompt = source[None, : min(_PROMPT_BYTES, model.config.max_position_embeddings)]
-        tokens = model.generate(ow.tensor(prompt), plan.sample_bytes, 0.7, top_k=20)
-        sample = bytes(tokens.tolist()[0]).decode(errors="replace")
-        run.console.print("\nSample", style="bold")
-        run.console.print("".join(c if c.isprintable() or c == "\n" else " " for c in sample))
-    return run.finish("model")
+    train(arguments.data, **keywords(arguments, TrainOptions))
+    return 0

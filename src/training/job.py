@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import dataclasses
 import datetime
@@ -12,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -28,6 +27,7 @@ from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
 from opwright.training import display, folder, plot, precision, sources
 from opwright.training.data import Data
+from opwright.training.options import TrainOptions, flag_of
 from opwright.training.ranks import Ranks
 from opwright.training.report import Report
 from opwright.training.settings import Settings
@@ -39,7 +39,7 @@ _SAVE_EVERY = 300  # seconds
 _MOST_TOKENS = 1 << 27  # the host builds a step's whole batch, at about 20 bytes a token
 _SIGPIPE = 13
 _OLDER_READING = (
-    "Warning: this run began with an earlier opwright, and its data gives other tokens now. If the files are the same, "
+    "this run began with an earlier opwright, and its data gives other tokens now. If the files are the same, "
     "that is because a folder's validation, test and other files are no longer trained on, pipes are read whole, a "
     "prompt has the tokens that it has when sampled, opening and end tokens are not doubled, each answer is trained "
     "whole with its reasoning and tool calls, turns of weight 0 are context, text is tokenized as transformers does "
@@ -48,11 +48,30 @@ _OLDER_READING = (
 )
 
 
-def run(arguments: argparse.Namespace, work: Callable[[Job], int]) -> int:
-    """Under MPI, a rank that fails ends them all."""
+Callback = Callable[[dict[str, Any]], object]
+
+
+class _Stopped(BaseException):
+    """A signal ended the run, on every rank, and it is saved."""
+
+
+@contextlib.contextmanager
+def start(
+    command: str,
+    options: TrainOptions,
+    data: Sequence[Path],
+    callback: Callback | None = None,
+    chat_template: Path | None = None,
+) -> Iterator[Job]:
+    """A signal that stopped the run goes on to its own handler. Under MPI, a rank that fails ends them all."""
     ranks = Ranks()
     try:
-        return work(Job(arguments, ranks))
+        yield Job(command, options, data, ranks, callback, chat_template)
+    except _Stopped as stopped:
+        [number] = stopped.args
+        if number != _SIGPIPE and callable(signal.getsignal(number)):
+            signal.raise_signal(number)
+        raise SystemExit(128 + number) from None
     except BaseException as error:
         if ranks.size > 1:
             expected = isinstance(error, OpwrightError | KeyboardInterrupt)
@@ -97,8 +116,17 @@ def _frozen_part(model: CausalLM) -> str:
 
 
 class Job:
-    def __init__(self, arguments: argparse.Namespace, ranks: Ranks) -> None:
-        self.arguments, self.ranks, self._started = arguments, ranks, time.perf_counter()
+    def __init__(
+        self,
+        command: str,
+        options: TrainOptions,
+        data: Sequence[Path],
+        ranks: Ranks,
+        callback: Callback | None,
+        chat_template: Path | None,
+    ) -> None:
+        self.command, self.options, self.ranks = command, options, ranks
+        self._callback, self._started = callback, time.perf_counter()
         self._output = display.Output()
         self.console = Console(
             file=cast(IO[str], self._output),
@@ -106,28 +134,27 @@ class Job:
             markup=False,
             emoji=False,
             soft_wrap=True,
-            quiet=not ranks.leads,
+            quiet=options.quiet or not ranks.leads,
         )
-        self.out: Path = ranks.gather(arguments.out or folder.default_folder(arguments.command, arguments.resume))[0]
-        self._checkpoint = folder.find_checkpoint(self.out, arguments.resume)
-        if self._checkpoint and self._checkpoint.origin.command != arguments.command:
+        self.out: Path = ranks.gather(options.out or folder.default_folder(command, options.resume))[0]
+        self._checkpoint = folder.find_checkpoint(self.out, options.resume)
+        if self._checkpoint and self._checkpoint.origin.command != command:
             raise InputFileError(f"{self.out} holds a run of `opwright {self._checkpoint.origin.command}`")
         if len(set(ranks.gather(self._checkpoint and self._checkpoint.progress["step"]))) > 1:
             raise InputFileError(f"every rank must see the same {self.out / folder.CHECKPOINT}")
-        self.reading = ranks.gather(self._reading())[0]
+        self.reading = ranks.gather(self._reading(chat_template))[0]
         self.report = Report(self.reading.lenient)
-        self.sources = sources.find(arguments.data or [], self.out)
+        self.sources = sources.find(data, self.out)
         self.history: list[dict[str, Any]] = []
         self._probe: debug.Probe | None = None
         self._anomalies: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
 
-    def _reading(self) -> folder.Reading:
+    def _reading(self, path: Path | None) -> folder.Reading:
         """That of the run being resumed, so that the same files give the same tokens on any day."""
         if self._checkpoint:
             reading = dataclasses.replace(self._checkpoint.reading, version=folder.Reading.version)
         else:
             reading = folder.Reading(datetime.datetime.now().date().isoformat())
-        path = getattr(self.arguments, "chat_template", None)
         return dataclasses.replace(reading, chat_template=read_text(path)) if path else reading
 
     def describe_data(self) -> None:
@@ -136,7 +163,13 @@ class Job:
         if self.report.fields_left:
             self.console.print(f"Fields left: {', '.join(map(ascii, self.report.fields_left))}")
         for warning in self.report.warnings:
+            self.warn(warning)
+
+    def warn(self, warning: str) -> None:
+        if not self.options.quiet:
             self.console.print(f"Warning: {warning}", style="yellow")
+        elif self.ranks.leads:
+            print(f"Warning: {warning}", file=sys.stderr)
 
     @property
     def saved_config(self) -> Mapping[str, Any] | None:
@@ -144,14 +177,14 @@ class Job:
         return self._checkpoint.origin.config if self._checkpoint else None
 
     def option(self, name: str, default: Any = None) -> Any:
-        """The value on the command line, or else that of the run being resumed, or else the default."""
-        given = getattr(self.arguments, name, None)
+        """The value that was given, or else that of the run being resumed, or else the default."""
+        given = getattr(self.options, name, None)
         given = None if given == "auto" else given
         if self._checkpoint is None:
             return default if given is None else given
         saved = getattr(self._checkpoint.settings, name)
         if given not in (None, saved) and name not in ("steps", "lr"):
-            flag = "--" + name.replace("_", "-")
+            flag = flag_of(name)
             raise InputFileError(f"the run in {self.out} has {flag} {saved}, so it cannot be resumed with {given}")
         return saved if given is None else given
 
@@ -174,11 +207,11 @@ class Job:
             raise TrainingError(f"a step may read {_MOST_TOKENS:,} tokens, not {tokens:,}; {remedy}")
         if len(set(self.ranks.gather(settings))) > 1:
             raise TrainingError("the ranks do not have the same data, or their adapters give them different defaults")
-        if self.arguments.checkpoint_activations:
+        if self.options.checkpoint_activations:
             model.gradient_checkpointing_enable()
-        if self.arguments.probe and self.ranks.leads:
-            self._probe = debug.probes_from_file(model, self.arguments.probe)
-        if self.arguments.detect_anomaly:
+        if self.options.probe and self.ranks.leads:
+            self._probe = debug.probes_from_file(model, self.options.probe)
+        if self.options.detect_anomaly:
             self._anomalies = debug.detect_anomaly(model)
         trainer = Trainer(model, data, settings, self.ranks)
         if saved := self._checkpoint:
@@ -194,23 +227,23 @@ class Job:
                 raise InputFileError(f"cannot resume: the run in {self.out} {max(faults, key=faults.__getitem__)}")
             trainer.restore(saved.tensors, saved.progress, saved.path)
             if other_data:
-                self.console.print(_OLDER_READING, style="yellow")
+                self.warn(_OLDER_READING)
         return trainer
 
-    def train(self, trainer: Trainer, tokenizer: Tokenizer, export: Callable[[Path], None]) -> int:
-        """Take the steps that are left, and save. Returns 0, or the exit status for a signal that ended it early."""
+    def train(self, trainer: Trainer, tokenizer: Tokenizer, export: Callable[[Path], None]) -> None:
+        """Take the steps that are left, and save. It does not return if a signal ends it early."""
         settings, adapter = trainer.settings, current().adapter
         each = f" on each of {settings.ranks} ranks" * (settings.ranks > 1)
         self.console.print(
             f"on {adapter.name} ({adapter.api}), {settings.batch_size * settings.accumulate} x {settings.seq_len} "
-            f"tokens a step{each}" + f", resuming after step {trainer.steps_taken}" * self.arguments.resume
+            f"tokens a step{each}" + f", resuming after step {trainer.steps_taken}" * self.options.resume
         )
         self.console.print(precision.describe(settings.precision))
         with contextlib.ExitStack() as stack:
             caught = stack.enter_context(_deferred_signals())
             files = None
             if self.ranks.leads:
-                files = folder.RunFolder(self.out, self.arguments.resume, trainer.steps_taken)
+                files = folder.RunFolder(self.out, self.options.resume, trainer.steps_taken)
                 stack.callback(files.close)
                 self.history = files.history
             stopped, profile = self._loop(trainer, tokenizer, files, caught)
@@ -221,9 +254,8 @@ class Job:
             self.ranks.gather(None)  # a rank that left early could make mpiexec end the one that is saving
         if stopped:
             self.console.print(f"Stopped after step {trainer.steps_taken}. Go on with --resume --out {self.out}")
-            return 128 + stopped
+            raise _Stopped(stopped)
         self._show_results(profile)
-        return 0
 
     def _step(self, trainer: Trainer, tokenizer: Tokenizer, files: folder.RunFolder | None) -> None:
         with self._anomalies, self._probe or contextlib.nullcontext():
@@ -234,20 +266,18 @@ class Job:
     def _loop(
         self, trainer: Trainer, tokenizer: Tokenizer, files: folder.RunFolder | None, caught: list[int]
     ) -> tuple[int, Any]:
-        arguments, steps = self.arguments, trainer.settings.steps
-        origin = folder.Origin(arguments.command, trainer.model.config.given, _frozen_part(trainer.model))
+        options, steps = self.options, trainer.settings.steps
+        origin = folder.Origin(self.command, trainer.model.config.given, _frozen_part(trainer.model))
         stopped, profile, read_at, saved_at = 0, None, 0.0, time.monotonic()
         with display.progress(self.console, trainer.steps_taken, steps) as show:
             while trainer.steps_taken < steps and not stopped:
                 number = trainer.steps_taken + 1
-                with ow.profile() if arguments.profile and number == steps else contextlib.nullcontext() as profile:
+                with ow.profile() if options.profile and number == steps else contextlib.nullcontext() as profile:
                     self._step(trainer, tokenizer, files)
                 stopped = max(self.ranks.gather(caught[0] if caught else _SIGPIPE * self._output.lost))
-                evaluates = not stopped and (number == steps or not number % (arguments.eval_every or steps))
+                evaluates = not stopped and (number == steps or not number % (options.eval_every or steps))
                 due = (
-                    not number % arguments.save_every
-                    if arguments.save_every
-                    else time.monotonic() > saved_at + _SAVE_EVERY
+                    not number % options.save_every if options.save_every else time.monotonic() > saved_at + _SAVE_EVERY
                 )
                 saves = due or number == steps or stopped
                 if not (
@@ -262,6 +292,8 @@ class Job:
                         row["held_out_loss"] = loss
                     if files:
                         files.log(row)
+                        if self._callback:
+                            self._callback(dict(row))
                 if saves and files:
                     files.save(origin, trainer.settings, self.reading, *trainer.state())
                     saved_at = time.monotonic()
@@ -282,7 +314,6 @@ class Job:
             console.print("\nDevice time of the last step", style="bold")
             console.print(f"{profile}\n\nOpen {self.out / folder.TRACE} in Perfetto to see it on a timeline.")
 
-    def finish(self, what: str) -> int:
+    def finish(self, what: str) -> None:
         seconds = time.perf_counter() - self._started
         self.console.print(f"\nDone in {seconds:.0f} s. The {what}, metrics.jsonl and loss.svg are in {self.out}")
-        return 0
