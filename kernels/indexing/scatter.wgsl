@@ -31,7 +31,7 @@ fn sum_of(slot: u32) -> f32 {
     let peak = atomicLoad(&peaks[slot]);
     let sum = vec2(atomicLoad(&lows[slot]), atomicLoad(&highs[slot]));
     if (peak > INFINITE || (peak == INFINITE && sum.x == 3u)) { return not_a_number(); }
-    if (peak == INFINITE) { return bitcast<f32>(INFINITE | (sum.x >> 1u << 31u)); }
+    if (peak == INFINITE) { return bitcast<f32>(INFINITE | ((sum.x >> 1u) << 31u)); }
     let negative = sum.y >= 0x80000000u;
     let size = select(sum, negated(sum), negative);
     let scaled = bitcast<f32>(bitcast<u32>(f32(size.y) * 0x1p-14f + f32(size.x) * 0x1p-46f) | (u32(negative) << 31u));
