@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opwright import nn
+from opwright.models.blocks import MLP, DecoderLayer
 from opwright.models.causal_lm import CausalLM
-from opwright.models.decoder import ClassicMLP, Decoder, DecoderLayer
+from opwright.models.decoder import Decoder
 from opwright.runtime.calls import check
 
 _STAGES: dict[str, tuple[tuple[type[nn.Module], ...], str]] = {  # the modules, and the point that they show
     "embedding": ((Decoder,), "embedding"),
     **{name: ((nn.Attention,), name) for name in "qkv"},
     "attention_output": ((nn.Attention,), ""),
-    "mlp_output": ((nn.GatedMLP, ClassicMLP), ""),
+    "mlp_output": ((nn.GatedMLP, MLP), ""),
     "layer_output": ((DecoderLayer,), ""),
 }
 

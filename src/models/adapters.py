@@ -111,7 +111,7 @@ def save(model: LanguageModel, folder: Path) -> None:
         "lora_alpha": int(layers[0].alpha) if layers[0].alpha.is_integer() else layers[0].alpha,
         "lora_dropout": float(layers[0].dropout.p),
         "target_modules": sorted(short if whole else modules),
-        "fan_in_fan_out": model.config.classic,
+        "fan_in_fan_out": model.model.transposed,
         "bias": "none",
         "inference_mode": True,
     }

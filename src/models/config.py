@@ -55,11 +55,7 @@ class Config:
     mlp_bias: bool = False
     qk_norm: bool = False
     norm_offset: float = 0.0
-    output_norms: bool = False
-    """Whether the attention's and the MLP's results are normalised too, as in Gemma."""
     embedding_scale: float = 1.0
-    classic: bool = False
-    """GPT-2's parts: learned positions, layer norms and an MLP with no gate."""
     embedding_dropout: float = 0.0
     residual_dropout: float = 0.0
 

@@ -9,7 +9,7 @@ from typing import Any
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.language_model import LanguageModel
-from opwright.nn import Attention, Module
+from opwright.nn import Module
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.capture import capture
 from opwright.runtime.dtypes import int32
@@ -38,9 +38,7 @@ class _Decoding:
         self, model: LanguageModel, batch: int, capacity: int, settings: Mapping[str, Any], seen: Tensor | None
     ):
         self._model, self._settings, self._seen = model, settings, seen
-        self._caches = [layer.new_cache(batch, capacity) for layer in model.modules() if isinstance(layer, Attention)]
-        for cache in self._caches[1:]:
-            cache._follow(self._caches[0])
+        self._caches = model.model.new_caches(batch, capacity)
         # The token stays in one place, so that a replay has no argument or result to bind anew.
         self.token = ops.zeros(batch, 1, dtype=int32)
 
@@ -52,7 +50,7 @@ class _Decoding:
         ops.sample(logits, previous=self._seen, out=self.token.squeeze(1), **self._settings)
 
     def start(self, prompt: Tensor) -> None:
-        for cache in self._caches:
+        for cache in filter(None, self._caches):
             cache.reset()
         *early, last = prompt.split(_PROMPT_CHUNK, 1)
         for chunk in early:

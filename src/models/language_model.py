@@ -9,24 +9,11 @@ from opwright import nn
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.config import Config
-from opwright.models.decoder import Decoder
+from opwright.models.families import FAMILIES
 from opwright.nn.layers import unfilled
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType
-
-_GPT2_NAMES = {
-    "model.embed_tokens": "transformer.wte",
-    "model.embed_positions": "transformer.wpe",
-    "model.layers": "transformer.h",
-    "model.norm": "transformer.ln_f",
-    "input_layernorm": "ln_1",
-    "post_attention_layernorm": "ln_2",
-    "self_attn": "attn",
-    "o_proj": "c_proj",
-    "up_proj": "c_fc",
-    "down_proj": "c_proj",
-}
 
 
 class LanguageModel(nn.Module):
@@ -38,7 +25,7 @@ class LanguageModel(nn.Module):
         self.revision: str | None = None
         self.generation_config: dict[str, Any] = {}
         with unfilled(dtype):
-            self.model = Decoder(config)
+            self.model = FAMILIES[config.model_type](config)
             self.lm_head = nn.Linear(config.hidden_size, 0 if config.tie_word_embeddings else config.vocab_size, False)
         if config.tie_word_embeddings:
             self.lm_head.weight, self.lm_head.out_features = self.model.embed_tokens.weight, config.vocab_size
@@ -70,24 +57,19 @@ class LanguageModel(nn.Module):
     def _randomise(self) -> None:
         with no_grad():
             for name, parameter in self.named_parameters():
-                if parameter.ndim == 2:
-                    ops.randn(parameter.shape, out=parameter).mul_(self.config.initializer_range)
-                    if self.config.classic and name.endswith(("o_proj.weight", "down_proj.weight")):
-                        parameter.mul_((2 * self.config.num_hidden_layers) ** -0.5)
-                elif name.endswith("bias"):
+                if name.endswith(".bias"):
                     parameter.zero_()
+                elif parameter.ndim > 1:
+                    self.model.initialise(name, parameter)
             if self.config.padding_idx is not None:
                 self.model.embed_tokens.weight[self.config.padding_idx] = 0
 
     def _checkpoint_name(self, name: str) -> str:
-        for own, theirs in _GPT2_NAMES.items() if self.config.classic else ():
-            name = name.replace(own, theirs)
-        return name
+        return self.model.checkpoint_name(name)
 
     def _state(self, path: str) -> Iterator[tuple[str, Tensor]]:
         for name, tensor in super()._state(""):
-            # GPT-2 stores its layers' matrices as [in, out].
-            turned = self.config.classic and tensor.ndim == 2 and ".layers." in name and ".lora_" not in name
+            turned = self.model.transposed and tensor.ndim == 2 and ".layers." in name and ".lora_" not in name
             yield f"{path}.{self._checkpoint_name(name)}".lstrip("."), tensor.mT if turned else tensor
 
     @property

@@ -13,7 +13,7 @@ from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
 from opwright.models import sampling, saving, tensor_files
 from opwright.models.config import Config
-from opwright.models.families import parse_config
+from opwright.models.families import FAMILIES, parse_config
 from opwright.models.language_model import LanguageModel
 from opwright.models.source import Source, read_settings
 from opwright.models.tensor_files import Stored
@@ -44,9 +44,7 @@ def _all_tensors(source: Source) -> dict[str, Stored]:
 
 def find_tensors(source: Source, config: Config) -> dict[str, Stored]:
     """By the names of a state dict. A tied head is left out, unless the checkpoint has one that differs."""
-    body, table = (
-        ("transformer.", "transformer.wte.weight") if config.classic else ("model.", "model.embed_tokens.weight")
-    )
+    body, table = map(FAMILIES[config.model_type].checkpoint_name, ("model.", "model.embed_tokens.weight"))
     stored = {
         name if name.startswith(body) or name == _HEAD else body + name: item
         for name, item in _all_tensors(source).items()

@@ -9,6 +9,7 @@ from opwright.composites.products import suits_units
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.caches import PagedCache, check_cache
+from opwright.nn.decoding import normed_linear
 from opwright.nn.layers import Linear, MergedLinear
 from opwright.nn.lora import factors
 from opwright.nn.module import Module
@@ -72,6 +73,11 @@ class Attention(Module):
     def forward(self, x: Tensor, *, cache: PagedCache | None = None, residual: Tensor | None = None) -> Tensor:
         check.tensor("Attention", "x", x, check.FLOAT, rank=3)
         return self._from_projection(self.qkv_proj(x), cache, residual)
+
+    def _decode(self, norm: Module, x: Tensor, *, cache: PagedCache, residual: Tensor | None) -> Tensor | None:
+        """`self(norm(x), ...)` with the norm inside the projection, or None if it cannot be."""
+        packed = normed_linear(x, norm, self.qkv_proj) if type(self).forward is Attention.forward else None
+        return None if packed is None else self._from_projection(packed, cache, residual)
 
     def _from_projection(self, packed: Tensor, cache: PagedCache | None, residual: Tensor | None) -> Tensor:
         if cache is not None:
@@ -141,6 +147,12 @@ class GatedMLP(Module):
             return fused
         result: Tensor = self.down_proj(ops.swiglu(self.gate_up_proj(x), activation=self.activation), residual=residual)
         return result
+
+    def _decode(self, norm: Module, x: Tensor, *, residual: Tensor | None) -> Tensor | None:
+        """`self(norm(x), ...)` with the norm and the gate inside the projection, or None if they cannot be."""
+        plain = type(self).forward is GatedMLP.forward
+        hidden = normed_linear(x, norm, self.gate_up_proj, self.activation) if plain else None
+        return None if hidden is None else self.down_proj(hidden, residual=residual)
 
     def _on_units(self, x: Tensor, residual: Tensor | None) -> Tensor | None:
         """The whole block as one op, which keeps its widest activation in 16 bits."""

@@ -1,6 +1,7 @@
 """Layers that mix `[batch, tokens, width]` along time with a state of fixed size.
 
 Their parameters have the names and layouts of Hugging Face's checkpoints. Each can add a residual in its last launch.
+Their `new_cache` takes `max_tokens` as attention's does, and has no use for it.
 """
 
 from __future__ import annotations
@@ -55,7 +56,7 @@ class GatedConv(Module):
         self.conv = None if kernel_size is None else _CausalConv(hidden, kernel_size, bias)
         self.out_proj = Linear(hidden, width, bias)
 
-    def new_cache(self, batch: int) -> StateCache:
+    def new_cache(self, batch: int, max_tokens: int | None = None) -> StateCache:
         return StateCache(batch) if self.conv is None else StateCache(batch, self.conv.state_shape)
 
     def forward(self, x: Tensor, *, cache: StateCache | None = None, residual: Tensor | None = None) -> Tensor:
@@ -72,7 +73,7 @@ class ShortConv(Module):
         self.in_proj = Linear(width, 3 * width, bias)
         self.out_proj = Linear(width, width, bias)
 
-    def new_cache(self, batch: int) -> StateCache:
+    def new_cache(self, batch: int, max_tokens: int | None = None) -> StateCache:
         return StateCache(batch, self.conv.state_shape)
 
     def forward(self, x: Tensor, *, cache: StateCache | None = None, residual: Tensor | None = None) -> Tensor:
@@ -111,7 +112,7 @@ class GatedDeltaNet(Module):
         self.norm = RMSNorm(value_dim, eps)
         self.out_proj = Linear(values, width, bias=False)
 
-    def new_cache(self, batch: int) -> StateCache:
+    def new_cache(self, batch: int, max_tokens: int | None = None) -> StateCache:
         return StateCache(batch, self.conv1d.state_shape, (self.num_value_heads, self.key_dim, self.value_dim))
 
     def forward(self, x: Tensor, *, cache: StateCache | None = None, residual: Tensor | None = None) -> Tensor:

@@ -1,0 +1,112 @@
+"""The layers and blocks that families are composed of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from opwright import nn
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.models.config import Config, Layer
+
+Cache = nn.PagedCache | nn.StateCache | None
+
+
+def attention(config: Config, layer: Layer, kind: type[nn.Attention] = nn.Attention, **more: Any) -> nn.Attention:
+    return kind(
+        config.hidden_size,
+        config.num_attention_heads,
+        config.num_key_value_heads,
+        config.head_dim,
+        theta_base=layer.rope.theta if layer.rope else None,
+        rope_scaling=layer.rope.scaling if layer.rope else (),
+        bias=config.attention_bias,
+        out_bias=config.out_bias,
+        qk_norm=config.qk_norm,
+        eps=config.norm_eps,
+        norm_offset=config.norm_offset,
+        scale=layer.scale,
+        window=layer.window,
+        dropout=config.attention_dropout,
+        **more,
+    )
+
+
+def mlp(config: Config) -> nn.GatedMLP:
+    return nn.GatedMLP(config.hidden_size, config.intermediate_size, activation=config.activation, bias=config.mlp_bias)
+
+
+class MLP(nn.Module):
+    """linear, activation, linear: with no gate."""
+
+    def __init__(self, width: int, hidden: int, *, activation: str, bias: bool) -> None:
+        self.activation = activation
+        self.up_proj = nn.Linear(width, hidden, bias)
+        self.down_proj = nn.Linear(hidden, width, bias)
+
+    def forward(self, x: Tensor, *, residual: Tensor | None = None) -> Tensor:
+        x = self.up_proj(x)
+        form = "none" if self.activation == "gelu" else "tanh"
+        x = ops.relu(x) if self.activation == "relu" else ops.gelu(x, approximate=form)
+        result: Tensor = self.down_proj(x, residual=residual)
+        return result
+
+
+def _after_norm(block: nn.Module, norm: nn.Module, x: Tensor, decoding: bool, **arguments: Any) -> Tensor:
+    """`block(norm(x), ...)`. While decoding, a block that has `_decode` may take the norm into its first launch."""
+    decode = getattr(block, "_decode", None) if decoding else None
+    fused = decode(norm, x, **arguments) if decode else None
+    result: Tensor = block(norm(x), **arguments) if fused is None else fused
+    return result
+
+
+class DecoderLayer(nn.Module):
+    """A block that mixes tokens, and then an MLP. Each reads a norm of the stream, and adds its result to it.
+
+    `name` is the first block's attribute. `dropout` is of each block's result.
+    """
+
+    def __init__(
+        self,
+        mixer: nn.Module,
+        mlp: nn.Module,
+        new_norm: Callable[[], nn.Module],
+        *,
+        name: str = "self_attn",
+        dropout: float = 0.0,
+    ) -> None:
+        self._mixer, self.residual_dropout = name, dropout
+        setattr(self, name, mixer)
+        self.mlp = mlp
+        self.add_norms(new_norm)
+
+    def add_norms(self, new_norm: Callable[[], nn.Module]) -> None:
+        self.input_layernorm, self.post_attention_layernorm = new_norm(), new_norm()
+
+    def forward(self, x: Tensor, cache: Cache = None) -> Tensor:
+        if self.residual_dropout and self.training:
+            x = x + ops.dropout(self.mix(x, cache), self.residual_dropout)
+            return x + ops.dropout(self.feed(self.post_attention_layernorm, x, cache), self.residual_dropout)
+        x = self.mix(x, cache, residual=x)
+        return self.feed(self.post_attention_layernorm, x, cache, residual=x)
+
+    def mix(self, x: Tensor, cache: Cache, residual: Tensor | None = None) -> Tensor:
+        mixer = getattr(self, self._mixer)
+        return _after_norm(mixer, self.input_layernorm, x, cache is not None, cache=cache, residual=residual)
+
+    def feed(self, norm: nn.Module, x: Tensor, cache: Cache, residual: Tensor | None = None) -> Tensor:
+        return _after_norm(self.mlp, norm, x, cache is not None, residual=residual)
+
+
+class SandwichLayer(DecoderLayer):
+    """Each block's result is normalised too, as in Gemma."""
+
+    def add_norms(self, new_norm: Callable[[], nn.Module]) -> None:
+        super().add_norms(new_norm)
+        self.pre_feedforward_layernorm, self.post_feedforward_layernorm = new_norm(), new_norm()
+
+    def forward(self, x: Tensor, cache: Cache = None) -> Tensor:
+        x = self.post_attention_layernorm(self.mix(x, cache), residual=x)
+        x = self.post_feedforward_layernorm(self.feed(self.pre_feedforward_layernorm, x, cache), residual=x)
+        return x

@@ -1,0 +1,103 @@
+"""The parts of a Hugging Face config that many families share, in their old and new spellings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from opwright.models.config import Config, Fields, Layer, Rope
+
+FULL, SLIDING = "full_attention", "sliding_attention"
+_GATES = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
+_MOST_LAYERS = 4096
+_TRAINED_ON = "original_max_position_embeddings"
+
+
+def rope(fields: Fields, theta: float, parameters: Mapping[str, Any]) -> Rope:
+    own = Fields(parameters, f"{fields.caller}: in rope_scaling or rope_parameters")
+    own.only(partial_rotary_factor=1)
+    kind = own.choice("rope_type" if "rope_type" in own.values else "type", ("default", "linear", "llama3"), "default")
+    bands = ("low_freq_factor", "high_freq_factor", _TRAINED_ON)
+    own.values.setdefault(_TRAINED_ON, fields.values.get("max_position_embeddings"))
+    scaling = tuple(map(own.amount, {"default": (), "linear": ("factor",), "llama3": ("factor", *bands)}[kind]))
+    if len(scaling) > 1 and scaling[1] >= scaling[2]:
+        raise own.fault("low_freq_factor must be below high_freq_factor", *bands[:2])
+    return Rope(own.amount("rope_theta", theta), scaling)
+
+
+def one_rope(fields: Fields, theta: float = 10000.0) -> Rope:
+    """For a family whose layers all rotate alike."""
+    parameters = dict(fields.table("rope_scaling") or fields.table("rope_parameters"))
+    if _TRAINED_ON in fields.values:
+        parameters[_TRAINED_ON] = fields.values[_TRAINED_ON]
+    return rope(fields, fields.amount("rope_theta", theta), parameters)
+
+
+def two_ropes(fields: Fields, full_theta: float, sliding_theta: float) -> dict[str, Rope]:
+    """By the kind of layer. `rope_scaling` is for those that see the whole context."""
+    by_kind = Fields(fields.table("rope_parameters"), fields.caller)
+    if not by_kind.values.keys() <= {FULL, SLIDING}:
+        raise fields.fault(f"rope_parameters must be given for {FULL} and {SLIDING}", "rope_parameters")
+    return {
+        FULL: rope(fields, full_theta, {**by_kind.table(FULL), **fields.table("rope_scaling")}),
+        SLIDING: rope(fields, sliding_theta, by_kind.table(SLIDING)),
+    }
+
+
+def depth(fields: Fields, name: str = "num_hidden_layers") -> range:
+    if fields.count(name) > _MOST_LAYERS:
+        raise fields.fault(f"{name} can be at most {_MOST_LAYERS}", name)
+    return range(fields.count(name))
+
+
+def layer_types(fields: Fields, is_full: Callable[[int], bool], other: str = SLIDING) -> Sequence[str]:
+    """Each layer's kind: FULL or the other. `is_full` decides it for a config that does not list them."""
+    kinds = fields.values.get("layer_types")
+    if kinds is None:
+        return [FULL if is_full(index) else other for index in depth(fields)]
+    if not isinstance(kinds, list) or len(kinds) != len(depth(fields)) or any(x not in (FULL, other) for x in kinds):
+        raise fields.fault(f"layer_types must give {FULL} or {other} for each layer", "layer_types")
+    return kinds
+
+
+def window(fields: Fields, kind: str) -> int | None:
+    return fields.count("sliding_window") if kind == SLIDING else None
+
+
+def llama_like(fields: Fields, layers: Iterable[Layer], activation: str = "hidden_act") -> Config:
+    """The settings that have Llama's names. A family replaces those that it has otherwise."""
+    fields.only(
+        partial_rotary_factor=1, rope_interleaved=False, attn_logit_softcapping=None, final_logit_softcapping=None
+    )
+    width, heads, vocabulary = (fields.count(name) for name in ("hidden_size", "num_attention_heads", "vocab_size"))
+    if "head_dim" not in fields.values and width % heads:
+        raise fields.fault("num_attention_heads must divide hidden_size", "hidden_size", "num_attention_heads")
+    kv_heads, head_dim = fields.count("num_key_value_heads", heads), fields.count("head_dim", width // heads)
+    if heads % kv_heads:
+        message = "num_key_value_heads must divide num_attention_heads"
+        raise fields.fault(message, "num_key_value_heads", "num_attention_heads")
+    if head_dim % 2:
+        raise fields.fault(f"head_dim must be even, and is {head_dim}")
+    padding = fields.values.get("pad_token_id")
+    if padding is not None and not (type(padding) is int and -vocabulary <= padding < vocabulary):
+        raise fields.fault("pad_token_id must be a token", "pad_token_id", "vocab_size")
+    return Config(
+        model_type=fields.values["model_type"],
+        vocab_size=vocabulary,
+        hidden_size=width,
+        intermediate_size=fields.count("intermediate_size"),
+        num_attention_heads=heads,
+        num_key_value_heads=kv_heads,
+        head_dim=head_dim,
+        max_position_embeddings=fields.count("max_position_embeddings"),
+        layers=tuple(layers),
+        activation=_GATES[fields.choice(activation, tuple(_GATES), "silu")],
+        norm_eps=fields.amount("rms_norm_eps", 1e-6),
+        initializer_range=fields.amount("initializer_range", 0.02),
+        tie_word_embeddings=fields.flag("tie_word_embeddings"),
+        attention_dropout=fields.share("attention_dropout"),
+        given={"num_key_value_heads": kv_heads},
+        padding_idx=padding,
+        attention_bias=fields.flag("attention_bias"),
+        out_bias=fields.flag("attention_bias"),
+    )
