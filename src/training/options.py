@@ -4,6 +4,7 @@ A field is all that an option needs: the command line and the checks are made fr
 is also a field of `Settings`, so that it is kept in the checkpoint.
 """
 
+# ruff: noqa: RUF009  (`option` returns a field)
 from __future__ import annotations
 
 import dataclasses
