@@ -28,7 +28,7 @@ fn run(group: u32, lane: u32) {
 
 // @kernel rope_append
 // They come packed behind the queries, and the queries and keys are rotated on the way. An invocation owns one pair of
-// features, half a head apart.
+// features, paired as in rotary/rope.wgsl.
 {% include "common/turns.wgsl" %}
 
 fn run(group: u32, lane: u32) {
@@ -41,23 +41,28 @@ fn run(group: u32, lane: u32) {
     let head = row % all_heads;
     let token = row / all_heads % params.tokens;
     let sequence = row / all_heads / params.tokens;
-    let x = vec2(load_packed(row * params.depth + i), load_packed(row * params.depth + half + i));
+{% set i, half = ("feature", "gap") if TURNING else ("i", "half") %}
+{% if TURNING %}
+    let feature = select(i + {{ TURNING }}u, i, i < {{ TURNING }}u);
+    let gap = select(half - {{ TURNING }}u, {{ TURNING }}u, i < {{ TURNING }}u);
+{% endif %}
+    let x = vec2(load_packed(row * params.depth + {{ i }}), load_packed(row * params.depth + {{ half }} + {{ i }}));
     let position = u32(max(load_lengths(sequence) - i32(params.tokens - token), 0));
     let turn = cos_sin(turns_of(position, bitcast<u32>(load_frequencies(i)), bitcast<u32>(load_frequencies(half + i))));
-    let turned = vec2(x.x * turn.x - x.y * turn.y, x.x * turn.y + x.y * turn.x);
+    let turned = vec2(x.x * turn.x - x.y * turn.y, x.x * turn.y + x.y * turn.x){% if AMPLITUDE != 1 %} * {{ "select(1.0, %s, i < %du)" % (AMPLITUDE, TURNING) if TURNING else AMPLITUDE }}{% endif %};
     if (head < params.heads) {
-        let at = ((sequence * params.heads + head) * params.tokens + token) * params.depth + i;
+        let at = ((sequence * params.heads + head) * params.tokens + token) * params.depth + {{ i }};
         store_query(at, turned.x);
-        store_query(at + half, turned.y);
+        store_query(at + {{ half }}, turned.y);
         return;
     }
     let start = place_of(sequence, token, (head - params.heads) % params.kv_heads);
     if (start == NOWHERE) { return; }
     if (head < params.heads + params.kv_heads) {
-        store_key_pages(start + i, turned.x);
-        store_key_pages(start + half + i, turned.y);
+        store_key_pages(start + {{ i }}, turned.x);
+        store_key_pages(start + {{ half }} + {{ i }}, turned.y);
     } else {
-        store_value_pages(start + i, x.x);
-        store_value_pages(start + half + i, x.y);
+        store_value_pages(start + {{ i }}, x.x);
+        store_value_pages(start + {{ half }} + {{ i }}, x.y);
     }
 }

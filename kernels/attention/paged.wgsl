@@ -1,6 +1,6 @@
 // Attention over a paged cache, for decoding. In a long one, the keys that a query sees are cut into splits, so
 // that even one query fills a GPU, and a second launch merges them.
-{% include "common/math.wgsl" %}
+{% include "attention/scores.wgsl" %}
 
 // A row is a query of [batch, heads, tokens]. These are the first position that it sees, and the one after its own.
 fn seen_by(row: u32) -> vec2<u32> {
@@ -36,7 +36,10 @@ fn run(query: u32, lane: u32) {
     check_index(load_lengths(query / (params.heads * params.tokens)), params.capacity + 1u);
     let seen = seen_by(query);
     let length = seen.y - seen.x;
-    var own_peak = LOWEST;
+{% if sinks %}
+    let sink = load_sinks(query / params.tokens % params.heads);
+{% endif %}
+    var own_peak = {{ "max(sink, LOWEST)" if sinks else "LOWEST" }};
     for (var key = lane; key < length; key += WORKGROUP) {
         let start = place_of(query, seen.x + key).start;
         var products = Vec();
@@ -44,7 +47,7 @@ fn run(query: u32, lane: u32) {
             products += load_q(query * {{ D }}u + column) * load_key_pages(start + column);
         }
         starts[key] = start;
-        weights[key] = total(products) * params.scale;
+        weights[key] = {{ "capped(total(products) * params.scale)" if SOFTCAP else "total(products) * params.scale" }};
         own_peak = max(own_peak, weights[key]);
     }
     let peak = row_max(own_peak, lane);
@@ -53,7 +56,7 @@ fn run(query: u32, lane: u32) {
         weights[key] = exp(weights[key] - peak);
         own_mass += weights[key];
     }
-    let mass = row_sum(own_mass, lane);
+    let mass = row_sum(own_mass, lane){{ " + exp(sink - peak)" if sinks else "" }};
     let column = item_of(0u, lane);
     var mixed = Vec();
     let end = select(0u, length, column < {{ D }}u);
@@ -103,7 +106,7 @@ fn run(group: u32, lane: u32) {
 {% call(i) each(D) %}
         products += query[{{ i }}] * keys[{{ i }}];
 {% endcall %}
-        let score = whole(products);
+        let score = {{ "capped(whole(products))" if SOFTCAP else "whole(products)" }};
         if (live) {
             let higher = max(peak, score);
             let kept = exp(peak - higher);
@@ -159,5 +162,8 @@ fn run(group: u32, lane: u32) {
 {% for part in range(1, PARTS) %}
     mix = merged(mix, parts[lane + {{ part * ITEMS }}u]);
 {% endfor %}
+{% if sinks %}
+    mix = merged(mix, Mix(Vec(), load_sinks(row / params.tokens % params.heads), 1.0));
+{% endif %}
     store_result(item, select(mix.sum / mix.mass, Vec(), seen.y == 0u));
 }

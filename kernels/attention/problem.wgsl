@@ -1,7 +1,7 @@
 {# What every attention kernel shares: which head it works on, which keys a query sees, and the score.
    Q, K and V are [batch, heads, tokens, features] with any strides but the last. Everything that the
    kernels write, and the output's gradient, is dense [batch, tokens, heads, features]. #}
-{% include "common/math.wgsl" %}
+{% include "attention/scores.wgsl" %}
 
 // Where a head's first token is in each tensor. `query_row` and `key_row` count rows of the dense tensors.
 struct Head { index: u32, query: u32, key: u32, value: u32, mask: u32, query_row: u32, key_row: u32 }
@@ -39,11 +39,37 @@ fn queries_for(first: u32, last: u32) -> vec2<u32> {
 {% endif %}
 }
 
+{% if spans %}
+// The same, within the examples of those tokens.
+fn example_keys_for(head: Head, first: u32, last: u32) -> vec2<u32> {
+    let span = keys_for(first, last);
+    return vec2(max(span.x, example_start(head.index, first)), span.y);
+}
+
+fn example_queries_for(head: Head, first: u32, last: u32) -> vec2<u32> {
+    let span = queries_for(first, last);
+    return vec2(span.x, min(span.y, example_end(head.index, last)));
+}
+
+{% endif %}
+{% if DROPOUT %}
+{% include "common/random.wgsl" %}
+
+// What dropout multiplies a weight by. It is a function of the seed, so the gradients draw it again.
+fn kept(head: Head, i: u32, j: u32) -> f32 {
+    let bits = random_bits(vec2(params.seed_low, params.seed_high), vec2(head.index * params.queries + i, j)).x;
+    return select(0.0, f32({{ 1 / (1 - DROPOUT) if DROPOUT < 1 else 0 }}), (bits >> 8u) >= {{ (DROPOUT * 2 ** 24) | round(0, "ceil") | int }}u);
+}
+
+{% endif %}
 // The scaled and masked score of query i and key j, from their dot product. -inf where i cannot see j.
 fn score_of(head: Head, i: u32, j: u32, product: f32) -> f32 {
     // With j > i, the unsigned difference wraps past any window.
     var seen = i < params.queries && j < params.keys{{ " && i - j < params.window" if CAUSAL else "" }};
-    var score = product * params.scale;
+{% if spans %}
+    seen &= j >= example_start(head.index, i);
+{% endif %}
+    var score = {{ "capped(product * params.scale)" if SOFTCAP else "product * params.scale" }};
 {% if mask %}
     if (seen) {
         let entry = load_mask(head.mask + i * params.mask_query + j * params.mask_key);

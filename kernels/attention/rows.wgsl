@@ -27,6 +27,11 @@ fn put_{{ x.name }}(head: Head, token: u32, feature: u32, four: vec4<f32>) {
 }
 {% endmacro %}
 
+{# The keys or queries, as [begin, end), that the other side's tokens from `first` up to `last` have to do with. #}
+{% macro reach(side, first, last) -%}
+{{ "example_%s_for(head, " % side if spans else "%s_for(" % side }}{{ first }}, {{ last }})
+{%- endmacro %}
+
 {# The readers and writers of whichever tensors the kernel has. Import it `with context`. #}
 {% macro tensors() %}
 {% include "attention/problem.wgsl" %}

@@ -1,9 +1,9 @@
 // Attention for GPUs, which never holds more than a tile of scores. The forward pass keeps an online
 // softmax; the gradients compute the weights again from its statistics. The queries' gradient and the
 // keys' each have a kernel, so that every sum has one owner and no atomics are needed.
-// Tiles that the causal mask or the window hides are skipped, and the longest workgroups start first.
+// Tiles that the causal mask, the window or the edge of an example hides are skipped, and the longest workgroups start first.
 // Small tiles win: on NVIDIA, workgroup memory decides how many workgroups a core runs at once.
-{% from "attention/rows.wgsl" import tensors with context %}
+{% from "attention/rows.wgsl" import reach, tensors with context %}
 {% import "attention/tiles.wgsl" as tiles with context %}
 {{ tensors() }}
 {{ tiles.frame() }}
@@ -13,27 +13,46 @@ fn scores_of(head: Head, i: vec4<u32>, j: vec4<u32>, products: vec4<f32>) -> vec
 }
 
 // Whether all of these queries see all of these keys, so that the tile needs no masking.
-fn in_full_view(first_query: u32, queries: u32, first_key: u32, keys: u32) -> bool {
+fn in_full_view({{ "head: Head, " if spans else "" }}first_query: u32, queries: u32, first_key: u32, keys: u32) -> bool {
     let inside = first_query + queries <= params.queries && first_key + keys <= params.keys;
 {% if mask %}
     return false;
 {% elif CAUSAL %}
-    return inside && first_key + keys <= first_query + 1u && first_query + queries <= first_key + params.window;
+    return inside && first_key + keys <= first_query + 1u && first_query + queries <= first_key + params.window{{ " && first_key >= example_start(head.index, first_query + queries - 1u)" if spans else "" }};
 {% else %}
     return inside;
 {% endif %}
 }
 
-{# Turns the tile `s` from dot products into scores. #}
+{% if DROPOUT %}
+fn kept_four(head: Head, i: vec4<u32>, j: vec4<u32>) -> vec4<f32> {
+    return vec4({% for r in range(4) %}kept(head, i[{{ r }}], j[{{ r }}]), {% endfor %});
+}
+{% endif %}
+
+{# The queries and the keys of a vector of scores. #}
+{% macro pairs(own_is_query, quad, c) %}
+  {% set sides = [tiles.own_tokens(quad), "vec4(other + tx + %du)" % (c * TX)] %}
+{{ (sides if own_is_query else sides | reverse) | join(", ") }}
+{%- endmacro %}
+
+{# Turns the tile `s` from dot products into scores. `bend` is the cap's slope, and `keep` dropout's factor. #}
 {% macro mask_scores(own_is_query) %}
-        if (in_full_view({{ "own, OWN, other, OTHER" if own_is_query else "other, OTHER, own, OWN" }})) {
   {% call(quad, c, at) tiles.each_score() %}
-            s{{ at }} *= params.scale;
+    {% if SOFTCAP and result is not defined %}
+        let bend{{ at }} = capped_slope_four(s{{ at }} * params.scale);
+    {% endif %}
+    {% if DROPOUT %}
+        let keep{{ at }} = kept_four(head, {{ pairs(own_is_query, quad, c) }});
+    {% endif %}
+  {% endcall %}
+        if (in_full_view({{ "head, " if spans else "" }}{{ "own, OWN, other, OTHER" if own_is_query else "other, OTHER, own, OWN" }})) {
+  {% call(quad, c, at) tiles.each_score() %}
+            {{ "s%s = capped_four(s%s * params.scale);" % (at, at) if SOFTCAP else "s%s *= params.scale;" % at }}
   {% endcall %}
         } else {
   {% call(quad, c, at) tiles.each_score() %}
-    {% set sides = [tiles.own_tokens(quad), "vec4(other + tx + %du)" % (c * TX)] %}
-            s{{ at }} = scores_of(head, {{ (sides if own_is_query else sides | reverse) | join(", ") }}, s{{ at }});
+            s{{ at }} = scores_of(head, {{ pairs(own_is_query, quad, c) }}, s{{ at }});
   {% endcall %}
         }
 {% endmacro %}
@@ -48,7 +67,14 @@ fn run(group: u32, invocation: u32) {
     var peak{{ quad }} = vec4<f32>(LOWEST);
     var mass{{ quad }} = vec4<f32>();  // of this invocation's keys only, until the end
 {% endfor %}
-    let span = keys_for(own, own + OWN - 1u);
+{% if sinks %}
+    let sink = load_sinks(head.index % params.heads);
+  {% for quad in range(R // 4) %}
+    peak{{ quad }} = vec4(max(sink, LOWEST));
+    if (tx == 0u) { mass{{ quad }} = exp(sink - peak{{ quad }}); }
+  {% endfor %}
+{% endif %}
+    let span = {{ reach("keys", "own", "own + OWN - 1u") }};
     for (var other = span.x; other < span.y; other += OTHER) {
 {{ tiles.dot_products("s", "query", "key", D) }}
 {{ mask_scores(true) }}
@@ -72,6 +98,9 @@ fn run(group: u32, invocation: u32) {
 {% call(quad, c, at) tiles.each_score() %}
         s{{ at }} = exp(s{{ at }} - peak{{ quad }});
         mass{{ quad }} += s{{ at }};
+  {% if DROPOUT %}
+        s{{ at }} *= keep{{ at }};
+  {% endif %}
 {% endcall %}
 {{ tiles.weighted_sums("sums", "s", "value", DV) }}
     }
@@ -91,16 +120,22 @@ fn run(group: u32, invocation: u32) {
 {% for quad in range(R // 4) %}
     let summary{{ quad }} = transpose(mat4x3({% for r in range(4) %}summary_of(head, own + ty + {{ (4 * quad + r) * TY }}u), {% endfor %}));
 {% endfor %}
-    let span = {{ "vec2(0u, params.keys)" if grad_mask else "keys_for(own, own + OWN - 1u)" }};
+    let span = {{ "vec2(0u, params.keys)" if grad_mask else reach("keys", "own", "own + OWN - 1u") }};
     for (var other = span.x; other < span.y; other += OTHER) {
 {{ tiles.dot_products("s", "query", "key", D) }}
 {{ mask_scores(true) }}
 {{ tiles.dot_products("slope", "grad", "value", DV) }}
 {% call(quad, c, at) tiles.each_score() %}
+  {% if DROPOUT %}
+        slope{{ at }} *= keep{{ at }};
+  {% endif %}
         slope{{ at }} = exp(s{{ at }} - summary{{ quad }}[0]) * summary{{ quad }}[1] * (slope{{ at }} - summary{{ quad }}[2]);
   {% for r in range(4) if grad_mask %}
         put_grad_mask(head, own + ty + {{ (4 * quad + r) * TY }}u, other + tx + {{ c * TX }}u, slope{{ at }}[{{ r }}]);
   {% endfor %}
+  {% if SOFTCAP %}
+        slope{{ at }} *= bend{{ at }};
+  {% endif %}
 {% endcall %}
 {{ tiles.weighted_sums("sums", "slope", "key", D) }}
     }
@@ -114,7 +149,7 @@ fn run(group: u32, invocation: u32) {
     let own = group / params.all_heads * OWN;
 {{ tiles.declare_sums("key_sums", D) }}
 {{ tiles.declare_sums("value_sums", DV) }}
-    let span = queries_for(own, own + OWN - 1u);
+    let span = {{ reach("queries", "own", "own + OWN - 1u") }};
     for (var other = span.x; other < span.y; other += OTHER) {
 {{ tiles.dot_products("s", "key", "query", D) }}
 {{ mask_scores(false) }}
@@ -123,11 +158,20 @@ fn run(group: u32, invocation: u32) {
 {% endfor %}
 {% call(quad, c, at) tiles.each_score() %}
         s{{ at }} = exp(s{{ at }} - summary{{ c }}.x) * summary{{ c }}.y;
+  {% if DROPOUT %}
+        let dropped{{ at }} = s{{ at }} * keep{{ at }};
+  {% endif %}
 {% endcall %}
-{{ tiles.weighted_sums("value_sums", "s", "grad", DV) }}
+{{ tiles.weighted_sums("value_sums", "dropped" if DROPOUT else "s", "grad", DV) }}
 {{ tiles.dot_products("slope", "value", "grad", DV) }}
 {% call(quad, c, at) tiles.each_score() %}
+  {% if DROPOUT %}
+        slope{{ at }} *= keep{{ at }};
+  {% endif %}
         slope{{ at }} = s{{ at }} * (slope{{ at }} - summary{{ c }}.z);
+  {% if SOFTCAP %}
+        slope{{ at }} *= bend{{ at }};
+  {% endif %}
 {% endcall %}
 {{ tiles.weighted_sums("key_sums", "slope", "query", D) }}
     }

@@ -1,7 +1,8 @@
 """Modules and layers, named as in PyTorch where it has them."""
 
 from opwright.nn import utils
-from opwright.nn.blocks import Attention, GatedMLP
+from opwright.nn.attention import Attention
+from opwright.nn.blocks import GatedMLP
 from opwright.nn.caches import PagedCache, StateCache
 from opwright.nn.containers import ModuleList, Sequential
 from opwright.nn.convolution import Conv1d, Conv2d
@@ -10,6 +11,7 @@ from opwright.nn.lora import LoRALinear
 from opwright.nn.module import Module, Parameter
 from opwright.nn.norms import BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
 from opwright.nn.recurrent import GatedConv, GatedDeltaNet, ShortConv
+from opwright.nn.rotary import LongRoPE, ProportionalRoPE, YaRN
 
 __all__ = [
     "Attention",
@@ -25,14 +27,17 @@ __all__ = [
     "LayerNorm",
     "Linear",
     "LoRALinear",
+    "LongRoPE",
     "MergedLinear",
     "Module",
     "ModuleList",
     "PagedCache",
     "Parameter",
+    "ProportionalRoPE",
     "RMSNorm",
     "Sequential",
     "ShortConv",
     "StateCache",
+    "YaRN",
     "utils",
 ]

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from opwright.errors import AutogradError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.nn.rotary import Rotation
 from opwright.runtime.attributes import Tracked
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType, float32, int32
@@ -35,7 +36,7 @@ class PagedCache(Tracked):
         if min(check.integer("PagedCache", name, size) for name, size in sizes.items()) <= 0:
             raise check.failure("PagedCache", "its sizes must be positive", "value", **sizes)
         pages = -(-max_tokens // page_size)
-        self.batch = batch
+        self.batch, self.max_tokens = batch, max_tokens
         self.key_pages = ops.zeros(batch * pages, page_size, kv_heads, head_dim, dtype=dtype)
         self.value_pages = ops.zeros_like(self.key_pages)
         self.page_table = ops.arange(batch * pages).view(batch, pages)
@@ -48,29 +49,46 @@ class PagedCache(Tracked):
 
     def positions(self, tokens: int) -> Tensor:
         """`[batch, tokens]`: where so many new tokens will stand."""
-        lengths = (self.lengths if self._leads else self.lengths - tokens).view(self.batch, 1)
+        return self._positions_from(self.lengths, tokens) if self._leads else self._latest(tokens)
+
+    def _latest(self, tokens: int) -> Tensor:
+        """Where the last tokens that were counted stand."""
+        return self._positions_from(self.lengths - tokens, tokens)
+
+    def _positions_from(self, lengths: Tensor, tokens: int) -> Tensor:
+        lengths = lengths.view(self.batch, 1)
         return lengths if tokens == 1 else lengths + ops.arange(tokens)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float | None = None, window: int | None = None) -> Tensor:
         """Append new tokens, each of `[batch, heads, tokens, head_dim]`, and attend from them."""
-        self._count(q.shape[2])
-        ops.paged_append(self.key_pages, self.value_pages, k, v, self.page_table, self.lengths)
+        self._append(k, v)
         return self._attend(q, scale, window)
 
-    def _append_rotated(self, packed: Tensor, theta_base: float, scaling: Sequence[float]) -> Tensor:
+    def _append(self, k: Tensor, v: Tensor) -> None:
+        self._count(k.shape[2])
+        ops.paged_append(self.key_pages, self.value_pages, k, v, self.page_table, self.lengths)
+
+    def _append_rotated(self, packed: Tensor, rotation: Rotation) -> Tensor:
         """Takes `[batch, tokens, heads of q, k and v, head_dim]` before its rotation, and returns the queries."""
         self._count(packed.shape[1])
         pages = self.key_pages, self.value_pages
-        return ops.rope_append(*pages, packed, self.page_table, self.lengths, theta_base, scaling)
+        turning = rotation.theta_base, rotation.speeds_for(self.max_tokens), rotation.amplitude
+        return ops.rope_append(*pages, packed, self.page_table, self.lengths, *turning)
 
     def _count(self, tokens: int) -> None:
         if self._leads:
             self.lengths.add_(tokens)
 
-    def _attend(self, q: Tensor, scale: float | None, window: int | None) -> Tensor:
-        return ops.paged_attention(
-            q, self.key_pages, self.value_pages, self.page_table, self.lengths, scale=scale, window=window
-        )
+    def _attend(
+        self,
+        q: Tensor,
+        scale: float | None,
+        window: int | None,
+        softcap: float | None = None,
+        sinks: Tensor | None = None,
+    ) -> Tensor:
+        pages = self.key_pages, self.value_pages, self.page_table, self.lengths
+        return ops.paged_attention(q, *pages, scale=scale, window=window, softcap=softcap, sinks=sinks)
 
     def reset(self) -> None:
         self.lengths.zero_()

@@ -16,19 +16,17 @@ def rope_packed(
     positions: Array,
     kept_heads: int = 0,
     inverse: bool = False,
-    scaling: Array = (),
+    speeds: Array = (),
+    amplitude: float = 1,
 ) -> Array:
     places = position_offset + (np.arange(x.shape[-2]) if positions is None else positions)
-    frequencies = theta_base ** (-np.arange(0, head_dim, 2) / head_dim)
-    if len(scaling):
-        factor, low, high, length = (*scaling, 1, 2, 0)[:4]
-        blend = np.clip((length * frequencies / (2 * np.pi) - low) / (high - low), 0, 1)
-        frequencies = blend * frequencies + (1 - blend) * frequencies / factor
+    pairs = len(speeds) or head_dim // 2
+    frequencies = theta_base ** (-np.arange(pairs) / pairs) * (np.array(speeds) if len(speeds) else 1)
     turned = np.arange(num_heads)[:, None] < num_heads - kept_heads
     angles = (-1 if inverse else 1) * np.asarray(places)[..., None, None] * turned * frequencies
-    a, b = np.split(x.reshape(*x.shape[:-1], num_heads, head_dim), 2, -1)
-    cos, sin = np.cos(angles), np.sin(angles)
-    return np.concatenate([a * cos - b * sin, a * sin + b * cos], -1).reshape(x.shape)
+    a, b, rest = np.split(x.reshape(*x.shape[:-1], num_heads, head_dim), [pairs, 2 * pairs], -1)
+    cos, sin = amplitude**turned * np.cos(angles), amplitude * np.sin(angles)
+    return np.concatenate([a * cos - b * sin, a * sin + b * cos, rest], -1).reshape(x.shape)
 
 
 rope = rope_packed

@@ -88,6 +88,8 @@ def paged_attention(
     lengths: Array,
     scale: float | None,
     window: Array,
+    softcap: float | None,
+    sinks: Array,
 ) -> Array:
     result = np.zeros(q.shape)
     _, heads, tokens, depth = q.shape
@@ -96,8 +98,10 @@ def paged_attention(
         places = (*_slots(page_table[b], end, key_pages.shape[1]), h * key_pages.shape[2] // heads)
         keys, values = (pages[places][-(window or end) :] for pages in (key_pages, value_pages))
         scores = keys @ q[b, h, t] * (depth**-0.5 if scale is None else scale)
-        weights = np.exp(scores - scores.max(initial=-np.inf))
-        result[b, h, t] = weights / weights.sum() @ values
+        scores = softcap * np.tanh(scores / softcap) if softcap else scores
+        scores = np.append(scores, -1e300 if sinks is None else sinks[h])
+        weights = np.exp(scores - scores.max())
+        result[b, h, t] = weights[:-1] / weights.sum() @ values
     return result
 
 
@@ -119,12 +123,13 @@ def rope_append(
     page_table: Array,
     lengths: Array,
     theta_base: float,
-    scaling: Array,
+    speeds: Array,
+    amplitude: float,
 ) -> Array:
     batch, tokens, heads, depth = packed.shape
     kept = key_pages.shape[2]
     positions = np.maximum(lengths[:, None] - tokens + np.arange(tokens), 0)
     flat = packed.reshape(batch, tokens, heads * depth)
-    turned = rope_packed(flat, heads, depth, theta_base, 0, positions, kept, scaling=scaling).reshape(packed.shape)
-    query, key, value = np.split(turned.swapaxes(1, 2), [heads - 2 * kept, heads - kept], 1)
+    turned = rope_packed(flat, heads, depth, theta_base, 0, positions, kept, False, speeds, amplitude)
+    query, key, value = np.split(turned.reshape(packed.shape).swapaxes(1, 2), [heads - 2 * kept, heads - kept], 1)
     return *paged_append(key_pages, value_pages, key, value, page_table, lengths), query

@@ -19,13 +19,14 @@ OURS_ALONE = {
     *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
 }
 SHARED = [op for op in built_in_schema().ops if not op.internal and op.name not in OURS_ALONE]
-ADDITIONS = {"transpose_a", "transpose_b", "weight_offset", "residual", "window"}
+ADDITIONS = {"transpose_a", "transpose_b", "weight_offset", "residual", "window", "sinks"}
 
 
 NOT_COMPARABLE = {  # calls that we take, but that PyTorch refuses or gets wrong
     "linear": lambda spec: isinstance(spec["weight"], dict),
     "linear_cross_entropy": lambda spec: len(spec["input"]) > 2,
     "matmul": lambda spec: "alpha" in spec,
+    "scaled_dot_product_attention": lambda spec: "dropout_p" in spec,  # its random numbers are not PyTorch's
     "group_norm": lambda spec: "bias" in spec and "weight" not in spec,
     "layer_norm": lambda spec: "values" in spec["input"],  # its gradient loses four digits to a mean of 10,000
     "scatter_add": lambda spec: spec["src"] == [301],

@@ -11,6 +11,14 @@ WIDTH = 16
 STATEFUL = {
     "attention": (lambda: nn.Attention(WIDTH, 4, 2, bias=True), {"max_tokens": 11, "page_size": 4}),
     "normed attention": (lambda: nn.Attention(WIDTH, 2, 1, qk_norm=True), {"max_tokens": 11}),
+    "gated attention": (
+        lambda: nn.Attention(WIDTH, 4, 2, rotary_dim=2, rope_scaling=nn.YaRN(4, 8), gate=True, softcap=0.3, sinks=True),
+        {"max_tokens": 11},
+    ),
+    "growing attention": (
+        lambda: nn.Attention(WIDTH, 4, 2, qk_norm="whole", v_norm=True, kv="same", query_growth=(0.5, 3)),
+        {"max_tokens": 11},
+    ),
     "gated conv": (lambda: nn.GatedConv(WIDTH, 3, hidden=12, bias=True), {}),
     "short conv": (lambda: nn.ShortConv(WIDTH), {}),
     "delta net": (lambda: nn.GatedDeltaNet(WIDTH, 2, 4, 8, 4), {}),
@@ -44,6 +52,24 @@ def test_a_cache_is_checked_before_it_changes(name):
         with pytest.raises(TypeError, match="new_cache"):
             layer(x, cache={})
         assert_close(layer(x, cache=cache), layer(x))
+
+
+def test_borrowed_keys_and_values_token_by_token():
+    lender, borrower = nn.Attention(WIDTH, 4, 2, qk_norm=True), nn.Attention(WIDTH, 4, 2, qk_norm=True, kv="borrowed")
+    x, cache = ow.tensor(normal(2, 6, WIDTH)), lender.new_cache(2, 6)
+    with ow.no_grad():
+        y, kv = lender(x, return_kv=True)
+        pieces = [borrower(lender(piece, cache=cache), cache=cache) for piece in x.split([4, 1, 1], 1)]
+        assert_close(ops.cat(pieces, 1), borrower(y, kv=kv))
+    with pytest.raises(ValueError, match="either it or a cache"):
+        borrower(y)
+
+
+def test_examples_in_a_row_are_as_if_alone():
+    scaling = nn.LongRoPE([1, 2], [3, 5], original_length=3, factor=2)
+    layer = nn.Attention(WIDTH, 4, 2, rope_scaling=scaling, query_growth=(0.5, 2))
+    x, examples = ow.tensor(normal(1, 9, WIDTH)), ow.tensor([[0, 0, 1, 1, 1, 1, 2, 2, 2]])
+    assert_close(layer(x, examples=examples), ops.cat([layer(piece) for piece in x.split([2, 4, 3], 1)], 1))
 
 
 def test_a_full_cache_raises():

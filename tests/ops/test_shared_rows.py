@@ -1,0 +1,40 @@
+"""Attention's options across several tiles, which the schema's samples are too short for."""
+
+import numpy as np
+import pytest
+
+from opwright.gen.pipeline import built_in_schema
+from opwright.verify.subject import Subject
+from opwright.verify.trials import variant_trials
+
+OPS = {op.name: op for op in built_in_schema().ops}
+LENGTHS = [[3, 150, 1, 46], [64, 32, 104]]
+
+
+def spans_of(lengths):
+    ends = np.cumsum(lengths)
+    return np.repeat(np.stack([ends - lengths, ends], 1), lengths, 0).tolist()
+
+
+SHARED = {
+    "query": [2, 2, 200, 8],
+    "key": [2, 1, 200, 8],
+    "value": [2, 1, 200, 8],
+    "scale": 0.6,
+    "window": 140,
+    "spans": {"values": [spans_of(row) for row in LENGTHS], "dtype": "int32"},
+    "softcap": 2.0,
+}
+BACKWARD = {
+    "grad": [2, 200, 2, 8],
+    "summaries": {"shape": [2, 200, 2, 4], "range": [0.5, 1.5]},
+    "mask_needs_grad": False,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "more"), [("attention", {"sinks": [2]}), ("attention_backward", {**BACKWARD, "seed": 1234567890123})]
+)
+def test_every_option_on_tiles(name, more):
+    trial = next(variant_trials(Subject("opwright", OPS[name]), "Tiled", [SHARED | more | {"dropout_p": 0.2}]))
+    trial.run(trial.spec)
