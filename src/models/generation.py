@@ -9,7 +9,7 @@ from typing import Any
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.language_model import LanguageModel
-from opwright.nn import Module
+from opwright.nn import Attention, Module
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.capture import capture
 from opwright.runtime.dtypes import int32
@@ -64,17 +64,25 @@ def decode(model: LanguageModel, ids: Tensor, count: int, settings: Mapping[str,
     capacity = min(given + count, model.config.max_position_embeddings)
     # Places that are not filled yet repeat the first token, which the repetition penalty counts anyway.
     tokens = ops.cat([ids, ids[:, :1].expand(batch, count)], 1)
-    decoding = _Decoding(model, batch, capacity, settings, None if settings["repetition_penalty"] == 1 else tokens)
+    seen = None if settings["repetition_penalty"] == 1 else tokens
+    # Past a switch of LongRoPE's every key turns differently, so larger caches are filled from the start.
+    rotations = (layer.rotation for layer in model.modules() if isinstance(layer, Attention))
+    switches = {rotation.switch for rotation in rotations if rotation and rotation.switch}
+    sizes = sorted({capacity, *(switch for switch in switches if given <= switch < capacity)})
     dropout = model.training and model._has_dropout
-    held = 0
-    step = capture(decoding.advance)
+    held = room = 0
     for end in range(given, given + count):
         with evaluating(model) if dropout else no_grad():
-            if 0 < held < capacity:
+            if held == room and sizes:
+                held, room = end, sizes.pop(0)
+                decoding = _Decoding(model, batch, room, settings, seen)
+                step = capture(decoding.advance)
+                decoding.start(tokens[:, :end])
+            elif held < room:
                 step()
                 held += 1
-            else:  # at the start; or the context is full, and starts again from its later half
-                held = given if end == given else (capacity + 1) // 2
+            else:  # the context is full, and starts again from its later half
+                held = (capacity + 1) // 2
                 decoding.start(tokens[:, end - held : end])
             tokens[:, end : end + 1].copy_(decoding.token)
             token = decoding.token.clone()

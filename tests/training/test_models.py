@@ -11,6 +11,7 @@ import opwright as ow
 from opwright import models, nn, ops
 from opwright.errors import InputFileError
 from opwright.models import generation, tensor_files
+from opwright.nn import rotary
 from opwright.runtime.backends import adapters
 from opwright.runtime.device import current
 
@@ -25,6 +26,16 @@ def test_decoding_equals_running_the_whole_sequence(model, monkeypatch):
     monkeypatch.setattr(generation, "_PROMPT_CHUNK", 5)
     tokens = model.generate(ow.tensor(token_batch(0)[0]), 9)
     assert tokens[:, 12:].tolist() == model(tokens[:, :-1])[:, 11:].argmax(-1).tolist()
+
+
+def test_decoding_across_the_switch_of_longrope(model):
+    for layer in model.model.layers:
+        depth = layer.self_attn.head_dim
+        scaling = nn.LongRoPE([1] * (depth // 2), [7] * (depth // 2), original_length=14)
+        layer.self_attn.rotation = rotary.rotation(100.0, scaling, depth, depth)
+    tokens = model.generate(ow.tensor(token_batch(0)[0]), 6)
+    for end in range(12, 18):
+        assert tokens[:, end].tolist() == model(tokens[:, :end])[:, -1].argmax(-1).tolist()
 
 
 def test_writing_to_a_streamed_token_changes_nothing_that_follows(model):
