@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sweeps test-opengl test-units test-install test-peers examples lint format adapter
+.PHONY: demo test test-sweeps test-opengl test-units test-shaders test-install test-peers examples lint format adapter
 
 demo: .venv/dawn adapter
 	$(BIN)/opwright train
@@ -20,6 +20,10 @@ test-opengl: .venv/dev
 test-units: .venv/dev .venv/dawn .venv/lavapipe
 	OPWRIGHT_BACKEND=dawn VK_ICD_FILENAMES=$$(ls $(CURDIR)/.venv/lavapipe/share/vulkan/icd.d/lvp_icd.*.json) \
 		$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m 'smoke or units or both_runtimes'
+
+# Tint validates what Apple, AMD, Intel, NVIDIA, DirectX and minimal adapters would be given.
+test-shaders: .venv/dev .venv/dawn
+	$(BIN)/pytest -q -m shaders tests/shaders
 
 test-install: .venv/dev adapter
 	$(BIN)/pytest -q --numprocesses 2 -m install

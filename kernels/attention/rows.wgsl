@@ -42,10 +42,11 @@ fn put_{{ x.name }}(head: Head, token: u32, feature: u32, four: vec4<f32>) {
 {{ writer(result, "query", DV) }}
 
 fn put_statistics(head: Head, token: u32, peak: f32, mass: f32) {
-    if (token >= params.queries) { return; }
-    let row = head.query_row + token * params.heads;
-    store_statistics(2u * row, peak);
-    store_statistics(2u * row + 1u, normaliser(mass));
+    if (token < params.queries) {
+        let row = head.query_row + token * params.heads;
+        store_statistics(2u * row, peak);
+        store_statistics(2u * row + 1u, normaliser(mass));
+    }
 }
 {% else %}
 {{ reader(grad, "query", DV, dense=true) }}

@@ -19,7 +19,7 @@ fn checked_i32(x: f32) -> i32 {
 {# Defines `carry(a, b)`: the true sum is a + b + carry * 2^32. With the carries, a long sum is exact in any order. #}
 {% macro carry(type) %}
 fn carry(a: {{ type }}, b: {{ type }}) -> {{ type }} {
-    let wrapped = ((a ^ (a + b)) & (b ^ (a + b))) < {{ type }}();
-    return select({{ type }}(), select({{ type }}(1), {{ type }}(-1), a < {{ type }}()), wrapped);
+    let wrapped = ((a ^ (a + b)) & (b ^ (a + b))) < {{ type }}(0);
+    return select({{ type }}(0), select({{ type }}(1), {{ type }}(-1), a < {{ type }}(0)), wrapped);
 }
 {% endmacro %}

@@ -4,8 +4,10 @@
 const LOWEST = -3.4028234663852886e38;
 
 fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
-fn infinity() -> f32 { return from_bits(0x7f800000u); }
-fn not_a_number() -> f32 { return from_bits(0x7fc00000u); }
+// Fast maths, which Metal always uses, may fold away whatever touches a constant infinity or NaN. A launch has fewer
+// than 2^31 workgroups, but no compiler knows that, so these two are made at run time.
+fn infinity() -> f32 { return from_bits(0x7f800000u >> (params.groups >> 31u)); }
+fn not_a_number() -> f32 { return from_bits(0x7fc00000u >> (params.groups >> 31u)); }
 fn is_nan(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
 fn nan_in_each(x: vec4<f32>) -> vec4<bool> { return (bitcast<vec4<u32>>(x) & vec4(0x7fffffffu)) > vec4(0x7f800000u); }
 

@@ -5,7 +5,7 @@ fn order_key(x: {{ x.type }}) -> {{ keys }} {
 {% if x.scalar == "f32" %}
     let bits = bitcast<{{ keys }}>(x);
     let size = bits & {{ keys }}(0x7fffffff);
-    let key = select(select(size, -size, bits < {{ keys }}()), {{ keys }}(0x7fffffff), size > {{ keys }}(0x7f800000));
+    let key = select(select(size, -size, bits < {{ keys }}(0)), {{ keys }}(0x7fffffff), size > {{ keys }}(0x7f800000));
 {% else %}
     let key = x;
 {% endif %}

@@ -16,15 +16,15 @@ fn add(slot: u32, bits: u32) {
     let peak = atomicLoad(&peaks[slot]);
     if (peak >= INFINITE) {  // then only the signs of the infinities matter
         if ((bits & 0x7fffffffu) == INFINITE) { atomicOr(&lows[slot], 1u << (bits >> 31u)); }
-        return;
+    } else {
+        let digits = (bits & 0x7fffffu) | select(0u, 0x800000u, (bits & INFINITE) != 0u);
+        let down = min(exponent(peak) - exponent(bits), 47u);
+        var term = vec2(digits << (23u - min(down, 23u)), digits >> (9u + min(down, 22u)));
+        if (down > 23u) { term = vec2(digits >> (down - 23u), 0u); }
+        term = select(term, negated(term), bits >= 0x80000000u);
+        let before = atomicAdd(&lows[slot], term.x);
+        atomicAdd(&highs[slot], term.y + u32(before + term.x < before));
     }
-    let digits = (bits & 0x7fffffu) | select(0u, 0x800000u, (bits & INFINITE) != 0u);
-    let down = min(exponent(peak) - exponent(bits), 47u);
-    var term = vec2(digits << (23u - min(down, 23u)), digits >> (9u + min(down, 22u)));
-    if (down > 23u) { term = vec2(digits >> (down - 23u), 0u); }
-    term = select(term, negated(term), bits >= 0x80000000u);
-    let before = atomicAdd(&lows[slot], term.x);
-    atomicAdd(&highs[slot], term.y + u32(before + term.x < before));
 }
 
 fn sum_of(slot: u32) -> f32 {

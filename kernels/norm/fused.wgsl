@@ -51,7 +51,7 @@ fn run(group: u32, lane: u32) {
 {{ frame() }}
 
 fn project(row: u32, column: u32) -> f32 {
-    var sum = x_t();
+    var sum = x_t(0);
     for (var k = 0u; k < params.depth; k += {{ x.vector }}u) {
         sum += load_x(row * params.depth + k) * load_weight(column * params.depth + k);
     }

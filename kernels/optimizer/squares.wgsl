@@ -5,11 +5,13 @@
 
 fn element(index: u32) -> Vec {
     var i = index;
+    var found = Vec();
 {% for x in tensors %}
-    if (i < params.counts_{{ loop.index0 }}) { return load_{{ x.name }}(i); }
+    if (i < params.counts_{{ loop.index0 }}) { found = load_{{ x.name }}(i); } else {
     i -= params.counts_{{ loop.index0 }};
 {% endfor %}
-    return Vec();
+    {{ "}" * tensors | length }}
+    return found;
 }
 
 fn run(group: u32, lane: u32) {

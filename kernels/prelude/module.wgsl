@@ -84,17 +84,18 @@ fn entry_point(
 ) {
     // An axis holds 65,535 workgroups, so a longer launch is folded into rows.
     let group = id.y * grid.x + id.x;
-    if (group >= params.groups) { return; }
+    if (group < params.groups) {
 {% if subgroups %}
-    subgroup_size = size;
-    subgroup_lane = position;
-    subgroup_index = index;
+        subgroup_size = size;
+        subgroup_lane = position;
+        subgroup_index = index;
 {% endif %}
-    run(group, lane);
+        run(group, lane);
 {% if loop_fault is not none %}
-    // Once an invocation has spent Mesa's budget of iterations, every loop stops after one. This one shows it.
-    var turns = 0u;
-    while (turns < min(params.groups, 1u) + 1u) { turns += 1u; }
-    if (turns < 2u) { report_fault({{ loop_fault }}u, 0, 0); }
+        // Once an invocation has spent Mesa's budget of iterations, every loop stops after one. This one shows it.
+        var turns = 0u;
+        while (turns < min(params.groups, 1u) + 1u) { turns += 1u; }
+        if (turns < 2u) { report_fault({{ loop_fault }}u, 0, 0); }
 {% endif %}
+    }
 }

@@ -33,7 +33,7 @@ fn published(lane: u32) -> State {
 {% endif %}
 
 fn state_at(at: u32, position: u32, centre: A) -> State {
-    return lift(load_input(at), {{ "A(load_other(at))" if other else "A()" }}, position, centre);
+    return lift(load_input(at), {{ "A(load_other(at))" if other else "A(0)" }}, position, centre);
 }
 {% if RAGGED %}
 
@@ -42,7 +42,7 @@ fn state_at(at: u32, position: u32, centre: A) -> State {
 fn one_at(at: u32, position: u32, centre: A) -> State {
     let within = (params.lead + at) & 3u;
     let x = load_input(at - within);
-    let y = {{ "A(load_other(at - within))" if other else "A()" }};
+    let y = {{ "A(load_other(at - within))" if other else "A(0)" }};
     return lift(input_t({{ pick("x") }}), A({{ pick("y") }}), position, centre);
 }
 {% endif %}
@@ -65,7 +65,7 @@ fn run(group: u32, lane: u32) {
     var end = select(begin, min(begin + params.chunk, params.length), item < params.count);
     let line = piece / chunks * inner;
     let start = line * params.length + column;
-    var middle = A();
+    var middle = A(0);
 {% if centre %}
     if (item < params.count) { middle = A(load_centre(line + column)); }
 {% endif %}
@@ -111,7 +111,7 @@ fn run(group: u32, lane: u32) {
     if (part == 0u && item < params.count) {
         {{ "state = rebased(state);" if KIND == "logsumexp" else "" }}
 {% if CHECKED %}
-        if ({{ "any(state.b != A())" if W > 1 else "state.b%s != 0" % one }}) { report_overflow(); }
+        if ({{ "any(state.b != A(0))" if W > 1 else "state.b%s != 0" % one }}) { report_overflow(); }
 {% endif %}
 {% if first %}
   {% set scaled = " * params.scale" if KIND == "sum" and first.scalar == "f32" else "" %}

@@ -37,7 +37,7 @@ fn run(group: u32, lane: u32) {
     let piece = item / params.inner;
     let start = piece / params.chunks * params.length * params.inner + item % params.inner;
     let span = span_of(piece);
-    var sum = Terms();
+    var sum = Terms(0);
 {% if carried %}
     if (span.x > 0u) { sum = Terms(load_carried(piece_before(piece) * params.inner + item % params.inner)); }
 {% endif %}
@@ -96,10 +96,13 @@ var<workgroup> totals: array<array<vec4<T>, WORKGROUP>, 2>;
 {% if singles %}
 
 fn store_inside(at: u32, sums: Terms, inside: vec4<bool>) {
-    if (inside.x && inside.w) { store_result(at, sums); return; }
+    if (inside.x && inside.w) {
+        store_result(at, sums);
+    } else {
   {% for i in range(4) %}
-    if (inside[{{ i }}]) { store_singles(at + {{ i }}u, sums[{{ i }}]); }
+        if (inside[{{ i }}]) { store_singles(at + {{ i }}u, sums[{{ i }}]); }
   {% endfor %}
+    }
 }
 {% endif %}
 
@@ -121,13 +124,13 @@ fn run(group: u32, lane: u32) {
 {% for i in range(4) %}
         let ahead{{ i }} = turn + (part + {{ i * LANES }}u) * {{ V }}u;
         let at{{ i }} = start + place(span.x + ahead{{ i }} - early, {{ V }}u);
-        var x{{ i }} = Terms();
+        var x{{ i }} = Terms(0);
         if (ahead{{ i }} < reach) { x{{ i }} = Terms(load_input(at{{ i }})){{ mirrored }}; }
 {% endfor %}
 {% for i in range(4) %}
   {% if singles %}
         let inside{{ i }} = ahead{{ i }} - early + vec4(0u, 1u, 2u, 3u) < vec4(size);
-        x{{ i }} = select(Terms(), x{{ i }}, inside{{ i }});
+        x{{ i }} = select(Terms(0), x{{ i }}, inside{{ i }});
   {% endif %}
   {% for j in range(1, V) %}
         x{{ i }}[{{ j }}] += x{{ i }}[{{ j - 1 }}];

@@ -10,14 +10,14 @@ struct State { a: A, b: A, n: f32 }
 
 {% if KIND == "sum" and A == "i32" %}
 // The sum is a + b * 2^32.
-const EMPTY = State();
+const EMPTY = State(A(0), A(0), 0.0);
 {{ carry("A") }}
 
 fn lift(found: input_t, other: A, position: u32, centre: A) -> State { return State(found, other, 0.0); }
 fn join(s: State, t: State) -> State { return State(s.a + t.a, s.b + t.b + carry(s.a, t.a), 0.0); }
 
 {% elif KIND in ("sum", "power", "dot") %}
-const EMPTY = State();
+const EMPTY = State(A(0), A(0), 0.0);
 {{ magnitude_to("vec4<f32>" if V == 4 else "f32") }}
 
 fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
@@ -25,10 +25,11 @@ fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
   {% if KIND == "dot" %}
     return State(x, {{ "other" if LATER else "x * (other - centre)" }}, 0.0);
   {% elif KIND == "power" and not LATER %}
-    if (params.p == 2.0) { return State(x * x, A(), 0.0); }
-    return State(select(magnitude_to(x, params.p), abs(x), params.p == 1.0), A(), 0.0);
+    var power = x * x;
+    if (params.p != 2.0) { power = select(magnitude_to(x, params.p), abs(x), params.p == 1.0); }
+    return State(power, A(0), 0.0);
   {% else %}
-    return State(x, A(), 0.0);
+    return State(x, A(0), 0.0);
   {% endif %}
 }
 
@@ -57,7 +58,7 @@ fn first_best(s: State, t: State) -> State { return State(max(s.a, t.a), select(
 fn value_of(best: A) -> input_t {
     let key = {{ "~best" if KIND == "min" else "best" }};
   {% if input.scalar == "f32" %}
-    return bitcast<input_t>(select(select(key, -key | EMPTY.a, key < A()), best, best == ~EMPTY.a));
+    return bitcast<input_t>(select(select(key, -key | EMPTY.a, key < A(0)), best, best == ~EMPTY.a));
   {% else %}
     return key;
   {% endif %}
@@ -65,7 +66,7 @@ fn value_of(best: A) -> input_t {
 
 {% elif KIND in ("peak", "logsumexp") %}
 // b is the sum of exp(x - a). Once joined, a is the largest element, kept finite so that infinities do not cancel.
-const EMPTY = State(A(LOWEST), A(), 0.0);
+const EMPTY = State(A(LOWEST), A(0), 0.0);
 
 fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
     return State(A(found), {{ "other" if LATER else "A(1.0)" }}, 0.0);
@@ -91,13 +92,13 @@ fn rebased(s: State) -> State {
 
 {% else %}
 // a is the mean of n elements and b the sum of their squared distances from it, so a large mean cancels nothing.
-const EMPTY = State();
+const EMPTY = State(A(0), A(0), 0.0);
 
 fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
   {% if LATER %}
     return State(found, other, f32(min(params.each, params.covered - position * params.each)));
   {% else %}
-    return State(A(found), A(), 1.0);
+    return State(A(found), A(0), 1.0);
   {% endif %}
 }
 

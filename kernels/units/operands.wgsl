@@ -41,5 +41,5 @@ fn value(which: u32, row: u32, column: u32) -> Vec {
     let label = load_labels(row);
     let probability = exp(load_input(row * params.columns + column) - load_statistics(2u * row) - load_statistics(2u * row + 1u));
     let wanted = (1.0 - params.label_smoothing) * one_hot(column, u32(label)) + params.label_smoothing / f32(params.columns);
-    return select((probability - wanted) * load_grad(row * params.grad_step), Vec(), label == params.ignore_index);
+    return select((probability - wanted) * load_grad(row * params.grad_step), Vec(0), label == params.ignore_index);
 }

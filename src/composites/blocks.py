@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType
+from opwright.runtime.v1 import DType, device, float32
 
 
 class Blocks(NamedTuple):
@@ -48,6 +48,8 @@ def multiply(
 ) -> Tensor:
     """As `gemm`. `plus` is a second pair of operands, each lying as the first does, whose product is added."""
     tails = [None] * 4 if plus is None else [plus[0].values, plus[0].scales, plus[1].values, plus[1].scales]
+    if plus is not None and bias is not None and addend is not None and device().max_bindings < 11:
+        bias, addend = None, ops.add(addend, bias.to(float32))
     sizes = a.shape[-2], b.shape[-1]
     return ops.block_gemm(
         a.values,

@@ -121,12 +121,12 @@ class Streaming(Candidate):
 
 @planner
 def attention(depth: int, roles: int, device: DeviceFacts) -> list[Streaming]:
-    """Four subgroups, each with as many tokens as its registers have room for."""
-    if (units := device.matrix) is None or depth > 256:
+    """Four subgroups, each with as many tokens as its registers and the workgroup's memory have room for."""
+    if (units := device.matrix) is None or depth > 256 or device.max_bindings < 11:  # the keys' gradient takes 11
         return []
     slots = next_power_of_two(ceil_div(depth, BLOCK))
-    own = 32 if slots * BLOCK * 32 <= 64 * units.subgroup else 16
-    found = [Streaming(4 * own // roles, own, roles, slots, units.subgroup, device.software)]
+    owned = (32, 16) if slots * BLOCK * 32 <= 64 * units.subgroup else (16,)
+    found = [Streaming(4 * own // roles, own, roles, slots, units.subgroup, device.software) for own in owned]
     return [one for one in found if one.threads <= min(device.max_threads, 128 * slots, 4 * one.tokens)]
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import wgpudawn
@@ -37,12 +37,24 @@ def _set_up() -> None:
     extras.set_instance_extras(enable_toggles=toggles, disable_toggles=["timestamp_quantization"])
 
 
-def list_adapters() -> list[Adapter]:
+def all_adapters() -> list[Adapter]:
     forks.before_loading_drivers(wgpudawn)
     _set_up()
     # The public listing keeps only one of several equal cards.
-    found = (describe("dawn", handle) for handle in gpu._enumerate_all_adapters())
-    return [_with_our_features(adapter) for adapter in found if adapter.api in ("Vulkan", "Metal", "D3D12")]
+    return [describe("dawn", handle) for handle in gpu._enumerate_all_adapters()]
+
+
+def list_adapters() -> list[Adapter]:
+    return [_with_our_features(adapter) for adapter in all_adapters() if adapter.api in ("Vulkan", "Metal", "D3D12")]
+
+
+def native_features(features: Iterable[str]) -> set[str]:
+    """Dawn's names for what ours ask for."""
+    return {"implicit-device-synchronization", *(x for name in features for x in _FEATURES.get(name, [name]))}
+
+
+def directives(enabled: Container[str]) -> str:
+    return " ".join(text for name, text in _EXTENSIONS.items() if name in enabled)
 
 
 def _with_our_features(adapter: Adapter) -> Adapter:
@@ -77,9 +89,8 @@ class Backend(NativeBackend):
     _package, _ffi, _lib, _checked = wgpudawn, ffi, lib, libf
 
     def _open(self, adapter: Adapter, features: Sequence[str]) -> Any:
-        wanted = ["implicit-device-synchronization", *(x for name in features for x in _FEATURES.get(name, [name]))]
-        enabled = adapter.features.intersection(wanted)
-        self.directives = " ".join(text for name, text in _EXTENSIONS.items() if name in enabled)
+        enabled = adapter.features & native_features(features)
+        self.directives = directives(enabled)
         # Dawn's bounds checks and its zeroing of workgroup memory make a product on matrix units three times slower.
         unchecked = [] if adapters.is_software(adapter) else ["disable_robustness", "disable_workgroup_init"]
         device = extras.request_device_sync(

@@ -10,6 +10,16 @@ from opwright.plans import MatrixUnits
 
 PUSH_BYTES = 128
 MAX_DISPATCHES = 2048  # in one submit, since a query set holds 4,096 timestamps
+WEBGPU_LIMITS = {
+    "max-buffer-size": 256 << 20,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-compute-workgroup-storage-size": 16384,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-immediate-size": 0,
+}
+"""The defaults of WebGPU, which every adapter has."""
 
 Buffer: TypeAlias = Any
 Range: TypeAlias = tuple[Buffer, int, int]
