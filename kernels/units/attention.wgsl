@@ -236,7 +236,7 @@ fn run(group: u32, lane: u32) {
     var masses: array<f32, {{ TURNS }}>;
     var added: array<f32, {{ TURNS }}>;
     var shrinks: array<f32, {{ TURNS }}>;
-    for (var step = begin; step < end; step++) {
+    for (var step = begin; step < end; step += opaque(1u)) {
 {{ score() }}
         var overflows = false;
         if (sees_all(first, {{ TOKENS }}u, step * 32u, 32u)) {
@@ -329,7 +329,7 @@ fn run(group: u32, lane: u32) {
 {% if not KEYS %}{% call each("turn", TURNS) %}
     next_summaries[turn] = summary_of(first + row_of(own, turn), query_row);
 {% endcall %}{% endif %}
-    for (var step = begin; step < end; step++) {
+    for (var step = begin; step < end; step += opaque(1u)) {
         var summaries = next_summaries;
 {{ score() }}
         if (sees_all({{ ("step * 32u, 32u, first, %du" if KEYS else "first, %du, step * 32u, 32u") % TOKENS }})) {

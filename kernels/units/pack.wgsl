@@ -21,13 +21,14 @@ fn run(group: u32, lane: u32) {
     let which = block / (grid.x * grid.y);
     let row = block / grid.y % grid.x * 32u + lane / 8u % 4u + lane / 4u % 2u * 16u;
     let column = block % grid.y * 32u + lane % 4u * 8u;
+    // With no test between them, the loads are all in flight together.
 {% for i in range(8) %}
-    var x{{ i }} = vec4<f32>();
-    if (row + {{ i // 2 * 4 }}u < size.x && column + {{ i % 2 * 4 }}u < size.y) { x{{ i }} = four(which, row + {{ i // 2 * 4 }}u, column + {{ i % 2 * 4 }}u); }
+    var x{{ i }} = four(which, min(row + {{ i // 2 * 4 }}u, size.x - 1u), min(column + {{ i % 2 * 4 }}u, (size.y - 1u) & ~3u));
 {% endfor %}
     var own = vec4(0u);
 {% for i in range(8) %}
-    x{{ i }} = select(vec4<f32>(), x{{ i }}, column + {{ i % 2 * 4 }}u + vec4(0u, 1u, 2u, 3u) < vec4(size.y));
+    let width{{ i }} = select(0u, size.y, row + {{ i // 2 * 4 }}u < size.x);
+    x{{ i }} = select(vec4<f32>(), x{{ i }}, column + {{ i % 2 * 4 }}u + vec4(0u, 1u, 2u, 3u) < vec4(width{{ i }}));
     own = max(own, finite_size(x{{ i }}));
 {% endfor %}
     largest_found[lane] = max(max(own.x, own.y), max(own.z, own.w));

@@ -7,10 +7,10 @@
    NVIDIA's compiler sinks a plain load down to its first use, which undoes a prefetch. It leaves one under an `if`. #}
 
 {# The caller's body for each `name` from 0 up to `stop`. Arrays stay in a GPU's registers only if that is unrolled, but a
-   software adapter would take minutes to compile so much code, so with ROLLED it is a loop, whose end the compiler cannot know. #}
+   software adapter would take minutes to compile so much code, so with ROLLED it is a loop. #}
 {% macro each(name, stop, step=1) %}
   {% if ROLLED %}
-    for (var {{ name }} = 0u; {{ name }} < {{ stop }}u + (params.groups >> 31u); {{ name }} += {{ step }}u) {
+    for (var {{ name }} = 0u; {{ name }} < opaque({{ stop }}u); {{ name }} += {{ step }}u) {
 {{ caller() }}    }
   {% else %}
     {% for value in range(0, stop, step) %}
@@ -22,6 +22,9 @@
 
 {% macro functions() %}
 {% include "common/matrix.wgsl" %}
+
+// The same number, but the compiler cannot know that, so it does not unroll a loop over it. Unrolled, a main loop spills.
+fn opaque(number: u32) -> u32 { return number + (params.groups >> 31u); }
 
 fn inverse_of(top: f32) -> f32 { return select(1.0 / top, 0.0, top == 0.0); }
 

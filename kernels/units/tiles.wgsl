@@ -1,8 +1,9 @@
 // C = A B on matrix units, for operands in blocks. A workgroup owns a BM x BN tile of one batch and one split of k, and
-// a subgroup SM x SN of that, in fragments. Moving the operands is the limit, so tiles are as large as registers allow.
+// a subgroup SM x SN of that, in fragments. The largest tile leaves room for a second workgroup on a core, whose
+// products fill the gaps; one twice as large is slower.
 //
-// k advances by one block, through one buffer: the next blocks are fetched into registers before the products of these.
-// A second buffer does not fit beside the largest tile, and gains nothing with the others.
+// k advances by a block a step, through one buffer, with the next blocks on their way into registers. A step's last products
+// are held back until the buffer is being refilled, so that the units have work during both barriers.
 //
 // With `a_tail` and `b_tail`, the sum goes on over their `params.tail` blocks, which adds a thin product for almost nothing.
 // The including kernel defines finish_four and, with EXTRA, extra_four: what is added to four sums.
@@ -13,6 +14,7 @@
 {% set PITCH = 8 * (A_BLOCKS + B_BLOCKS) + 1 %}
 {% set SUM_PITCH = SN // 4 + 2 %}
 {% set DOWN, ACROSS = SM // matrix.m, SN // matrix.n %}
+{% set LAST = 32 - matrix.k %}
 {% set sides = [("a", A_BLOCKS, 0, A_ALONG_K), ("b", B_BLOCKS, A_BLOCKS, B_ALONG_K)] %}
 var<workgroup> staged: array<vec4<u32>, {{ [16 * PITCH, THREADS // matrix.subgroup * matrix.m * SUM_PITCH] | max }}>;
 var<workgroup> tops: array<atomic<u32>, {{ A_BLOCKS + B_BLOCKS }}>;
@@ -34,6 +36,32 @@ batch * {{ x }}_lines * {{ depth }} + {{ "%s_line * %s + %s" % (x, depth, step) 
     {% endfor %}
   {% endif %}
         }
+{% endmacro %}
+
+{% macro stash_step() %}
+  {% for x, count, first, _ in sides %}
+{{ stash(x, count, first, PITCH) }}
+  {% endfor %}
+{% endmacro %}
+
+{# Loads the fragments at `k` in the step. Two sets of registers take turns. #}
+{% macro fragments(k) %}
+  {% call each("line", SM, matrix.m) %}
+        lefts[{{ k }} / {{ matrix.k }}u % 2u][line / {{ matrix.m }}u] = {{ fragment("Left", A_ALONG_K, "a_first * 8u", "line", k, PITCH) }};
+  {% endcall %}
+  {% call each("line", SN, matrix.n) %}
+        rights[{{ k }} / {{ matrix.k }}u % 2u][line / {{ matrix.n }}u] = {{ fragment("Right", B_ALONG_K, "(%du + b_first) * 8u" % A_BLOCKS, "line", k, PITCH) }};
+  {% endcall %}
+{% endmacro %}
+
+{# Multiplies those at `k`, for some rows of the sums. The rows run to and fro, so that each reuses the last operand. #}
+{% macro products(k, first, stop) %}
+  {% call each("done", stop - first) %}{% call each("turn", ACROSS) %}
+        let i = {{ first }}u + done;
+        let j = select(turn, {{ ACROSS - 1 }}u - turn, i % 2u == 1u);
+        let side = {{ k }} / {{ matrix.k }}u % 2u;
+        sums[i][j] = subgroupMatrixMultiplyAccumulate(lefts[side][i], rights[side][j], sums[i][j]);
+  {% endcall %}{% endcall %}
 {% endmacro %}
 
 fn run(group: u32, lane: u32) {
@@ -80,28 +108,29 @@ fn run(group: u32, lane: u32) {
     let a_first = subgroup_index / {{ BN // SN }}u * {{ SM // 32 }}u;
     let b_first = subgroup_index % {{ BN // SN }}u * {{ SN // 32 }}u;
     var sums: array<array<Sum, {{ ACROSS }}>, {{ DOWN }}>;
-    var lefts: array<Left, {{ DOWN }}>;
-    var rights: array<Right, {{ ACROSS }}>;
-    for (var step = begin; step < end; step++) {
-{% for x, count, first, _ in sides %}
-{{ stash(x, count, first, PITCH) }}
-{% endfor %}
-{{ fetch_step("step + 1u") }}
-        workgroupBarrier();
-{% call each("k", 32, matrix.k) %}
-  {% call each("line", SM, matrix.m) %}
-            lefts[line / {{ matrix.m }}u] = {{ fragment("Left", A_ALONG_K, "a_first * 8u", "line", "k", PITCH) }};
-  {% endcall %}
-  {% call each("line", SN, matrix.n) %}
-            rights[line / {{ matrix.n }}u] = {{ fragment("Right", B_ALONG_K, "(%du + b_first) * 8u" % A_BLOCKS, "line", "k", PITCH) }};
-  {% endcall %}
-            if (k == {{ 32 - matrix.k }}u) { workgroupBarrier(); }
-  {% call each("i", DOWN) %}{% call each("turn", ACROSS) %}
-            let j = select(turn, {{ ACROSS - 1 }}u - turn, i % 2u == 1u);
-            sums[i][j] = subgroupMatrixMultiplyAccumulate(lefts[i], rights[j], sums[i][j]);
-  {% endcall %}{% endcall %}
+    var lefts: array<array<Left, {{ DOWN }}>, 2>;
+    var rights: array<array<Right, {{ ACROSS }}>, 2>;
+{{ stash_step() }}
+{{ fetch_step("begin + 1u") }}
+    workgroupBarrier();
+{{ fragments("0u") }}
+    var step = begin;
+    loop {
+{% call each("k", LAST, matrix.k) %}
+{{ fragments("(k + %du)" % matrix.k) }}
+{{ products("k", 0, DOWN) }}
 {% endcall %}
+        workgroupBarrier();
+{{ stash_step() }}
+{{ products("%du" % LAST, 0, DOWN // 4) }}
+{{ fetch_step("step + 2u") }}
+        workgroupBarrier();
+{{ fragments("0u") }}
+{{ products("%du" % LAST, DOWN // 4, DOWN) }}
+        step += opaque(1u);
+        if (step >= end) { break; }
     }
+    workgroupBarrier();
 
     // A row of fragments at a time leaves through workgroup memory. An invocation keeps to four columns.
 {% set APART = matrix.subgroup // (SN // 4) %}

@@ -55,12 +55,11 @@ class Tile(NamedTuple):
 
 
 TILES = (
-    Tile(128, 256, 64, 64, 1, 1.0),
-    Tile(128, 128, 64, 32, 2, 0.8),
-    Tile(64, 128, 32, 64, 3, 0.6),
-    Tile(64, 64, 32, 32, 4, 0.45),
-    Tile(128, 32, 32, 32, 4, 0.3),
-    Tile(32, 128, 32, 32, 4, 0.3),
+    Tile(128, 128, 64, 64, 2, 1.0),
+    Tile(64, 128, 32, 64, 2, 0.68),
+    Tile(64, 64, 32, 32, 4, 0.62),
+    Tile(128, 32, 32, 32, 4, 0.35),
+    Tile(32, 128, 32, 32, 4, 0.35),
 )
 
 
@@ -84,7 +83,7 @@ def product(m: int, n: int, k: int, batches: int, device: DeviceFacts) -> list[U
     def cost(tile: Tile, one: Units) -> float:
         """In multiply-adds of one core: the busiest core's tiles, their starts and ends, and the joining of splits."""
         busiest = ceil_div(one.splits * one.tiles, device.cores)
-        work = max(busiest, (busiest + tile.residents) / 2) * tile.bm * tile.bn * (min(one.chunk, k) + 128) / tile.rate
+        work = max(busiest, 0.8 * tile.residents) * tile.bm * tile.bn * (min(one.chunk, k) + 128) / tile.rate
         return work + (4_000_000 + 200 * (one.splits + 1) * batches * m * n / device.cores) * (one.splits > 1)
 
     best = [
@@ -102,11 +101,11 @@ class Streaming(Candidate):
 
     requires = "matrix"
     tokens: int
-    own: int
     roles: int  # the gradients have two, each with a tensor of its own
     slots: int  # blocks of features, rounded up to a power of two
     subgroup: int
     rolled: bool
+    own = 16
 
     @property
     def threads(self) -> int:
@@ -121,12 +120,14 @@ class Streaming(Candidate):
 
 @planner
 def attention(depth: int, roles: int, device: DeviceFacts) -> list[Streaming]:
-    """Four subgroups, each with as many tokens as its registers and the workgroup's memory have room for."""
+    """Wide heads take eight subgroups if they can, to share more of what streams past. Others are faster with four."""
     if (units := device.matrix) is None or depth > 256 or device.max_bindings < 11:  # the keys' gradient takes 11
         return []
     slots = next_power_of_two(ceil_div(depth, BLOCK))
-    owned = (32, 16) if slots * BLOCK * 32 <= 64 * units.subgroup else (16,)
-    found = [Streaming(4 * own // roles, own, roles, slots, units.subgroup, device.software) for own in owned]
+    counts = (8, 4) if slots >= 4 else (4,)
+    found = [
+        Streaming(count * Streaming.own // roles, roles, slots, units.subgroup, device.software) for count in counts
+    ]
     return [one for one in found if one.threads <= min(device.max_threads, 128 * slots, 4 * one.tokens)]
 
 
