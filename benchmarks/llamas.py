@@ -10,6 +10,7 @@ import numpy as np
 
 import opwright as ow
 from opwright import models, optim
+from opwright.runtime.device import current
 
 LR = 3e-4
 
@@ -56,13 +57,20 @@ def shape_of(name: str, quick: bool) -> Llama:
     return Llama(1, 32, 2, 1, 48, 64, _LLAMAS[name].tied, 2, 16) if quick else _LLAMAS[name]
 
 
-def our_step(model: models.CausalLM, shape: Llama, captured: bool = True) -> Callable[[], ow.Tensor]:
+def has_units() -> bool:
+    return current().autocast_facts.matrix is not None
+
+
+def our_step(
+    model: models.CausalLM, shape: Llama, captured: bool = True, mixed: bool = False
+) -> Callable[[], ow.Tensor]:
     optimizer = optim.AdamW([parameter for parameter in model.parameters() if parameter.requires_grad], lr=LR)
     ids, targets = map(ow.tensor, shape.batch)
 
     def step(ids: ow.Tensor, targets: ow.Tensor) -> ow.Tensor:
         optimizer.zero_grad()
-        loss = model.loss(ids, targets)
+        with ow.autocast(mixed):
+            loss = model.loss(ids, targets)
         loss.backward()
         optimizer.step()
         return loss

@@ -1,6 +1,6 @@
 """Decoding against transformers' `generate`, and a LoRA step on every projection against PEFT's.
 
-The 1B and 8B models have bfloat16 frozen weights, and PEFT runs them under autocast. The 135M model is float32
+The 1B and 8B models have bfloat16 frozen weights, and both sides train them under autocast. The 135M model is float32
 on both sides.
 """
 
@@ -19,9 +19,10 @@ import opwright as ow
 from opwright import models, nn
 
 from .harness import Bench, Result
-from .llamas import LR, Llama, Trained, first_losses, our_step, reserved_gib, shape_of
+from .llamas import LR, Llama, Trained, first_losses, has_units, our_step, reserved_gib, shape_of
 
 PROMPT, NEW_TOKENS, RANK = 32, 128, 16
+FLOORS = {"1B": 0.6, "8B": 0.45}
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
@@ -80,7 +81,7 @@ def _ours(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
     rates = {way: count / bench.seconds(decode) for way, decode in ways.items()}
     model.add_adapter(RANK, targets=PROJECTIONS)
     fill(adapter=True)
-    step = our_step(model, shape)
+    step = our_step(model, shape, mixed=bfloat16)
     return Measured(
         tokens, rates, Trained(first_losses(step, 1 if bfloat16 else 3), bench.seconds(step), reserved_gib())
     )
@@ -132,6 +133,7 @@ def run(bench: Bench, name: str) -> None:
         bench.amounts(work, rate, peer and peer.rates["generate"], "tokens/s")
     work, own = f"{name} LoRA step", ours.trained
     bench.losses(work, own.losses, theirs and theirs.losses, 1e-2 if bfloat16 else 1e-3)
+    floor = FLOORS.get(name) if has_units() else None
     size = f"{shape.rows} x {shape.tokens} tokens"
-    bench.times(f"{work}, {size}, against PEFT in {kind}", own.seconds, theirs and theirs.seconds)
+    bench.times(f"{work}, {size}, against PEFT in {kind}", own.seconds, theirs and theirs.seconds, floor)
     bench.amounts(f"{work}, peak memory, as a share of PEFT's", own.gib, theirs and theirs.gib, "GiB")

@@ -1,4 +1,4 @@
-"""Whole training steps with AdamW in float32, and the host's time for one tiny op."""
+"""Whole training steps with AdamW, and the host's time for one tiny op."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import opwright as ow
 from opwright import models, ops
 
 from .harness import Bench
-from .llamas import LR, Trained, first_losses, our_step, reserved_gib, shape_of
+from .llamas import LR, Trained, first_losses, has_units, our_step, reserved_gib, shape_of
 
 CHECKED_STEPS = 3
 RIVALS = {
@@ -29,11 +29,11 @@ class Race:
         self._weights = {key: parameter.numpy() for key, parameter in self._model.named_parameters()}
         self._state = {key: tensor.numpy() for key, tensor in self._model.state_dict().items()}
 
-    def ours(self, captured: bool) -> Trained:
+    def ours(self, captured: bool, mixed: bool = False) -> Trained:
         self._model.zero_grad()
         self._model.load_state_dict(self._state)
         self._bench.free_memory()
-        step = our_step(self._model, self._shape, captured)
+        step = our_step(self._model, self._shape, captured, mixed)
         return Trained(first_losses(step, CHECKED_STEPS), self._bench.seconds(step), reserved_gib())
 
     def peer(self, graph: bool = False, bfloat16: bool = False, transformers: bool = False) -> Trained:
@@ -77,6 +77,11 @@ def run(bench: Bench, name: str) -> None:
         bench.times(f"{name} step, {mode}", own.seconds, None)
     captured, floored = ours["captured"], name == "135M"  # the small step's time is largely the host's
     bench.losses(f"{name}, captured beside eager", captured.losses, ours["eager"].losses, 0)
+    if has_units():
+        mixed = ours["mixed"] = race.ours(captured=True, mixed=True)
+        bench.losses(f"{name}, mixed beside float32", mixed.losses, captured.losses, 1e-2)
+        bench.times(f"{name} step, mixed, beside float32", mixed.seconds, captured.seconds, 1.8 if floored else None)
+        bench.amounts(f"{name} step, mixed, peak memory beside float32", mixed.gib, captured.gib, "GiB")
     rivals = {
         who: bench.peer(f"{name} step, {who}", functools.partial(race.peer, **how)) for who, how in RIVALS.items()
     }

@@ -14,8 +14,8 @@ MODEL_PARTS = {
     "lora-1B": ("lora", "1B"),
     "lora-8B": ("lora", "8B"),
 }
-"""Each is a module and its argument. Our side of these uses only the public interface."""
-KERNEL_PARTS = {name: (name,) for name in ("bandwidth", "gemm", "attention", "convolution", "sequence")}
+"""Each is a module and its argument."""
+KERNEL_PARTS = {name: (name,) for name in ("bandwidth", "gemm", "units", "attention", "convolution", "sequence")}
 
 
 def _setting(bench: Bench) -> str:
@@ -23,7 +23,7 @@ def _setting(bench: Bench) -> str:
     from opwright.runtime.device import current
 
     ours = current().adapter
-    setting = f"opwright {ow.__version__} on {ours.description}"
+    setting = f"opwright {ow.__version__} on {ours.description}, through {ours.runtime}"
     if not bench.peers:
         return setting
     import torch
