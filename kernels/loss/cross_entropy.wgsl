@@ -3,6 +3,7 @@
 
 // @kernel cross_entropy_rows, cross_entropy_backward
 fn spacing() -> u32 { return {{ "params.inner" if SPACED else "1u" }}; }
+{% include "loss/logits.wgsl" %}
 
 // @kernel cross_entropy_rows
 {% from "common/line.wgsl" import frame, peak_and_mass with context %}
@@ -12,7 +13,7 @@ fn spacing() -> u32 { return {{ "params.inner" if SPACED else "1u" }}; }
 fn run(group: u32, lane: u32) {
     let row = row_of(group, lane, params.rows, params.width);
     let start = row.index / spacing() * params.width * spacing() + row.index % spacing();
-{{ peak_and_mass("load_input(start + column * spacing())") }}
+{{ peak_and_mass("logit(load_input(start + column * spacing()))") }}
 {% if SMOOTH %}
     let sum = row_sum(own_sum, lane);
 {% endif %}
@@ -25,7 +26,7 @@ fn run(group: u32, lane: u32) {
     let label = load_labels(row.index);
     var loss = 0.0;
     if (label != params.ignore_index && check_index(label, params.width)) {
-        loss = log_mass - (part(load_input(start + u32(label) / V * V * spacing()), u32(label) % V) - peak);
+        loss = log_mass - (part(logit(load_input(start + u32(label) / V * V * spacing())), u32(label) % V) - peak);
 {% if SMOOTH %}
         loss = (1.0 - params.label_smoothing) * loss + params.label_smoothing * (log_mass - (sum / f32(params.width) - peak));
 {% endif %}
@@ -41,10 +42,11 @@ fn value_at(i: u32) -> Vec {
     let outer = i / spacing() / params.width;
     let row = outer * spacing() + i % spacing();
     let label = load_labels(row);
-    let probability = exp(load_input(i) - load_statistics(2u * row) - load_statistics(2u * row + 1u));
+    let stored = load_input(i);
+    let probability = exp(logit(stored) - load_statistics(2u * row) - load_statistics(2u * row + 1u));
     let wanted = (1.0 - params.label_smoothing) * one_hot(i / spacing() - outer * params.width, u32(label))
         + params.label_smoothing / f32(params.width);
-    let slope = (probability - wanted) * load_grad(row * params.grad_step);
+    let slope = through_cap(probability - wanted, stored) * load_grad(row * params.grad_step);
     return select(slope, Vec(), label == params.ignore_index);
 }
 

@@ -37,9 +37,12 @@ fn value(which: u32, row: u32, column: u32) -> Vec {
 }
 
 // @kernel cross_entropy_slope_blocks
+{% include "loss/logits.wgsl" %}
+
 fn value(which: u32, row: u32, column: u32) -> Vec {
     let label = load_labels(row);
-    let probability = exp(load_input(row * params.columns + column) - load_statistics(2u * row) - load_statistics(2u * row + 1u));
+    let stored = load_input(row * params.columns + column);
+    let probability = exp(logit(stored) - load_statistics(2u * row) - load_statistics(2u * row + 1u));
     let wanted = (1.0 - params.label_smoothing) * one_hot(column, u32(label)) + params.label_smoothing / f32(params.columns);
-    return select((probability - wanted) * load_grad(row * params.grad_step), Vec(0), label == params.ignore_index);
+    return select(through_cap(probability - wanted, stored) * load_grad(row * params.grad_step), Vec(0), label == params.ignore_index);
 }

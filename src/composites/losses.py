@@ -29,7 +29,9 @@ def _as_lines(input: Tensor) -> Tensor:
 def cross_entropy(
     input: Tensor, target: Tensor, ignore_index: int, reduction: str, smoothing: float, learning: bool
 ) -> tuple[Tensor, Tensor | None]:
-    losses, statistics = ops.cross_entropy_rows(_as_lines(input), target.flatten(), ignore_index, smoothing, learning)
+    losses, statistics = ops.cross_entropy_rows(
+        _as_lines(input), target.flatten(), ignore_index, smoothing, keep=learning
+    )
     loss = ops.view(losses, target.shape) if reduction == "none" else ops.sum(losses)
     return ops.to(loss / _count(target, ignore_index) if reduction == "mean" else loss, input.dtype), statistics
 
@@ -63,6 +65,7 @@ def _in_chunks(
     target: Tensor,
     ignore_index: int,
     smoothing: float,
+    softcap: float,
     row_weights: Tensor | None,
     needs: Sequence[bool],
 ) -> tuple[Tensor, Slopes]:
@@ -75,11 +78,11 @@ def _in_chunks(
     for start in range(0, max(len(rows), 1), step):
         part = slice(start, start + step)
         logits = multiply(rows[part], head.mT, float32, bias=bias)
-        loss, statistics = ops.cross_entropy_rows(logits, labels[part], ignore_index, smoothing)
+        loss, statistics = ops.cross_entropy_rows(logits, labels[part], ignore_index, smoothing, softcap)
         losses.append(loss)
         if row_weights is not None:
             assert statistics is not None
-            terms = row_weights[part], logits, labels[part], statistics, ignore_index, smoothing
+            terms = row_weights[part], logits, labels[part], statistics, ignore_index, smoothing, softcap
             slopes: Tensor | Blocks
             if isinstance(head, Blocks) and not needs[2]:
                 slopes = Blocks(*ops.cross_entropy_slope_blocks(*terms), logits.shape)
@@ -108,15 +111,16 @@ def linear_cross_entropy(
     ignore_index: int,
     reduction: str,
     smoothing: float,
+    softcap: float,
     needs: Sequence[bool],
 ) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
     """The loss and, if it is a scalar, its gradients: computing them now saves computing the logits twice."""
     if reduction == "none":
-        losses, slopes = _in_chunks(input, weight, bias, target, ignore_index, smoothing, None, needs)
+        losses, slopes = _in_chunks(input, weight, bias, target, ignore_index, smoothing, softcap, None, needs)
         return ops.to(ops.view(losses, target.shape), input.dtype), *slopes
     share = 1.0 / _count(target, ignore_index) if reduction == "mean" else ops.ones(())
     row_weights = ops.expand(share, target.numel()) if any(needs) else None
-    losses, slopes = _in_chunks(input, weight, bias, target, ignore_index, smoothing, row_weights, needs)
+    losses, slopes = _in_chunks(input, weight, bias, target, ignore_index, smoothing, softcap, row_weights, needs)
     return ops.to(ops.sum(losses) * share, input.dtype), *slopes
 
 
@@ -133,6 +137,7 @@ def row_gradients(
     target: Tensor,
     ignore_index: int,
     smoothing: float,
+    softcap: float,
     needs: Sequence[bool],
 ) -> Slopes:
-    return _in_chunks(input, weight, bias, target, ignore_index, smoothing, grad.flatten(), needs)[1]
+    return _in_chunks(input, weight, bias, target, ignore_index, smoothing, softcap, grad.flatten(), needs)[1]

@@ -13,6 +13,10 @@ def _wanted(labels: Array, classes: int, smoothing: float) -> Array:
     return (1 - smoothing) * (labels[..., None] == np.arange(classes)) + smoothing / classes
 
 
+def _capped(logits: Array, softcap: float | None) -> Array:
+    return softcap * np.tanh(logits / softcap) if softcap else logits
+
+
 def _loss(logits: Array, labels: Array, ignore_index: int, reduction: str, smoothing: float) -> Array:
     """Classes run along the last dimension."""
     counted = labels != ignore_index
@@ -32,23 +36,33 @@ def linear_cross_entropy(
     reduction: str,
     ignore_index: int | None,
     label_smoothing: float,
+    softcap: float | None,
 ) -> Array:
     ignored = -100 if ignore_index is None else ignore_index
-    return _loss(linear(input, linear_weight, linear_bias), target, ignored, reduction, label_smoothing)
+    return _loss(
+        _capped(linear(input, linear_weight, linear_bias), softcap), target, ignored, reduction, label_smoothing
+    )
 
 
-def cross_entropy_rows(input: Array, labels: Array, ignore_index: int, label_smoothing: float) -> Array:
-    rows = np.moveaxis(input, 1, -1).reshape(len(labels), input.shape[1])
+def cross_entropy_rows(input: Array, labels: Array, ignore_index: int, label_smoothing: float, softcap: float) -> Array:
+    rows = np.moveaxis(_capped(input, softcap), 1, -1).reshape(len(labels), input.shape[1])
     statistics = np.stack([rows.max(1), -log_softmax(rows, 1).max(1)], 1)
     return _loss(rows, labels, ignore_index, "none", label_smoothing), statistics
 
 
 def cross_entropy_backward(
-    grad: Array, input: Array, labels: Array, statistics: Array, ignore_index: int, label_smoothing: float
+    grad: Array,
+    input: Array,
+    labels: Array,
+    statistics: Array,
+    ignore_index: int,
+    label_smoothing: float,
+    softcap: float,
 ) -> Array:
-    logits = np.moveaxis(input, 1, -1)
+    logits = np.moveaxis(_capped(input, softcap), 1, -1)
     rows = logits.reshape(len(labels), input.shape[1])
     slope = np.exp(rows - statistics.sum(1, keepdims=True)) - _wanted(labels, input.shape[1], label_smoothing)
+    slope = slope * (1 - (rows / softcap) ** 2) if softcap else slope
     return np.moveaxis((slope * (grad * (labels != ignore_index))[:, None]).reshape(logits.shape), -1, 1)
 
 

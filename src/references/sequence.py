@@ -15,23 +15,40 @@ def _timeline(x: Array, taps: int, state: Array) -> Array:
     return np.concatenate([np.zeros((len(x), taps - 1, x.shape[2])) if state is None else state, x], 1)
 
 
-def causal_conv1d(x: Array, weight: Array, bias: Array, state: Array, activation: str | None) -> Array:
-    tokens, line = x.shape[1], _timeline(x, weight.shape[1], state)
-    z = sum(w * line[:, j : j + tokens] for j, w in enumerate(weight.T)) + (0 if bias is None else bias)
+def _seen(x: Array, taps: int, examples: Array) -> list[Array]:
+    """For each tap, whether each token sees the input under it."""
+    examples = np.zeros(x.shape[:2]) if examples is None else examples
+    behind = (np.maximum(np.arange(x.shape[1]) - (taps - 1 - j), 0) for j in range(taps))
+    return [(examples[:, places] == examples)[..., None] for places in behind]
+
+
+def causal_conv1d(x: Array, weight: Array, bias: Array, state: Array, activation: str | None, examples: Array) -> Array:
+    tokens, line, seen = x.shape[1], _timeline(x, weight.shape[1], state), _seen(x, weight.shape[1], examples)
+    z = sum(w * np.where(seen[j], line[:, j : j + tokens], 0) for j, w in enumerate(weight.T))
+    z = z + (0 if bias is None else bias)
     return silu(z) if activation else z, line[:, tokens:]
 
 
 def causal_conv1d_backward(
-    grad_y: Array, grad_last: Array, x: Array, weight: Array, bias: Array, state: Array, activation: str | None
+    grad_y: Array,
+    grad_last: Array,
+    x: Array,
+    weight: Array,
+    bias: Array,
+    state: Array,
+    activation: str | None,
+    examples: Array,
 ) -> Array:
     tokens, taps = x.shape[1], weight.shape[1]
-    line = _timeline(x, taps, state)
-    slope = silu_backward(grad_y, causal_conv1d(x, weight, bias, state, None)[0], {}) if activation else grad_y
+    line, seen = _timeline(x, taps, state), _seen(x, taps, examples)
+    slope = (
+        silu_backward(grad_y, causal_conv1d(x, weight, bias, state, None, examples)[0], {}) if activation else grad_y
+    )
     of_line, terms = np.zeros(line.shape), np.zeros((*line.shape[:2], taps + 1, x.shape[2]))
     of_line[:, tokens:], terms[:, :tokens, taps] = grad_last, slope
     for j, w in enumerate(weight.T):
-        of_line[:, j : j + tokens] += w * slope
-        terms[:, :tokens, j] = slope * line[:, j : j + tokens]
+        of_line[:, j : j + tokens] += w * np.where(seen[j], slope, 0)
+        terms[:, :tokens, j] = slope * np.where(seen[j], line[:, j : j + tokens], 0)
     shares = np.add.reduceat(terms, np.arange(0, line.shape[1], 32), 1)
     return of_line[:, taps - 1 :], of_line[:, : taps - 1], shares.reshape(-1, *shares.shape[2:])
 

@@ -35,9 +35,17 @@ def swiglu_slope_blocks(grad: Array, x: Array, activation: str) -> Array:
 
 
 def cross_entropy_slope_blocks(
-    grad: Array, input: Array, labels: Array, statistics: Array, ignore_index: int, label_smoothing: float
+    grad: Array,
+    input: Array,
+    labels: Array,
+    statistics: Array,
+    ignore_index: int,
+    label_smoothing: float,
+    softcap: float,
 ) -> Array:
-    return to_blocks(loss.cross_entropy_backward(grad, input, labels, statistics, ignore_index, label_smoothing))
+    return to_blocks(
+        loss.cross_entropy_backward(grad, input, labels, statistics, ignore_index, label_smoothing, softcap)
+    )
 
 
 def block_gemm(
