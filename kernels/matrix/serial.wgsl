@@ -2,11 +2,26 @@
 // an 8 x 8 tile of one batch and one split of k, in registers, and shares nothing. Larger tiles run
 // faster but take seconds longer to compile.
 {% from "matrix/operand.wgsl" import four %}
+{% if GROUPED is not defined %}
 {% include "matrix/epilogue.wgsl" %}
+{% endif %}
 {{ four(a, "params.m", A_ALONG_K) }}
 {{ four(b, "params.n", B_ALONG_K) }}
 
 fn run(group: u32, lane: u32) {
+{% if GROUPED is defined %}
+    check_offsets(group * WORKGROUP + lane, params.groups * WORKGROUP);
+    if (group * WORKGROUP + lane >= params.tiles) { return; }
+    let tile = tile_of(group * WORKGROUP + lane, 8u, 8u);
+    if (tile.row >= tile.row_end) { return; }
+    let slice = tile.group;
+    let row = tile.row;
+    let column = tile.column;
+    let a_start = 0u;
+    let b_start = matrix_of(tile) * params.b_batch;
+    let begin = tile.begin;
+    let end = tile.end;
+{% else %}
     let rows = (params.m + 7u) / 8u;
     let columns = (params.n + 7u) / 8u;
     let tile = group * WORKGROUP + lane;
@@ -18,6 +33,7 @@ fn run(group: u32, lane: u32) {
     let b_start = slice % params.batches * params.b_batch;
     let begin = slice / params.batches * params.chunk;
     let end = min(begin + params.chunk, params.k);
+{% endif %}
     var sums: array<vec4<f32>, 16>;
     for (var k = begin; k < end; k += 4u) {
 {% for x, along_k, origin in (("a", A_ALONG_K, "row"), ("b", B_ALONG_K, "column")) %}

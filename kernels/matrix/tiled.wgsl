@@ -9,7 +9,7 @@
 // A product too small to fill the GPU gives each tile several TEAMS of invocations. They share out k, each with
 // slabs of its own, and add their sums at the end, which spares the second launch of split-K.
 //
-// The including kernel defines a_four, b_four and finish_four.
+// The including kernel defines a_four, b_four and finish_four. With GROUPED, experts/tile.wgsl places the tiles.
 {% set TY, TX = BM // TM, BN // TN %}
 {% set TEAM = TY * TX %}
 {# Two choices that measure 3 to 6% on an H200: the barrier comes before a slab's last step, except where
@@ -71,6 +71,18 @@ var<workgroup> {{ x }}_slabs: array<array<array<array<{{ "array<f32, 4>" if mode
 fn run(group: u32, invocation: u32) {
     let lane = invocation % {{ TEAM }}u;
     let team = invocation / {{ TEAM }}u % {{ TEAMS }}u;
+{% if GROUPED is defined %}
+    check_offsets(group * WORKGROUP + invocation, params.groups * WORKGROUP);
+    let tile = tile_of(group, {{ BM }}u, {{ BN }}u);
+    if (tile.row >= tile.row_end) { return; }
+    let slice = tile.group;
+    let row = tile.row;
+    let column = tile.column;
+    let a_start = 0u;
+    let b_start = matrix_of(tile) * params.b_batch;
+    let split = tile.begin;
+    let length = tile.end - tile.begin;
+{% else %}
     // Tiles run in bands of eight rows, so that those in flight together share their operands in the cache.
     let rows = (params.m + {{ BM - 1 }}u) / {{ BM }}u;
     let columns = (params.n + {{ BN - 1 }}u) / {{ BN }}u;
@@ -84,6 +96,7 @@ fn run(group: u32, invocation: u32) {
     let b_start = slice % params.batches * params.b_batch;
     let split = slice / params.batches * params.chunk;
     let length = min(params.chunk, params.k - split);
+{% endif %}
     let share = (length + {{ 16 * TEAMS - 1 }}u) / {{ 16 * TEAMS }}u * 16u;
     let begin = split + team * share;
     let end = min(begin + share, split + length);

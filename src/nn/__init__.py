@@ -6,6 +6,7 @@ from opwright.nn.blocks import GatedMLP
 from opwright.nn.caches import PagedCache, StateCache
 from opwright.nn.containers import ModuleList, Sequential
 from opwright.nn.convolution import Conv1d, Conv2d
+from opwright.nn.experts import Experts, GroupedLinear, LoRAExperts, MoE
 from opwright.nn.layers import Dropout, Embedding, Linear, MergedLinear
 from opwright.nn.lora import LoRALinear
 from opwright.nn.module import Module, Parameter
@@ -20,15 +21,19 @@ __all__ = [
     "Conv2d",
     "Dropout",
     "Embedding",
+    "Experts",
     "GatedConv",
     "GatedDeltaNet",
     "GatedMLP",
     "GroupNorm",
+    "GroupedLinear",
     "LayerNorm",
     "Linear",
+    "LoRAExperts",
     "LoRALinear",
     "LongRoPE",
     "MergedLinear",
+    "MoE",
     "Module",
     "ModuleList",
     "PagedCache",
