@@ -5,7 +5,7 @@
 // Fragments are opaque, so a step's scores go to workgroup memory, 32 to a row, and come back as float16 weights. Four
 // invocations share a row. Every operand is brought to one scale for the whole head, its top.
 {% from "units/staging.wgsl" import each, functions, declare, fetch, stash, fragment with context %}
-{% include "common/math.wgsl" %}
+{% include "attention/scores.wgsl" %}
 {{ functions() }}
 {% set FORWARD, KEYS = kernel == "attention_units", kernel == "attention_units_grad_key" %}
 {% set resident = ["query"] if FORWARD else ["key", "value"] if KEYS else ["query", "grad"] %}
@@ -46,10 +46,18 @@ fn put_weights(own: Share, row: u32, first: vec4<f32>, second: vec4<f32>) {
 }
 
 // Whether query i sees each of four keys from j on. With j > i, the unsigned difference wraps past any window.
-fn sees(i: u32, j: u32) -> vec4<bool> {
+fn sees(i: u32, j: u32{{ ", example: u32" if spans else "" }}) -> vec4<bool> {
     let keys = j + vec4(0u, 1u, 2u, 3u);
-    return (keys < vec4(params.keys)){{ " & (i - keys < vec4(params.window))" if CAUSAL else "" }};
+    return (keys < vec4(params.keys)){{ " & (i - keys < vec4(params.window))" if CAUSAL else "" }}{{ " & (keys >= vec4(example))" if spans else "" }};
 }
+
+{# Four scores less `shift`, from the products at a row and a column. #}
+{% macro shifted(column, shift) -%}
+  {% if SOFTCAP %}(capped_four(scores_at(row, {{ column }}) * score_unit) - {{ shift }}){% else %}fma(scores_at(row, {{ column }}), vec4(score_unit), vec4(-{{ shift }})){% endif %}
+{%- endmacro %}
+
+{# For after `sees_all`: whether this step's tokens and the resident ones are all of one example. #}
+{% set ONE_EXAMPLE = "" if not spans else " && step * 32u + 32u <= edge" if KEYS else " && step * 32u >= edge" %}
 
 // Whether all of these queries see all of these keys.
 fn sees_all(first_query: u32, queries: u32, first_key: u32, keys: u32) -> bool {
@@ -82,8 +90,18 @@ fn sees_all(first_query: u32, queries: u32, first_key: u32, keys: u32) -> bool {
   {% else %}
     let span = vec2(max(first + 1u, params.window) - params.window, min(first + {{ TOKENS }}u, params.keys));
   {% endif %}
+  {% if not spans %}
     let begin = span.x / 32u;
     let end = (span.y + 31u) / 32u;
+  {% elif KEYS %}
+    let begin = span.x / 32u;
+    let end = (min(span.y, example_end(index, first + {{ TOKENS - 1 }}u)) + 31u) / 32u;
+    let edge = example_end(index, first);
+  {% else %}
+    let begin = max(span.x, example_start(index, first)) / 32u;
+    let end = (span.y + 31u) / 32u;
+    let edge = example_start(index, first + {{ TOKENS - 1 }}u);
+  {% endif %}
   {% for x in tensors %}
     {% set keyed = x in ("key", "value") %}
     let {{ x }}_count = (params.{{ "keys" if keyed else "queries" }} + 31u) / 32u * {{ WIDE }}u;
@@ -214,13 +232,14 @@ fn sees_all(first_query: u32, queries: u32, first_key: u32, keys: u32) -> bool {
 // float16's range. A weight is 2^5 at the peak, which leaves room above it and precision below.
 var<workgroup> overflowed_at: atomic<u32>;
 
+{% set START = ", starts[turn]" if spans else "" %}
 {% macro weigh(masked) %}
   {% call each("turn", TURNS) %}
             let row = row_of(own, turn);
     {% for half in range(2) %}
-            var weights{{ half }} = exp2(fma(scores_at(row, column_of(own, {{ half }}u)), vec4(score_unit), vec4(-peaks[turn])) * LOG2_E + 5.0);
+            var weights{{ half }} = exp2({{ shifted("column_of(own, %du)" % half, "peaks[turn]") }} * LOG2_E + 5.0);
       {% if masked %}
-            weights{{ half }} = select(vec4<f32>(), weights{{ half }}, sees(first + row, step * 32u + column_of(own, {{ half }}u)));
+            weights{{ half }} = select(vec4<f32>(), weights{{ half }}, sees(first + row, step * 32u + column_of(own, {{ half }}u){{ START }}));
       {% endif %}
     {% endfor %}
             put_weights(own, row, weights0, weights1);
@@ -236,10 +255,16 @@ fn run(group: u32, lane: u32) {
     var masses: array<f32, {{ TURNS }}>;
     var added: array<f32, {{ TURNS }}>;
     var shrinks: array<f32, {{ TURNS }}>;
+{% if spans %}
+    var starts: array<u32, {{ TURNS }}>;
+  {% call each("turn", TURNS) %}
+    starts[turn] = example_start(index, first + row_of(own, turn));
+  {% endcall %}
+{% endif %}
     for (var step = begin; step < end; step += opaque(1u)) {
 {{ score() }}
         var overflows = false;
-        if (sees_all(first, {{ TOKENS }}u, step * 32u, 32u)) {
+        if (sees_all(first, {{ TOKENS }}u, step * 32u, 32u){{ ONE_EXAMPLE }}) {
 {{ weigh(false) }}
         } else {
 {{ weigh(true) }}
@@ -250,7 +275,7 @@ fn run(group: u32, lane: u32) {
             let row = row_of(own, turn);
             var highest = vec4(peaks[turn]);
             for (var column = 0u; column < 32u; column += 4u) {
-                highest = max(highest, select(vec4(LOWEST), scores_at(row, column) * score_unit, sees(first + row, step * 32u + column)));
+                highest = max(highest, select(vec4(LOWEST), {{ ("capped_four(%s)" if SOFTCAP else "%s") % "scores_at(row, column) * score_unit" }}, sees(first + row, step * 32u + column{{ START }})));
             }
             let peak = max(max(highest.x, highest.y), max(highest.z, highest.w));
             shrinks[turn] = exp(peaks[turn] - peak);
@@ -277,9 +302,15 @@ fn run(group: u32, lane: u32) {
     var normalisers: array<f32, {{ TURNS }}>;
 {% call each("turn", TURNS) %}
     let parts = {{ WEIGHTS }}u + turn * WORKGROUP + lane / 4u * 4u;
-    let mass = dot(bitcast<vec4<f32>>(vec4(staged[parts].x, staged[parts + 1u].x, staged[parts + 2u].x, staged[parts + 3u].x)), vec4(1.0));
+    let {{ "of_keys" if sinks else "mass" }} = dot(bitcast<vec4<f32>>(vec4(staged[parts].x, staged[parts + 1u].x, staged[parts + 2u].x, staged[parts + 3u].x)), vec4(1.0));
+  {% if sinks %}
+    let sink = load_sinks(index % params.heads);
+    let fade = exp(peaks[turn] - max(peaks[turn], sink));
+    peaks[turn] = max(peaks[turn], sink);
+    let mass = of_keys * fade + 32.0 * exp(sink - peaks[turn]);
+  {% endif %}
     let blind = bitcast<u32>(mass) == 0u;  // a query that sees nothing gives zeros
-    normalisers[turn] = select(1.0 / mass, 0.0, blind);
+    normalisers[turn] = select({{ "fade" if sinks else "1.0" }} / mass, 0.0, blind);
     if (lane % 4u == 0u && first + row_of(own, turn) < params.queries) {
         // The log of the sum of the exponentials, and a factor that makes up for its rounding.
         let at = 2u * (query_row + (first + row_of(own, turn)) * params.heads);
@@ -299,9 +330,13 @@ fn run(group: u32, lane: u32) {
 const SLOPE_UNIT = {{ 2 ** 14 * 32 * SLOTS }}.0;
 
 // A query's two statistics, and the dot product of its output with that output's gradient. Zeros past the last.
+{# Where examples share a row, the fourth number is the start of the query's. #}
 fn summary_of(i: u32, query_row: u32) -> vec4<f32> {
     var summary = vec4<f32>();
     if (i < params.queries) { summary = load_summaries(4u * (query_row + i * params.heads)); }
+{% if spans %}
+    summary.w = f32(example_start(query_row / (params.queries * params.heads) * params.heads, i));
+{% endif %}
     return summary;
 }
 
@@ -312,12 +347,12 @@ fn summary_of(i: u32, query_row: u32) -> vec4<f32> {
             let along = summary.z * grad_inverse * value_inverse;
     {% for half in range(2) %}
             let column{{ half }} = column_of(own, {{ half }}u);
-            var weights{{ half }} = exp(fma(scores_at(row, column{{ half }}), vec4(score_unit), vec4(-summary.x))) * (256.0 * summary.y);
+            var weights{{ half }} = exp({{ shifted("column%d" % half, "summary.x") }}) * (256.0 * summary.y);
       {% if masked %}
         {% set i, j = ("step * 32u + row % 32u", "first + row / 32u * 32u") if KEYS else ("first + row", "step * 32u") %}
-            weights{{ half }} = select(vec4<f32>(), weights{{ half }}, sees({{ i }}, {{ j }} + column{{ half }}));
+            weights{{ half }} = select(vec4<f32>(), weights{{ half }}, sees({{ i }}, {{ j }} + column{{ half }}{{ ", u32(summary.w)" if spans else "" }}));
       {% endif %}
-            let slopes{{ half }} = weights{{ half }} * ((scores_at(row + {{ TOKENS }}u, column{{ half }}) - along) * (1.0 / 256.0 / SLOPE_UNIT));
+            let slopes{{ half }} = weights{{ half }} * ((scores_at(row + {{ TOKENS }}u, column{{ half }}) - along) * (1.0 / 256.0 / SLOPE_UNIT)){{ " * capped_slope_four(scores_at(row, column%d) * score_unit)" % half if SOFTCAP else "" }};
     {% endfor %}
             put_weights(own, row, slopes0, slopes1);
             {{ "put_weights(own, row + %du, weights0, weights1);" % TOKENS if KEYS else "" }}
@@ -332,7 +367,7 @@ fn run(group: u32, lane: u32) {
     for (var step = begin; step < end; step += opaque(1u)) {
         var summaries = next_summaries;
 {{ score() }}
-        if (sees_all({{ ("step * 32u, 32u, first, %du" if KEYS else "first, %du, step * 32u, 32u") % TOKENS }})) {
+        if (sees_all({{ ("step * 32u, 32u, first, %du" if KEYS else "first, %du, step * 32u, 32u") % TOKENS }}){{ ONE_EXAMPLE }}) {
 {{ slopes(false) }}
         } else {
 {{ slopes(true) }}

@@ -27,9 +27,8 @@ def attend(
     def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, spans: Tensor | None) -> Tensor:
         facts, (*_, queries, depth) = device(), q.shape
         plain = facts.matrix and mask is None and not dropout_p and depth == v.shape[3]
-        plain = plain and spans is None and sinks is None and not softcap
         if plain and units.suit_attention(queries, k.shape[2], depth, facts):
-            return ops.mixed_attention(q, k, v, scale, window)
+            return ops.mixed_attention(q, k, v, scale, window, spans, sinks, softcap)
         return ops.attention(q, k, v, scale, window, mask, spans, sinks, softcap, dropout_p)
 
     alike = mask is None and sinks is None and examples is None and query.shape[:-2] == key.shape[:-2]

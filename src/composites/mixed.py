@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opwright.composites.attention import summed_over_sharing
+from opwright.composites.attention import sink_gradient, summed_over_sharing
 from opwright.composites.blocks import Blocks, by_rows, multiply
 from opwright.composites.products import as_rows
 from opwright.generated import ops
@@ -110,19 +110,35 @@ def gated_mlp_gradients(
 
 
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, scale: float, window: int
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float,
+    window: int,
+    spans: Tensor | None,
+    sinks: Tensor | None,
+    softcap: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     operands = (*ops.to_blocks(query, scale), *ops.to_blocks(key), *ops.to_blocks(value))
     sizes = query.shape[2], key.shape[2], query.shape[3]
-    return *ops.block_attention(*operands, *sizes, window, query.dtype), *operands
+    return *ops.block_attention(*operands, *sizes, window, query.dtype, spans, sinks, softcap), *operands
 
 
 def attention_gradients(
-    grad: Tensor, summaries: Tensor, operands: Sequence[Tensor], keys: int, scale: float, window: int
-) -> tuple[Tensor, Tensor, Tensor]:
+    grad: Tensor,
+    summaries: Tensor,
+    operands: Sequence[Tensor],
+    keys: int,
+    scale: float,
+    window: int,
+    spans: Tensor | None,
+    sinks: Tensor | None,
+    softcap: float,
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     q, q_scales, k, k_scales, v, v_scales = operands
-    sizes = grad.shape[1], keys, grad.shape[3]
+    sizes, blocks = (grad.shape[1], keys, grad.shape[3]), ops.to_blocks(grad.transpose(1, 2))
     of_query, of_key, of_value = ops.block_attention_backward(
-        q, q_scales, k, k_scales, v, v_scales, *ops.to_blocks(grad.transpose(1, 2)), summaries, *sizes, window, scale
+        q, q_scales, k, k_scales, v, v_scales, *blocks, summaries, *sizes, window, scale, spans, softcap
     )
-    return of_query.transpose(1, 2), summed_over_sharing(of_key, k.shape[1]), summed_over_sharing(of_value, k.shape[1])
+    of_key, of_value = (summed_over_sharing(each, k.shape[1]) for each in (of_key, of_value))
+    return of_query.transpose(1, 2), of_key, of_value, sink_gradient(sinks, summaries)

@@ -94,8 +94,10 @@ def mixed_gated_mlp(
     return mixed_linear(hidden, second, None, down_2, up_2, residual)
 
 
-def mixed_attention(query: Array, key: Array, value: Array, scale: float, window: int) -> Array:
-    return attention.attention(query, key, value, scale, window, None)
+def mixed_attention(
+    query: Array, key: Array, value: Array, scale: float, window: int, spans: Array, sinks: Array, softcap: float
+) -> Array:
+    return attention.attention(query, key, value, scale, window, None, spans, sinks, softcap)
 
 
 def block_attention(
@@ -109,12 +111,17 @@ def block_attention(
     keys: int,
     depth: int,
     window: int,
+    spans: Array,
+    sinks: Array,
+    softcap: float,
 ) -> Array:
     q = _matrix(query, query_scales)[..., :queries, :]
     k, v = _matrix(key, key_scales)[..., :keys, :], _matrix(value, value_scales)[..., :keys, :depth]
-    mass = np.exp(attention.scores_of(q, np.repeat(k, q.shape[1] // k.shape[1], 1), None, 1.0, window)).sum(-1)
+    repeated = np.repeat(k, q.shape[1] // k.shape[1], 1)
+    scores = attention.scores_of(q, repeated, None, 1.0, window, softcap, attention.examples_of(spans))
+    mass = np.exp(scores).sum(-1) + (0 if sinks is None else np.exp(sinks)[:, None])
     statistics = np.stack([np.where(mass > 0, np.log(mass), 0), mass > 0], -1)
-    return attention.attention(q, k, v, 1.0, window, None), statistics.swapaxes(1, 2)
+    return attention.attention(q, k, v, 1.0, window, None, spans, sinks, softcap), statistics.swapaxes(1, 2)
 
 
 def block_attention_backward(
@@ -132,8 +139,10 @@ def block_attention_backward(
     depth: int,
     window: int,
     scale: float,
+    spans: Array,
+    softcap: float,
 ) -> Array:
     q, g = (_matrix(*pair)[..., :queries, :] for pair in ((query, query_scales), (grad, grad_scales)))
     k, v = (_matrix(*pair)[..., :keys, :] for pair in ((key, key_scales), (value, value_scales)))
-    found = attention.attention_backward(g.swapaxes(1, 2), summaries, q, k, v, 1.0, window, False, None)
+    found = attention.attention_backward(g.swapaxes(1, 2), summaries, q, k, v, 1.0, window, False, None, spans, softcap)
     return scale * found[0][..., :depth], found[1][..., :depth], found[2][..., :depth]

@@ -5,7 +5,7 @@ import pytest
 
 from opwright.gen.pipeline import built_in_schema
 from opwright.verify.subject import Subject
-from opwright.verify.trials import variant_trials
+from opwright.verify.trials import trials, variant_trials
 
 OPS = {op.name: op for op in built_in_schema().ops}
 LENGTHS = [[3, 150, 1, 46], [64, 32, 104]]
@@ -38,3 +38,11 @@ BACKWARD = {
 def test_every_option_on_tiles(name, more):
     trial = next(variant_trials(Subject("opwright", OPS[name]), "Tiled", [SHARED | more | {"dropout_p": 0.2}]))
     trial.run(trial.spec)
+
+
+@pytest.mark.units
+def test_every_option_on_matrix_units():
+    subject = Subject("opwright", OPS["mixed_attention"])
+    spec = SHARED | {"sinks": [2]}
+    for check in ("values", "gradients"):
+        next(trials(subject, check)).run(spec)
