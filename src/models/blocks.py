@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -84,16 +85,20 @@ class DecoderLayer(nn.Module):
     def add_norms(self, new_norm: Callable[[], nn.Module]) -> None:
         self.input_layernorm, self.post_attention_layernorm = new_norm(), new_norm()
 
-    def forward(self, x: Tensor, cache: Cache = None) -> Tensor:
+    def forward(self, x: Tensor, cache: Cache = None, examples: Tensor | None = None) -> Tensor:
         if self.residual_dropout and self.training:
-            x = x + ops.dropout(self.mix(x, cache), self.residual_dropout)
+            x = x + ops.dropout(self.mix(x, cache, examples), self.residual_dropout)
             return x + ops.dropout(self.feed(self.post_attention_layernorm, x, cache), self.residual_dropout)
-        x = self.mix(x, cache, residual=x)
+        x = self.mix(x, cache, examples, residual=x)
         return self.feed(self.post_attention_layernorm, x, cache, residual=x)
 
-    def mix(self, x: Tensor, cache: Cache, residual: Tensor | None = None) -> Tensor:
-        mixer = getattr(self, self._mixer)
-        return _after_norm(mixer, self.input_layernorm, x, cache is not None, cache=cache, residual=residual)
+    @property
+    def keeps_examples_apart(self) -> bool:
+        return "examples" in inspect.signature(getattr(self, self._mixer).forward).parameters
+
+    def mix(self, x: Tensor, cache: Cache, examples: Tensor | None, residual: Tensor | None = None) -> Tensor:
+        mixer, apart = getattr(self, self._mixer), {} if examples is None else {"examples": examples}
+        return _after_norm(mixer, self.input_layernorm, x, cache is not None, cache=cache, residual=residual, **apart)
 
     def feed(self, norm: nn.Module, x: Tensor, cache: Cache, residual: Tensor | None = None) -> Tensor:
         return _after_norm(self.mlp, norm, x, cache is not None, residual=residual)
@@ -106,7 +111,7 @@ class SandwichLayer(DecoderLayer):
         super().add_norms(new_norm)
         self.pre_feedforward_layernorm, self.post_feedforward_layernorm = new_norm(), new_norm()
 
-    def forward(self, x: Tensor, cache: Cache = None) -> Tensor:
-        x = self.post_attention_layernorm(self.mix(x, cache), residual=x)
+    def forward(self, x: Tensor, cache: Cache = None, examples: Tensor | None = None) -> Tensor:
+        x = self.post_attention_layernorm(self.mix(x, cache, examples), residual=x)
         x = self.post_feedforward_layernorm(self.feed(self.pre_feedforward_layernorm, x, cache), residual=x)
         return x

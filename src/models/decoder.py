@@ -72,19 +72,31 @@ class Decoder(nn.Module):
             cache._follow(paged[0])
         return caches
 
-    def forward(self, ids: Tensor, caches: Sequence[Cache] | None = None) -> Tensor:
+    @property
+    def shares_rows(self) -> bool:
+        """Whether it takes `examples`."""
+        return all(getattr(layer, "keeps_examples_apart", False) for layer in self.layers)
+
+    def forward(self, ids: Tensor, caches: Sequence[Cache] | None = None, examples: Tensor | None = None) -> Tensor:
         check.tensor("model", "ids", ids, check.INT32, rank=2)
-        x = self.embed(ids, caches)
+        if examples is not None:
+            check.tensor("model", "examples", examples, check.INT32)
+            if examples.shape != ids.shape:
+                raise check.failure("model", "examples must have the shape of ids", examples=examples, ids=ids)
+            if caches or not self.shares_rows:
+                raise check.failure("model", "examples cannot share a row with a cache, or a layer that would mix them")
+        x = self.embed(ids, caches, examples)
         if local.watchers:
             show(self, "embedding", x)
-        result: Tensor = self.norm(self.run_layers(x, ids, caches))
+        result: Tensor = self.norm(self.run_layers(x, ids, caches, examples))
         return result
 
-    def embed(self, ids: Tensor, caches: Sequence[Cache] | None) -> Tensor:
+    def embed(self, ids: Tensor, caches: Sequence[Cache] | None, examples: Tensor | None) -> Tensor:
         x: Tensor = self.embed_tokens(ids, dtype=float32)
         return x if self.config.embedding_scale == 1 else x * self.config.embedding_scale
 
-    def run_layers(self, x: Tensor, ids: Tensor, caches: Sequence[Cache] | None) -> Tensor:
+    def run_layers(self, x: Tensor, ids: Tensor, caches: Sequence[Cache] | None, examples: Tensor | None) -> Tensor:
         for index, layer in enumerate(self.layers):
-            x = layer(x, caches[index]) if caches else checkpoint(layer, x) if self.checkpointing else layer(x)
+            arguments = (x, caches[index]) if caches else (x,) if examples is None else (x, None, examples)
+            x = checkpoint(layer, *arguments) if self.checkpointing and not caches else layer(*arguments)
         return x

@@ -77,14 +77,18 @@ class LanguageModel(nn.Module):
         rates = self.config.attention_dropout, self.config.embedding_dropout, self.config.residual_dropout
         return any(rates) or any(isinstance(module, nn.Dropout) and module.p for module in self.modules())
 
-    def forward(self, ids: Tensor) -> Tensor:
-        """Logits `[batch, tokens, vocab]` for int32 `ids` of `[batch, tokens]`."""
-        logits: Tensor = self.lm_head(self.model(ids))
+    def forward(self, ids: Tensor, *, examples: Tensor | None = None) -> Tensor:
+        """Logits `[batch, tokens, vocab]` for int32 `ids` of `[batch, tokens]`.
+
+        `examples` numbers each token's example, in rising order along a row. Each then gives what it would alone.
+        """
+        logits: Tensor = self.lm_head(self.model(ids, examples=examples))
         return logits
 
-    def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, ids: Tensor, targets: Tensor, *, examples: Tensor | None = None) -> Tensor:
         """The mean cross entropy of `targets`, which are already shifted. Targets of -100 are ignored."""
-        return ops.linear_cross_entropy(self.model(ids), self.lm_head.weight, targets, linear_bias=self.lm_head.bias)
+        hidden = self.model(ids, examples=examples)
+        return ops.linear_cross_entropy(hidden, self.lm_head.weight, targets, linear_bias=self.lm_head.bias)
 
     def gradient_checkpointing_enable(self) -> None:
         """Keep only each layer's input for the backward pass, and run the layer again there."""

@@ -38,6 +38,24 @@ def test_decoding_across_the_switch_of_longrope(model):
         assert tokens[:, end].tolist() == model(tokens[:, :end])[:, -1].argmax(-1).tolist()
 
 
+@pytest.mark.parametrize("config", [TINY_LLAMA, {**TINY_LLAMA, "model_type": "gpt2"}], ids=["llama", "gpt2"])
+def test_examples_in_a_row_are_as_if_alone(config):
+    model, ids = models.from_config(config).eval(), ow.tensor(token_batch(0)[0][:1])
+    alone = ops.cat([model(piece) for piece in ids.split([5, 1, 6], 1)], 1)
+    assert_close(model(ids, examples=ow.tensor([[0] * 5 + [1] + [2] * 6])), alone)
+
+
+def test_a_layer_that_would_mix_examples_refuses_them(model):
+    class Mixing(nn.Module):
+        def forward(self, x, *, cache=None, residual=None):
+            return x.cumsum(1)
+
+    model.model.layers[1].self_attn, ids = Mixing(), ow.tensor(token_batch(0)[0])
+    assert not model.model.shares_rows
+    with pytest.raises(ValueError, match="would mix them"):
+        model(ids, examples=ops.zeros_like(ids))
+
+
 def test_writing_to_a_streamed_token_changes_nothing_that_follows(model):
     prompt, drawn = ow.tensor(token_batch(0, (2, 62))[0]), []
     for token in model.stream(prompt, 6, repetition_penalty=2.0, suppress=3):

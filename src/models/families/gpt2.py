@@ -95,12 +95,15 @@ class GPT2(Decoder):
         if name.endswith(("o_proj.weight", "down_proj.weight")):
             matrix.mul_((2 * self.config.num_hidden_layers) ** -0.5)
 
-    def embed(self, ids: Tensor, caches: Sequence[blocks.Cache] | None) -> Tensor:
+    def embed(self, ids: Tensor, caches: Sequence[blocks.Cache] | None, examples: Tensor | None) -> Tensor:
         tokens, most = ids.shape[1], self.config.max_position_embeddings
-        if tokens > most:
+        if tokens > most and examples is None:
             message = "there are more tokens than the model has positions"
             raise check.failure("model", message, tokens=tokens, n_positions=most)
-        x, cache = super().embed(ids, caches), caches[0] if caches else None
-        positions = cache.positions(tokens) if isinstance(cache, nn.PagedCache) else ops.arange(tokens)
+        x, cache = super().embed(ids, caches, examples), caches[0] if caches else None
+        if examples is not None:
+            positions = ops.example_spans(examples)[1]
+        else:
+            positions = cache.positions(tokens) if isinstance(cache, nn.PagedCache) else ops.arange(tokens)
         x = x + self.embed_positions(positions, dtype=float32)
         return ops.dropout(x, self.config.embedding_dropout, self.training)
