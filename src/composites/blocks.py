@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from opwright.composites.quantized import Quantized, Weight
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import DType, device, float32
@@ -23,16 +24,18 @@ class Blocks(NamedTuple):
         return Blocks(self.values, self.scales, (*self.shape[:-2], self.shape[-1], self.shape[-2]), not self.transposed)
 
 
-def packed(matrix: Tensor | Blocks) -> Blocks:
+def packed(matrix: Weight | Blocks) -> Blocks:
     """The blocks of matrices, or of their transposes if those are the ones that lie in rows."""
     if isinstance(matrix, Blocks):
         return matrix
-    if matrix.strides[-1] != 1 and matrix.strides[-2] == 1:
-        return Blocks(*ops.to_blocks(matrix.mT), matrix.shape, transposed=True)
-    return by_rows(matrix)
+    turned = matrix.transposed if isinstance(matrix, Quantized) else matrix.strides[-1] != 1 and matrix.strides[-2] == 1
+    return by_rows(matrix.mT).mT if turned else by_rows(matrix)
 
 
-def by_rows(matrix: Tensor) -> Blocks:
+def by_rows(matrix: Weight) -> Blocks:
+    if isinstance(matrix, Quantized):
+        assert not matrix.transposed
+        return Blocks(*ops.quantized_blocks(matrix.values, matrix.scales, matrix.format), matrix.shape)
     return Blocks(*ops.to_blocks(matrix), matrix.shape)
 
 

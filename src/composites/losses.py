@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from opwright.composites.blocks import Blocks, packed
 from opwright.composites.products import as_rows, multiply, suits_units
+from opwright.composites.quantized import Weight
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.plans.elements import rows_of_logits
@@ -60,7 +61,7 @@ def nll_loss(
 
 def _in_chunks(
     input: Tensor,
-    weight: Tensor,
+    weight: Weight,
     bias: Tensor | None,
     target: Tensor,
     ignore_index: int,
@@ -105,7 +106,7 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 def linear_cross_entropy(
     input: Tensor,
-    weight: Tensor,
+    weight: Weight,
     bias: Tensor | None,
     target: Tensor,
     ignore_index: int,
@@ -132,7 +133,7 @@ def scaled(grad: Tensor, *slopes: Tensor | None) -> Slopes:
 def row_gradients(
     grad: Tensor,
     input: Tensor,
-    weight: Tensor,
+    weight: Weight,
     bias: Tensor | None,
     target: Tensor,
     ignore_index: int,

@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 from opwright.composites.attention import sink_gradient, summed_over_sharing
 from opwright.composites.blocks import Blocks, by_rows, multiply
 from opwright.composites.products import as_rows
+from opwright.composites.quantized import Weight
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.v1 import DType, float32
 
 Some = tuple[Tensor | None, ...]
+Factors = tuple[Weight, Tensor | None, Tensor | None]
 
 
 class _Projection(NamedTuple):
     """x @ (weight + up @ down).T. The weight is packed at each use, since a kept copy would double its memory."""
 
-    weight: Tensor
+    weight: Weight
     down: Tensor | None
     up: Tensor | None
 
@@ -54,7 +56,7 @@ def _like(rows: Tensor | None, shape: tuple[int, ...]) -> Tensor | None:
 
 def linear(
     input: Tensor,
-    weight: Tensor,
+    weight: Weight,
     bias: Tensor | None,
     down: Tensor | None,
     up: Tensor | None,
@@ -68,7 +70,7 @@ def linear(
 
 
 def linear_gradients(
-    grad: Tensor, weight: Tensor, down: Tensor | None, up: Tensor | None, kept: Some, needs: Sequence[bool]
+    grad: Tensor, weight: Weight, down: Tensor | None, up: Tensor | None, kept: Some, needs: Sequence[bool]
 ) -> Some:
     of_input, *others = _Projection(weight, down, up).backward(by_rows(as_rows(grad)), kept, grad.dtype, needs)
     return _like(of_input, (*grad.shape[:-1], weight.shape[1])), *others
@@ -79,7 +81,7 @@ def _gated(projected: Tensor, activation: str) -> Blocks:
 
 
 def gated_mlp(
-    input: Tensor, first: Some, second: Some, residual: Tensor | None, activation: str, dtype: DType
+    input: Tensor, first: Factors, second: Factors, residual: Tensor | None, activation: str, dtype: DType
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None]:
     x = by_rows(as_rows(input))
     projected, first_low = _Projection._make(first).forward(x, dtype, None, None)
@@ -90,8 +92,8 @@ def gated_mlp(
 
 def gated_mlp_gradients(
     grad: Tensor,
-    first: Some,
-    second: Some,
+    first: Factors,
+    second: Factors,
     projected: Tensor,
     kept: Some,
     activation: str,

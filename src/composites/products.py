@@ -6,9 +6,11 @@ import math
 
 from opwright.composites import blocks
 from opwright.composites.blocks import Blocks
+from opwright.composites.quantized import Quantized, Weight
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.plans import units
+from opwright.plans.quantized import FEW_ROWS
 from opwright.runtime.v1 import DType, device
 from opwright.runtime.v1 import functions as fn
 
@@ -20,7 +22,7 @@ def as_rows(tensor: Tensor) -> Tensor:
 
 def multiply(
     a: Tensor | Blocks,
-    b: Tensor | Blocks,
+    b: Weight | Blocks,
     dtype: DType,
     *,
     alpha: float = 1,
@@ -28,14 +30,23 @@ def multiply(
     addend: Tensor | None = None,
 ) -> Tensor:
     """`gemm`, or the same on the matrix units: under autocast, or if an operand has been packed for them."""
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
+    if isinstance(a, Tensor) and not isinstance(b, Blocks):
         facts = device()
         if not (facts.matrix and units.suit(a.shape[-2], b.shape[-1], a.shape[-1], math.prod(a.shape[:-2]), facts)):
+            if isinstance(b, Quantized):
+                assert alpha == 1
+                return _by_quantized(a, b, dtype, bias, addend)
             return ops.gemm(a, b, dtype, alpha=alpha, bias=bias, addend=addend)
     return blocks.multiply(blocks.packed(a), blocks.packed(b), dtype, alpha=alpha, bias=bias, addend=addend)
 
 
-def suits_units(input: Tensor, weight: Tensor) -> bool:
+def _by_quantized(a: Tensor, b: Quantized, dtype: DType, bias: Tensor | None, addend: Tensor | None) -> Tensor:
+    if b.transposed and 0 < len(a) <= FEW_ROWS and dtype is a.dtype:
+        return ops.quantized_gemv(a, b.values, b.scales, b.format, bias, addend)
+    return ops.quantized_gemm(a, b.values, b.scales, b.format, b.transposed, dtype, bias, addend)
+
+
+def suits_units(input: Tensor, weight: Weight) -> bool:
     """Whether `linear` would take these to the matrix units."""
     facts = device()
     if not (facts.matrix and isinstance(input, Tensor) and input.shape[-1:] == weight.shape[1:]):
@@ -44,10 +55,15 @@ def suits_units(input: Tensor, weight: Tensor) -> bool:
     return input.dtype.is_floating_point and units.suit(rows, weight.shape[0], weight.shape[1], 1, facts)
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
+def linear(input: Tensor, weight: Weight, bias: Tensor | None, residual: Tensor | None) -> Tensor:
     addend = None if residual is None else as_rows(residual)
     result = multiply(as_rows(input), weight.mT, input.dtype, bias=bias, addend=addend)
     return result if input.ndim == 2 else ops.view(result, (*input.shape[:-1], weight.shape[0]))
+
+
+def through_weight(grad: Tensor, weight: Weight, addend: Tensor | None) -> Tensor:
+    """`addend` plus the gradient of `linear`'s input."""
+    return linear(grad, weight.mT, None, addend)
 
 
 def outer_sum(left: Tensor, right: Tensor, dtype: DType, addend: Tensor | None) -> Tensor:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from opwright import nn
-from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.config import Config
 from opwright.models.families import FAMILIES
 from opwright.nn.layers import unfilled
+from opwright.nn.weights import linear_cross_entropy
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType
@@ -88,7 +88,7 @@ class LanguageModel(nn.Module):
     def loss(self, ids: Tensor, targets: Tensor, *, examples: Tensor | None = None) -> Tensor:
         """The mean cross entropy of `targets`, which are already shifted. Targets of -100 are ignored."""
         hidden = self.model(ids, examples=examples)
-        return ops.linear_cross_entropy(hidden, self.lm_head.weight, targets, linear_bias=self.lm_head.bias)
+        return linear_cross_entropy(hidden, self.lm_head.weight, targets, linear_bias=self.lm_head.bias)
 
     def gradient_checkpointing_enable(self) -> None:
         """Keep only each layer's input for the backward pass, and run the layer again there."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opwright.composites.products import suits_units
+from opwright.composites.quantized import arguments_of
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.decoding import normed_linear
@@ -42,4 +43,7 @@ class GatedMLP(Module):
         if second is None or second.bias is not None:
             return None
         low_rank = first.down, first.up, second.down, second.up
-        return ops.mixed_gated_mlp(x, self.activation, bfloat16, first.weight, second.weight, *low_rank, residual)
+        one, two = arguments_of(first.weight), arguments_of(second.weight)
+        return ops.mixed_gated_mlp(
+            x, self.activation, bfloat16, one[0], two[0], *low_rank, residual, *one[1:], *two[1:]
+        )

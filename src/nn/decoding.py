@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from opwright.composites.quantized import Quantized
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.layers import MergedLinear
 from opwright.nn.module import Module
 from opwright.nn.norms import RMSNorm
+from opwright.nn.weights import ByPart
 from opwright.runtime.autograd import needs_grad
 from opwright.runtime.state import local
 
@@ -19,6 +21,10 @@ def normed_linear(x: Tensor, norm: Module, linear: Module, activation: str = "no
         return None
     if norm.weight is None or norm.eps is None or x.shape[0] * x.shape[1] > _FUSED_ROWS:
         return None
-    if needs_grad(x, norm.weight, linear.weight, linear.bias):  # the layer itself says what is wrong with that
+    weight = linear.weight
+    if isinstance(weight, ByPart) or needs_grad(x, norm.weight, linear.bias, weight if weight.requires_grad else None):
         return None
-    return ops.normed_linear(x, norm.weight, linear.weight, norm.eps, norm.weight_offset, activation, linear.bias)
+    if isinstance(weight, Quantized):
+        matrix, shift = (weight.values, weight.scales, weight.format, linear.bias), norm.weight_offset
+        return ops.quantized_gemv(x, *matrix, norm_weight=norm.weight, eps=norm.eps, shift=shift, activation=activation)
+    return ops.normed_linear(x, norm.weight, weight, norm.eps, norm.weight_offset, activation, linear.bias)

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
-from opwright.composites.products import suits_units
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.nn import weights
 from opwright.nn.module import Module, Parameter
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType
@@ -38,15 +38,15 @@ def uniform(shape: tuple[int, ...], fan_in: int) -> Parameter:
 class Linear(Module):
     """`input @ weight.T + bias`, initialised as in PyTorch."""
 
+    _quantizable = ("weight",)
+
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = in_features, out_features
         self.weight = uniform((out_features, in_features), in_features)
         self.bias = uniform((out_features,), in_features) if bias else None
 
     def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
-        if suits_units(input, self.weight):
-            return ops.mixed_linear(input, self.weight, self.bias, residual=residual)
-        return ops.linear(input, self.weight, self.bias, residual=residual)
+        return weights.linear(input, self.weight, self.bias, residual)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
@@ -67,10 +67,15 @@ class MergedLinear(Linear):
         for name, merged in super()._state(""):
             for part, piece in zip(self.parts, merged.split(list(self.parts.values())), strict=True):
                 yield f"{parent}{part}.{name}", piece
+        if isinstance(self.weight, weights.ByPart):
+            for part, weight in self.weight.parts.items():
+                yield from weights.state_of(f"{parent}{part}.weight", weight)
 
 
 class Embedding(Module):
     """A table with a row for each index."""
+
+    _quantizable = ("weight",)
 
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
@@ -81,7 +86,7 @@ class Embedding(Module):
         self.weight = Parameter(weight)
 
     def forward(self, input: Tensor, *, dtype: DType | None = None) -> Tensor:
-        return ops.embedding(input, self.weight, self.padding_idx, dtype=dtype)
+        return weights.embedding(input, self.weight, self.padding_idx, dtype)
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}"

@@ -7,17 +7,19 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from opwright.composites.products import suits_units
+from opwright.composites.quantized import Weight
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.layers import Dropout, Linear, MergedLinear
 from opwright.nn.module import Module
+from opwright.nn.weights import ByPart, mixed_linear
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.state import local
 
 
 class LoRALinear(Module):
-    """`base(x) + (alpha / rank) * B A x`. It freezes `base`, whose weight may be 16-bit, and B starts at zero.
+    """`base(x) + (alpha / rank) * B A x`. It freezes `base`, which may be 16-bit or quantised. B starts at zero.
 
     `alpha` defaults to `rank`. Each of a `MergedLinear`'s parts, or of those named in `parts`, gets an A and a B of its
     own. In a state dict the base keeps its names, and `lora_A.weight` and `lora_B.weight` stand beside them.
@@ -61,13 +63,15 @@ class LoRALinear(Module):
 
     def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
         if suits_units(input, self.base.weight) and (found := factors(self)):
-            return ops.mixed_linear(input, found.weight, found.bias, found.down, found.up, residual)
+            return mixed_linear(input, found.weight, found.bias, found.down, found.up, residual)
         update = ops.linear(self.lora_A(self.dropout(input)), self._spread(), residual=residual)
         result: Tensor = self.base(input, residual=update)
         return result
 
     def merge(self) -> Linear:
         """Add the update into `base`, rounded to its dtype, and return that. B goes back to zero."""
+        if not isinstance(self.base.weight, Tensor):
+            raise check.failure("LoRALinear.merge", "the weight is quantised; merge into the 16-bit one")
         with no_grad():
             self.base.weight.add_(self._spread() @ self.lora_A.weight)
             self.lora_B.weight.zero_()
@@ -88,7 +92,7 @@ class LoRALinear(Module):
 class Factors(NamedTuple):
     """A layer that computes `input @ (weight + up @ down).T + bias`."""
 
-    weight: Tensor
+    weight: Weight
     bias: Tensor | None
     down: Tensor | None = None
     up: Tensor | None = None
@@ -99,7 +103,7 @@ def factors(layer: Module) -> Factors | None:
     if local.watchers and any(watcher.wants(part) for watcher in local.watchers for part in layer.modules()):
         return None
     if type(layer) is Linear or type(layer) is MergedLinear:
-        return Factors(layer.weight, layer.bias)
+        return None if isinstance(layer.weight, ByPart) else Factors(layer.weight, layer.bias)
     if type(layer) is LoRALinear and not (layer.dropout.p and layer.dropout.training) and (base := factors(layer.base)):
         return Factors(base.weight, base.bias, layer.lora_A.weight, layer._spread())
     return None

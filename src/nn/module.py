@@ -6,8 +6,10 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
+from opwright.composites.quantized import Quantized
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
+from opwright.nn.weights import state_of
 from opwright.runtime.attributes import Tracked, own_attributes
 from opwright.runtime.autograd import clear_grads, no_grad
 from opwright.runtime.calls import check
@@ -46,6 +48,8 @@ class Module(Tracked):
     """Subclass it, assign parameters and modules as attributes, and define `forward`."""
 
     _buffers: tuple[str, ...] = ()
+    _quantizable: tuple[str, ...] = ()
+    """The parameters in whose place `forward` can take a quantised matrix."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward method")
@@ -171,8 +175,8 @@ class Module(Tracked):
         for name, value in vars(self).items():
             if isinstance(value, Module):
                 yield from value._state(_join(path, name))
-            elif isinstance(value, Parameter) or (name in self._buffers and value is not None):
-                yield _join(path, name), value.detach()
+            elif isinstance(value, Parameter | Quantized) or (name in self._buffers and value is not None):
+                yield from state_of(_join(path, name), value)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> LoadResult:
         """Copy tensors or arrays into the module. If anything does not fit, nothing is copied."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from opwright.references import Array, attention, loss
 from opwright.references.activation import swiglu, swiglu_backward
+from opwright.references.formats import dequantize
 
 
 def to_blocks(input: Array, alpha: float = 1.0) -> Array:
@@ -73,7 +74,10 @@ def block_gemm(
     return sum((x for x in (tail, bias, addend) if x is not None), product(_matrix(a, a_scales), _matrix(b, b_scales)))
 
 
-def mixed_linear(input: Array, weight: Array, bias: Array, down: Array, up: Array, residual: Array) -> Array:
+def mixed_linear(
+    input: Array, weight: Array, bias: Array, down: Array, up: Array, residual: Array, weight_scales: Array, format: str
+) -> Array:
+    weight = dequantize(weight, weight_scales, format)
     merged = weight if down is None else weight + up @ down
     return sum((x for x in (bias, residual) if x is not None), input @ merged.T)
 
@@ -88,10 +92,14 @@ def mixed_gated_mlp(
     up_2: Array,
     residual: Array,
     activation: str,
+    scales_1: Array,
+    format_1: str,
+    scales_2: Array,
+    format_2: str,
 ) -> Array:
-    projected = mixed_linear(input, first, None, down_1, up_1, None)
+    projected = mixed_linear(input, first, None, down_1, up_1, None, scales_1, format_1)
     hidden = swiglu(projected, None, activation)
-    return mixed_linear(hidden, second, None, down_2, up_2, residual)
+    return mixed_linear(hidden, second, None, down_2, up_2, residual, scales_2, format_2)
 
 
 def mixed_attention(
