@@ -13,6 +13,7 @@ MODEL_PARTS = {
     "lora-135M": ("lora", "135M"),
     "lora-1B": ("lora", "1B"),
     "lora-8B": ("lora", "8B"),
+    "chats-135M": ("chats", "135M"),
 }
 """Each is a module and its argument."""
 KERNEL_PARTS = {name: (name,) for name in ("bandwidth", "gemm", "units", "attention", "convolution", "sequence")}

@@ -55,9 +55,14 @@ fn example_queries_for(head: Head, first: u32, last: u32) -> vec2<u32> {
 {% if DROPOUT %}
 {% include "common/random.wgsl" %}
 
-// What dropout multiplies a weight by. It is a function of the seed, so the gradients draw it again.
+// What dropout multiplies a weight by. It is a function of the seed, so the gradients draw it again. These are the draws
+// of the op `dropout` over the whole score matrix, which stored runs rely on. Rows past 2^32 scores start another lap.
 fn kept(head: Head, i: u32, j: u32) -> f32 {
-    let bits = random_bits(vec2(params.seed_low, params.seed_high), vec2(head.index * params.queries + i, j)).x;
+    let row = head.index * params.queries + i;
+    let lap = 0xffffffffu / params.keys;
+    let place = row % lap * params.keys + j;
+    let pair = random_bits(vec2(params.seed_low, params.seed_high), vec2(place / 2u, row / lap));
+    let bits = select(pair.x, pair.y, place % 2u == 1u);
     return select(0.0, f32({{ 1 / (1 - DROPOUT) if DROPOUT < 1 else 0 }}), (bits >> 8u) >= {{ (DROPOUT * 2 ** 24) | round(0, "ceil") | int }}u);
 }
 

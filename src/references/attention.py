@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opwright.references import Array
-from opwright.references.creation import threefry
+from opwright.references.creation import rand
 
 
 def scores_of(
@@ -35,10 +35,7 @@ def examples_of(spans: Array) -> Array:
 
 def _kept(shape: tuple[int, ...], p: float, seed: int) -> Array:
     """What dropout multiplies each weight by."""
-    if not p:
-        return 1
-    rows = np.arange(np.prod(shape[:-1])).reshape(*shape[:-1], 1)
-    return (threefry(seed, rows, np.arange(shape[-1]))[0] >> 8 >= p * 2**24) / (1 - p or 1)
+    return (rand(list(shape), seed) >= p) / (1 - p or 1) if p else 1
 
 
 def _repeat_heads(query: Array, *tensors: Array) -> list[Array]:

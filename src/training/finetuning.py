@@ -74,6 +74,7 @@ def _finetune(run: job.Job, name: str | os.PathLike[str], options: FinetuneOptio
     batch = run.option("batch_size", 1 if software else 4)
     epoch = -(-len(data) // (batch * run.option("accumulate", 1) * run.ranks.size))
     defaults = {"steps": min(max(epoch, _FEWEST_STEPS), _MOST_STEPS), "lr": 2e-4 if rank else 2e-5, "beta2": 0.999}
+    defaults["share_rows"] = batch > 1 and model.model.shares_rows
     trainer = run.trainer(model, data, **defaults, batch_size=batch, seq_len=length, lora_alpha=alpha, weight_decay=0.0)
     sizes = [sum(p.numel() for p in model.parameters() if p.requires_grad or every) for every in (False, True)]
     run.console.print(

@@ -194,6 +194,7 @@ class Job:
             "warmup_steps": steps // 20,
             "accumulate": 1,
             "seed": 0,
+            "share_rows": False,
             "precision": precision.default(),
             **defaults,
         }
@@ -213,7 +214,7 @@ class Job:
             self._probe = debug.probes_from_file(model, self.options.probe)
         if self.options.detect_anomaly:
             self._anomalies = debug.detect_anomaly(model)
-        trainer = Trainer(model, data, settings, self.ranks)
+        trainer = Trainer(model, data, settings, self.ranks, probed=bool(self.options.probe))
         if saved := self._checkpoint:
             other_data, older = saved.settings.data != settings.data, saved.reading.version < self.reading.version
             faults = {

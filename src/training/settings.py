@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field but `beta2`, `ranks` and `data` is the command-line option of that name."""
+    """Each field but `beta2`, `ranks`, `data` and `share_rows` is the command-line option of that name."""
 
     steps: int
     batch_size: int
@@ -25,6 +25,8 @@ class Settings:
     """The data's fingerprint."""
     precision: str = "float32"
     """mixed or float32. Checkpoints of format 1 have none, and were all in float32."""
+    share_rows: bool = False
+    """Whether a batch's examples lie end to end in one row. In checkpoints of format 1 they did not."""
 
     @property
     def rows(self) -> int:

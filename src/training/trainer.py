@@ -16,6 +16,7 @@ from opwright.generated import ops
 from opwright.models import CausalLM, tensor_files
 from opwright.models.generation import evaluating
 from opwright.training.data import IGNORED, Data
+from opwright.training.packing import Packer, Tokens
 from opwright.training.ranks import Ranks
 from opwright.training.settings import Settings
 
@@ -35,9 +36,11 @@ class Metrics:
 class Trainer:
     """Each rank and each turn of accumulation takes its share of one batch, weighted by the tokens that it predicts."""
 
-    def __init__(self, model: CausalLM, data: Data, settings: Settings, ranks: Ranks) -> None:
+    def __init__(self, model: CausalLM, data: Data, settings: Settings, ranks: Ranks, probed: bool = False) -> None:
         self.model, self.settings, self.steps_taken = model.train(), settings, 0
         self._data, self._ranks = data, ranks
+        shares = settings.share_rows and not probed  # a probe chooses its tokens by their places in an example
+        self._packer = Packer.fitted(data, settings.batch_size, settings.seq_len, settings.seed) if shares else None
         self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         groups = [
             {"params": [p for p in self._parameters.values() if (p.ndim > 1) == decays], "weight_decay": decay}
@@ -53,14 +56,26 @@ class Trainer:
         """The ranks start from the same weights, but each has its own dropout."""
         ow.set_rng_state((self.settings.seed + (self._ranks.rank << 32), draws))
 
-    def _loss(self, ids: ow.Tensor, targets: ow.Tensor) -> ow.Tensor:
-        with ow.autocast(self.settings.precision == "mixed"):
-            return self.model.loss(ids, targets)
+    def _upload(self, ids: Tokens, targets: Tokens) -> tuple[ow.Tensor, ow.Tensor, ow.Tensor | None]:
+        ids, targets, examples = self._packer.pack(ids, targets) if self._packer else (ids, targets, None)
+        return ow.tensor(ids), ow.tensor(targets), None if examples is None else ow.tensor(examples)
 
-    def _backward(self, ids: ow.Tensor, targets: ow.Tensor, share: ow.Tensor, first: bool, finish: bool) -> ow.Tensor:
+    def _loss(self, ids: ow.Tensor, targets: ow.Tensor, examples: ow.Tensor | None) -> ow.Tensor:
+        with ow.autocast(self.settings.precision == "mixed"):
+            return self.model.loss(ids, targets, examples=examples)
+
+    def _backward(
+        self,
+        ids: ow.Tensor,
+        targets: ow.Tensor,
+        examples: ow.Tensor | None,
+        share: ow.Tensor,
+        first: bool,
+        finish: bool,
+    ) -> ow.Tensor:
         if first:
             self._optimizer.zero_grad()
-        loss = self._loss(ids, targets) * share
+        loss = self._loss(ids, targets, examples) * share
         loss.backward()
         if finish:
             self._optimizer.step()
@@ -78,7 +93,7 @@ class Trainer:
         loss = None
         for turn in range(settings.accumulate):
             own = ranks.rank, turn
-            tensors = ow.tensor(ids[own]), ow.tensor(targets[own]), ow.tensor(counts[own] / counts.sum())
+            tensors = *self._upload(ids[own], targets[own]), ow.tensor(counts[own] / counts.sum())
             part = self._learn(*tensors, turn == 0, turn == settings.accumulate - 1 and ranks.size == 1)
             loss = part if loss is None else loss + part
         assert loss is not None
@@ -86,7 +101,8 @@ class Trainer:
             ranks.add_up([loss, *(p.grad for p in self._parameters.values() if p.grad is not None)])
             self._apply()
         self.steps_taken = number
-        self._unread.append((number, loss, rate, ids.size))
+        read = sum(map(self._packer.size_for, np.concatenate(targets))) if self._packer else ids.size
+        self._unread.append((number, loss, rate, read))
 
     @property
     def unread(self) -> int:
@@ -109,7 +125,7 @@ class Trainer:
             for ids, targets in batches[self._ranks.rank :: self._ranks.size]:
                 tokens = int(np.sum(targets != IGNORED))
                 total, count = (
-                    total + self._loss(ow.tensor(ids), ow.tensor(targets)).item() * tokens,
+                    total + self._loss(*self._upload(ids, targets)).item() * tokens,
                     count + tokens,
                 )
         total, count = np.sum(self._ranks.gather((total, count)), 0)
