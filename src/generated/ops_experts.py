@@ -490,9 +490,8 @@ def grouped_linear(
         VB = 4 if fn.aligned(weight, axis=-1 if B_ALONG_K else -2) else 1
         VC = 4 if fn.aligned(result, bias, addend) else 1
         A_ALONG_K = True
-        if rt.observers:
-            flops = 2 * m * n * k
-            rt.count_flops(flops)
+        flops = 2 * m * n * k
+        rt.count_flops(flops)
         rt.launch(
             kernels.GROUPED_SERIAL,
             (a, addend, b, bias, offsets, result),
@@ -511,9 +510,8 @@ def grouped_linear(
         VC = 4 if fn.aligned(result, bias, addend) else 1
         A_ALONG_K = True
         WHOLE_SLABS = plan.whole_slabs and not OUTER
-        if rt.observers:
-            flops = 2 * m * n * k
-            rt.count_flops(flops)
+        flops = 2 * m * n * k
+        rt.count_flops(flops)
         rt.launch(
             kernels.GROUPED_TILED,
             (a, addend, b, bias, offsets, result),
@@ -526,10 +524,9 @@ def grouped_linear(
         )
     else:
         V = 4 if fn.aligned(input, weight) else 1
-        if rt.observers:
-            m = rows
-            flops = 2 * m * n * k
-            rt.count_flops(flops)
+        m = rows
+        flops = 2 * m * n * k
+        rt.count_flops(flops)
         rt.launch(
             kernels.GROUPED_VECTOR,
             (a, addend, b, bias, offsets, result),
@@ -588,9 +585,8 @@ def grouped_outer(a: Tensor, b: Tensor, offsets: Tensor, dtype: rt.DType) -> Ten
     A_ALONG_K = False
     B_ALONG_K = False
     if isinstance(plan, gemm_plans.Serial):
-        if rt.observers:
-            flops = 2 * m * n * k
-            rt.count_flops(flops)
+        flops = 2 * m * n * k
+        rt.count_flops(flops)
         rt.launch(
             kernels.GROUPED_SERIAL,
             (a, addend, b, bias, offsets, result),
@@ -600,9 +596,8 @@ def grouped_outer(a: Tensor, b: Tensor, offsets: Tensor, dtype: rt.DType) -> Ten
         )
     else:
         WHOLE_SLABS = plan.whole_slabs and not OUTER
-        if rt.observers:
-            flops = 2 * m * n * k
-            rt.count_flops(flops)
+        flops = 2 * m * n * k
+        rt.count_flops(flops)
         rt.launch(
             kernels.GROUPED_TILED,
             (a, addend, b, bias, offsets, result),

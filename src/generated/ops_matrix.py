@@ -66,8 +66,7 @@ def gemm(
     b_line = b.strides[-1]
     if isinstance(plan, gemm_plans.Plain):
         partial = rt.empty(Tensor, (plan.splits, batches, m, n), rt.float32) if plan.splits > 1 else result
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMM_PLAIN,
             (a, addend, b, bias, result),
@@ -81,8 +80,7 @@ def gemm(
         early_bias = bias if plan.splits == 1 else None
         count = plan.splits * batches * n
         V = 4 if fn.aligned(a) and fn.aligned(b, axis=-2) else 1
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMV_ALONG_K,
             (a, early_addend, b, early_bias, partial),
@@ -96,8 +94,7 @@ def gemm(
         early_bias = bias if plan.splits == 1 else None
         count = plan.splits * batches * n
         V = 4 if fn.aligned(b, result, bias, addend) else 1
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMV_ALONG_N,
             (a, early_addend, b, early_bias, partial),
@@ -115,8 +112,7 @@ def gemm(
         B_ALONG_K = b_line != 1
         VB = 4 if fn.aligned(b, axis=-2 if B_ALONG_K else -1) else 1
         VC = 4 if fn.aligned(result, bias, addend) else 1
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMM_SERIAL,
             (a, early_addend, b, early_bias, partial),
@@ -133,8 +129,7 @@ def gemm(
         B_ALONG_K = b_line != 1
         VB = 4 if fn.aligned(b, axis=-2 if B_ALONG_K else -1) else 1
         VC = 4 if fn.aligned(result, bias, addend) else 1
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.GEMM_TILED,
             (a, early_addend, b, early_bias, partial),

@@ -2258,8 +2258,7 @@ def attention(
     SHARING = heads // key_heads
     CAUSAL = window > 0
     if isinstance(plan, attention_plans.Serial):
-        if rt.observers:
-            rt.count_flops(2 * all_heads * formulas.scores_seen(queries, keys, window) * (depth + value_depth))
+        rt.count_flops(2 * all_heads * formulas.scores_seen(queries, keys, window) * (depth + value_depth))
         rt.launch(
             kernels.ATTENTION_SERIAL,
             (k, mask, q, sinks, spans, v, result, statistics),
@@ -2272,8 +2271,7 @@ def attention(
             fn.ceil_div(all_heads * queries, plan.threads),
         )
     else:
-        if rt.observers:
-            rt.count_flops(2 * all_heads * formulas.scores_seen(queries, keys, window) * (depth + value_depth))
+        rt.count_flops(2 * all_heads * formulas.scores_seen(queries, keys, window) * (depth + value_depth))
         rt.launch(
             kernels.ATTENTION_TILED,
             (k, mask, q, sinks, spans, v, result, statistics),
@@ -2499,8 +2497,7 @@ def attention_backward(
     SHARING = heads // key_heads
     CAUSAL = window > 0
     if isinstance(plan, attention_plans.Serial):
-        if rt.observers:
-            rt.count_flops(2 * all_heads * formulas.scores_seen(queries, keys, window) * (2 * depth + value_depth))
+        rt.count_flops(2 * all_heads * formulas.scores_seen(queries, keys, window) * (2 * depth + value_depth))
         rt.launch(
             kernels.ATTENTION_SERIAL_GRAD_QUERY,
             (grad, k, mask, q, spans, gathered, v, grad_mask, grad_query),
@@ -2512,8 +2509,7 @@ def attention_backward(
             (V, D, DV, SHARING, CAUSAL, softcap, dropout_p, plan.threads),
             fn.ceil_div(all_heads * queries, plan.threads),
         )
-        if rt.observers:
-            rt.count_flops(4 * all_heads * formulas.scores_seen(queries, keys, window) * (depth + value_depth))
+        rt.count_flops(4 * all_heads * formulas.scores_seen(queries, keys, window) * (depth + value_depth))
         rt.launch(
             kernels.ATTENTION_SERIAL_GRAD_KEY,
             (grad, k, mask, q, spans, gathered, v, grad_key, grad_value),
@@ -2526,8 +2522,7 @@ def attention_backward(
             fn.ceil_div(all_heads * keys, plan.threads),
         )
     else:
-        if rt.observers:
-            rt.count_flops(2 * all_heads * formulas.scores_seen(queries, keys, window) * (2 * depth + value_depth))
+        rt.count_flops(2 * all_heads * formulas.scores_seen(queries, keys, window) * (2 * depth + value_depth))
         rt.launch(
             kernels.ATTENTION_TILED_GRAD_QUERY,
             (grad, k, mask, q, spans, gathered, v, grad_mask, grad_query),
@@ -2542,8 +2537,7 @@ def attention_backward(
             ),
             all_heads * fn.ceil_div(queries, plan.tokens),
         )
-        if rt.observers:
-            rt.count_flops(4 * all_heads * formulas.scores_seen(queries, keys, window) * (depth + value_depth))
+        rt.count_flops(4 * all_heads * formulas.scores_seen(queries, keys, window) * (depth + value_depth))
         rt.launch(
             kernels.ATTENTION_TILED_GRAD_KEY,
             (grad, k, mask, q, spans, gathered, v, grad_key, grad_value),
@@ -3302,8 +3296,7 @@ def convolution(
     UNIT_STRIDE = ROLE != "transposed" or max(stride) == 1
     VC = 4 if plane % 4 == 0 else 1
     if isinstance(plan, convolution_plans.Direct):
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.CONVOLUTION_DIRECT,
             (a, b, bias, partial),
@@ -3316,8 +3309,7 @@ def convolution(
         )
     elif isinstance(plan, gemm_plans.Tiled):
         VW = 4 if fn.aligned(ops.view(a, (groups * m, k))) else 1
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.CONVOLUTION_TILED,
             (a, b, bias, partial),
@@ -3354,8 +3346,7 @@ def convolution(
             (ROLE, WHOLE_ROWS, UNIT_STRIDE, VW, VC, 256),
             fn.ceil_div(32 * b_scales.numel(), 256),
         )
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.CONVOLUTION_UNITS,
             (a_blocks, a_scales, b_blocks, b_scales, bias, partial),
@@ -3472,8 +3463,7 @@ def convolution_grad_weight(
     VW = 4 if fn.aligned(ops.view(grad, (batch * outputs, plane))) else 1
     VC = 1
     if isinstance(plan, convolution_plans.DirectWeight):
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.CONVOLUTION_DIRECT_WEIGHT,
             (a, b, bias, partial),
@@ -3488,8 +3478,7 @@ def convolution_grad_weight(
             fn.ceil_div(tiles * plan.lanes, plan.threads),
         )
     elif isinstance(plan, gemm_plans.Tiled):
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.CONVOLUTION_TILED,
             (a, b, bias, partial),
@@ -3525,8 +3514,7 @@ def convolution_grad_weight(
             (ROLE, WHOLE_ROWS, UNIT_STRIDE, VW, VC, 256),
             fn.ceil_div(32 * b_scales.numel(), 256),
         )
-        if rt.observers:
-            rt.count_flops(2 * batches * m * n * k)
+        rt.count_flops(2 * batches * m * n * k)
         rt.launch(
             kernels.CONVOLUTION_UNITS,
             (a_blocks, a_scales, b_blocks, b_scales, bias, partial),

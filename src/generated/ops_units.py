@@ -311,8 +311,7 @@ def block_gemm(
     A_ALONG_K = a_along_k
     B_ALONG_K = b_along_k
     VC = 4 if fn.aligned(result, bias, addend) else 1
-    if rt.observers:
-        rt.count_flops(2 * batches * m * n * plan.k)
+    rt.count_flops(2 * batches * m * n * plan.k)
     rt.launch(
         kernels.GEMM_UNITS,
         (
@@ -776,11 +775,8 @@ def block_attention(
     CAUSAL = window > 0
     SOFTCAP = softcap
     plan = rt.pick("block_attention", units_plans.attention(depth, roles=1, device=rt.device()))
-    if rt.observers:
-        products = (
-            2 * all_heads * depth * queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
-        )
-        rt.count_flops(2 * products)
+    products = 2 * all_heads * depth * queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
+    rt.count_flops(2 * products)
     rt.launch(
         kernels.ATTENTION_UNITS,
         (k, key_scales, q, query_scales, sinks, spans, v, value_scales, result, statistics),
@@ -938,11 +934,8 @@ def block_attention_backward(
     CAUSAL = window > 0
     SOFTCAP = softcap
     plan = rt.pick("block_attention_backward", units_plans.attention(depth, roles=2, device=rt.device()))
-    if rt.observers:
-        products = (
-            2 * all_heads * depth * queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
-        )
-        rt.count_flops(3 * products)
+    products = 2 * all_heads * depth * queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
+    rt.count_flops(3 * products)
     rt.launch(
         kernels.ATTENTION_UNITS_GRAD_QUERY,
         (g, grad_scales, k, key_scales, q, query_scales, spans, gathered, v, value_scales, grad_query),
@@ -950,11 +943,7 @@ def block_attention_backward(
         (V, D, SHARING, CAUSAL, SOFTCAP, plan.tokens, plan.own, plan.slots, plan.rolled, plan.threads),
         all_heads * fn.ceil_div(queries, plan.tokens),
     )
-    if rt.observers:
-        products = (
-            2 * all_heads * depth * queries * (min(window, fn.ceil_div(min(queries, keys), 2)) if window else keys)
-        )
-        rt.count_flops(4 * products)
+    rt.count_flops(4 * products)
     rt.launch(
         kernels.ATTENTION_UNITS_GRAD_KEY,
         (g, grad_scales, k, key_scales, q, query_scales, spans, gathered, v, value_scales, grad_key, grad_value),

@@ -125,7 +125,7 @@ def test_a_full_cache_drops_only_its_oldest_entry(monkeypatch, limit, creator):
 
 
 def test_launches_are_submitted_in_batches_before_anything_is_read(monkeypatch):
-    x, stream, sizes = ops.zeros(1), current().stream, []
+    x, stream, sizes = ops.zeros(1).add_(0), current().stream, []
     ow.synchronize()
     submit = stream.submit
     monkeypatch.setattr(stream, "submit", lambda batch, claim: (sizes.append(len(batch)), submit(batch, claim)))

@@ -54,7 +54,7 @@ class Backend:
 
     def create_pipeline(self, label, source, writable, later=False):
         self.shaders[source] = label
-        return Pipeline(None, None, None)
+        return Pipeline(None)
 
     def read(self, ranges):
         return bytearray(sum(size for _, _, size in ranges))

@@ -1,4 +1,4 @@
-"""Every kernel's variants, as adapters that are not here would get them, through Tint. Nothing runs, so it needs no GPU."""
+"""Every kernel's variants, as adapters that are not here would get them, through Tint. It needs no GPU."""
 
 import functools
 import re

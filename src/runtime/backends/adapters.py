@@ -40,6 +40,12 @@ def known_registers(adapter: Adapter) -> int:
     return 65536 if _known_cores(adapter) else 0
 
 
+def max_threads(adapter: Adapter) -> int:
+    """On Metal the real limit depends on each kernel's registers, and a larger workgroup is skipped in silence."""
+    most = min(adapter.limits["max-compute-invocations-per-workgroup"], adapter.limits["max-compute-workgroup-size-x"])
+    return min(most, 256) if adapter.api == "Metal" else most
+
+
 def choose(adapters: Sequence[Adapter], wanted: str = "", turn: int = 0) -> Adapter:
     """Return the fastest adapter whose description contains `wanted`, in any case. `turn` goes round its equals."""
     if not adapters:

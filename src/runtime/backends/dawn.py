@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import dataclasses
 import functools
 import itertools
+import os
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
@@ -16,7 +19,7 @@ from wgpudawn.backends.dawn._api import get_wgpu_instance, libf
 from opwright.errors import DeviceError
 from opwright.plans import MatrixUnits
 from opwright.runtime.backends import adapters, forks
-from opwright.runtime.backends.native import LOST, NativeBackend, describe
+from opwright.runtime.backends.native import LOST, NativeBackend, describe, refused
 from opwright.runtime.backends.protocol import Adapter, Buffer
 
 _MATRIX = "chromium-experimental-subgroup-matrix"
@@ -101,7 +104,40 @@ class Backend(NativeBackend):
         self._ignore = ffi.callback("void(WGPUQueueWorkDoneStatus)", deque(maxlen=0).append)
         callback = ffi.cast("WGPUQueueWorkDoneCallback", self._ignore)
         self._when_done = _request("WGPUQueueWorkDoneCallbackInfo", callback)
+        self._compiling: dict[object, Any] = {}  # each future, and the callback that it needs
+        atexit.register(self._finish_compiling, os.getpid())
         return device
+
+    def _start_pipeline(self, label: str, layout: Any, module: Any) -> Callable[[], Any]:
+        descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"layout": layout._internal})
+        descriptor.compute.module = module._internal
+        descriptor.compute.entryPoint.length = lib.WGPU_STRLEN  # with no text: the module's only one
+        outcome: dict[int, Any] = {}
+        note = ffi.callback("void(WGPUCreatePipelineAsyncStatus, WGPUComputePipeline)", outcome.__setitem__)
+        callback = ffi.cast("WGPUCreateComputePipelineAsyncCallback", note)
+        request = _request("WGPUCreateComputePipelineAsyncCallbackInfo", callback)
+        future = lib.wgpuDeviceCreateComputePipelineAsync(self._handle, descriptor, request)
+        self._compiling[note] = future
+
+        @functools.cache
+        def finish() -> Any:
+            self._wait_for(future, bounded=False)
+            self._compiling.pop(note, None)
+            if handle := outcome.pop(lib.WGPUCreatePipelineAsyncStatus_Success, None):
+                return ffi.gc(handle, lib.wgpuComputePipelineRelease)
+            try:  # again, for the message
+                owner = self._unless_lost(self._pipeline, label, layout, module)
+            except wgpudawn.GPUError as error:
+                raise refused(label, error.message) from None
+            return ffi.gc(owner._internal, lambda _: owner)
+
+        return finish
+
+    def _finish_compiling(self, owner: int) -> None:
+        """Dawn's threads must not outlive the driver."""
+        with contextlib.suppress(DeviceError):
+            for future in list(self._compiling.values()) if os.getpid() == owner else ():
+                self._wait_for(future, bounded=False)
 
     def _unless_lost(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
@@ -115,16 +151,19 @@ class Backend(NativeBackend):
         done = map(lib.wgpuQueueOnSubmittedWorkDone, [self._queue], [self._when_done])
         return itertools.islice(itertools.chain(submit, done), 1, None)
 
-    def _wait_for(self, submit: Any) -> None:
-        waiting = ffi.new("WGPUFutureWaitInfo *", {"future": submit})
+    def _wait_for(self, submit: Any, bounded: bool = True) -> None:
+        waiting, waited = ffi.new("WGPUFutureWaitInfo *", {"future": submit}), 0.0
         while not waiting.completed:
+            self._give_up_after(waited * bounded)
+            waited += _WAIT_NANOSECONDS / 1e9
             status = self._unless_lost(lib.wgpuInstanceWaitAny, self._instance, 1, waiting, _WAIT_NANOSECONDS)
             if status == lib.WGPUWaitStatus_Error:
                 raise DeviceError("the driver failed in a wait; restart the program")
 
     def _map(self, staging: Buffer, size: int) -> None:
         request = _request("WGPUBufferMapCallbackInfo", self._on_mapped)
-        self._wait_for(lib.wgpuBufferMapAsync(staging._internal, wgpudawn.MapMode.READ, 0, size, request))
-        del self._mapped[:-1]  # a signal handler may have read meanwhile
-        while self._submitted:  # Dawn keeps each until it is waited for
+        mapping = lib.wgpuBufferMapAsync(staging._internal, wgpudawn.MapMode.READ, 0, size, request)
+        while self._submitted:  # Dawn keeps each until it is waited for, and the time limit is for one
             self._wait_for(self._submitted.popleft())
+        self._wait_for(mapping)
+        del self._mapped[:-1]  # a signal handler may have read meanwhile

@@ -7,6 +7,8 @@ cffi, which costs a third of the host time.
 from __future__ import annotations
 
 import abc
+import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -21,7 +23,12 @@ LOST = (
 _UNIFORM_STRIDE = 256
 _IN_FLIGHT = 64  # submits that the host may run ahead of the device
 _STAGING_BYTES = 16 << 20
+_HEADER = 256  # bytes at the start of the staging buffer, for the count
 _COMPUTE = "COMPUTE"
+_COUNTER = """
+@group(0) @binding(0) var<storage, read_write> count: u32;
+@compute @workgroup_size(1) fn main() { count += 1u; }
+"""
 
 
 def describe(runtime: str, handle: Any) -> Adapter:
@@ -39,8 +46,13 @@ def describe(runtime: str, handle: Any) -> Adapter:
 
 
 class NativeBackend(abc.ABC):
-    """A subclass names its library, and says how it opens a device, submits, waits and learns of a loss."""
+    """A subclass names its library, and says how it opens a device, submits, waits and learns of a loss.
 
+    Metal can kill a command buffer and report success. So each submit ends by advancing a counter on the device, and
+    each read compares that with the host's count.
+    """
+
+    timeout = math.inf
     _package: Any
     _ffi: Any
     _lib: Any
@@ -68,6 +80,16 @@ class NativeBackend(abc.ABC):
         # Python code in a callback would swallow a Ctrl-C. This one ignores all arguments but the status.
         self._note_mapped = self._ffi.callback("void(WGPUMapAsyncStatus)", self._mapped.append)
         self._on_mapped = self._ffi.cast("WGPUBufferMapCallback", self._note_mapped)
+        self._numbers = itertools.count(1)
+        self._sent = [0]  # the number of the last counted submit
+        self._confirmed = 0
+        self._counter = self.create_buffer(4)
+        stage = {"module": self._device.create_shader_module(code=_COUNTER), "entry_point": "main"}
+        self._counting = self._device.create_compute_pipeline(layout="auto", compute=stage)
+        self._counting_group = self._device.create_bind_group(
+            layout=self._counting.get_bind_group_layout(0),
+            entries=[{"binding": 0, "resource": {"buffer": self._counter, "offset": 0, "size": 4}}],
+        )
 
     @abc.abstractmethod
     def _open(self, adapter: Adapter, features: Sequence[str]) -> Any: ...
@@ -87,8 +109,20 @@ class NativeBackend(abc.ABC):
     def _map(self, staging: Buffer, size: int) -> None:
         """Ask to read the buffer, and wait until `_mapped` holds the answer, and nothing else."""
 
+    @abc.abstractmethod
+    def _start_pipeline(self, label: str, layout: Any, module: Any) -> Callable[[], Any] | None:
+        """Compile in the background, if that is possible now. Returns `Pipeline.finish`."""
+
     def _tick_nanoseconds(self) -> float:
         return 1.0
+
+    def _give_up_after(self, waited: float) -> None:
+        """Callers add up their own waits, since the clock also runs while a laptop sleeps or a process is stopped."""
+        if waited > self.timeout:
+            raise DeviceError(
+                f"the device has not answered for {self.timeout:g} seconds, and has probably hung; restart the "
+                "program. If one launch really takes that long, set OPWRIGHT_TIMEOUT to more seconds"
+            )
 
     def create_buffer(self, size: int) -> Buffer:
         try:
@@ -97,14 +131,14 @@ class NativeBackend(abc.ABC):
         except self._package.GPUError as error:
             raise OutOfMemoryError(str(error)) from error
 
-    def create_pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Pipeline:
+    def create_pipeline(self, label: str, source: str, writable: Sequence[bool], later: bool = False) -> Pipeline:
         try:
-            pipeline: Pipeline = self._unless_lost(self._compile, label, source, writable)
+            pipeline: Pipeline = self._unless_lost(self._compile, label, source, writable, later)
         except self._package.GPUError as error:
             raise KernelError(str(error.message)) from None
         return pipeline
 
-    def _compile(self, label: str, source: str, writable: Sequence[bool]) -> Pipeline:
+    def _compile(self, label: str, source: str, writable: Sequence[bool], later: bool) -> Pipeline:
         device = self._device
         entries = [
             {
@@ -120,10 +154,14 @@ class NativeBackend(abc.ABC):
             layout = device.create_pipeline_layout(bind_group_layouts=[group], immediate_size=PUSH_BYTES)
         else:
             layout = device.create_pipeline_layout(bind_group_layouts=[group, self._uniform_layout])
-        pipeline = device.create_compute_pipeline(
-            label=label, layout=layout, compute={"module": module, "entry_point": "entry_point"}
-        )
-        return Pipeline(pipeline, pipeline._internal, group)
+        if later and (finish := self._start_pipeline(label, layout, module)):
+            return Pipeline(group, finish=finish)
+        pipeline = self._pipeline(label, layout, module)
+        return Pipeline(group, pipeline._internal, owner=pipeline)
+
+    def _pipeline(self, label: str, layout: Any, module: Any) -> Any:
+        stage = {"module": module, "entry_point": "entry_point"}
+        return self._device.create_compute_pipeline(label=label, layout=layout, compute=stage)
 
     def create_bind_group(self, pipeline: Pipeline, ranges: Sequence[Range]) -> Any:
         ffi, lib = self._ffi, self._lib
@@ -142,7 +180,7 @@ class NativeBackend(abc.ABC):
     def submit(self, commands: Sequence[Command], claim: Claim) -> None:
         self._stage_uniforms(commands)
         encoder = self._encoder()
-        self._encode(encoder, commands, self._ffi.NULL, 0)
+        self._encode(encoder, commands, self._ffi.NULL)
         self._finish(encoder, claim)
 
     def submit_timed(self, commands: Sequence[Command], claim: Claim) -> list[tuple[float, float]]:
@@ -157,8 +195,10 @@ class NativeBackend(abc.ABC):
             writes = ffi.new("WGPUPassTimestampWrites *")
             writes.querySet = queries._internal
             writes.beginningOfPassWriteIndex, writes.endOfPassWriteIndex = 2 * index, 2 * index + 1
-            self._encode(encoder, [command], ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}), index)
+            timed = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+            self._encode(encoder, [command], timed, index, counted=False)
         lib.wgpuCommandEncoderResolveQuerySet(encoder, queries._internal, 0, count, resolved._internal, 0)
+        self._encode(encoder, (), ffi.NULL)
         self._finish(encoder, claim)
         ticks = memoryview(self.read([(resolved, 0, 8 * count)])).cast("Q")
         period = self._tick_nanoseconds()
@@ -189,7 +229,7 @@ class NativeBackend(abc.ABC):
         return result
 
     def wait(self) -> None:
-        self._finish(self._encoder())  # pending writes travel with a submit
+        self.submit((), (True,))  # pending writes travel with a submit
         while self._submitted:
             self._wait_for(self._submitted.popleft())
 
@@ -211,55 +251,86 @@ class NativeBackend(abc.ABC):
             self._uniforms, self._uniform_group = uniforms, group
         self.write(self._uniforms, memoryview(data))
 
-    def _encode(self, encoder: Any, commands: Sequence[Command], descriptor: Any, first_slot: int) -> None:
+    def _encode(
+        self, encoder: Any, commands: Sequence[Command], descriptor: Any, first_slot: int = 0, counted: bool = True
+    ) -> None:
         ffi, lib = self._ffi, self._lib
         set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
         set_push, dispatch = lib.wgpuComputePassEncoderSetImmediates, lib.wgpuComputePassEncoderDispatchWorkgroups
         null, immediates, current = ffi.NULL, self.immediates, None
+        uniforms = self._uniform_group and self._uniform_group._internal
         compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
         try:
             for slot, (bound, push, x, y) in enumerate(commands, first_slot):
                 if bound.pipeline is not current:
                     current = bound.pipeline
-                    set_pipeline(compute, current)
+                    set_pipeline(compute, current.handle or _finished(current))
                 set_group(compute, 0, bound.group, 0, null)
                 if immediates:
                     set_push(compute, 0, push, len(push))
                 else:
-                    set_group(compute, 1, self._uniform_group._internal, 1, [slot * _UNIFORM_STRIDE])
+                    set_group(compute, 1, uniforms, 1, [slot * _UNIFORM_STRIDE])
                 dispatch(compute, x, y, 1)
+            if counted:
+                set_pipeline(compute, self._counting._internal)
+                set_group(compute, 0, self._counting_group._internal, 0, null)
+                dispatch(compute, 1, 1, 1)
         finally:
             lib.wgpuComputePassEncoderEnd(compute)
             lib.wgpuComputePassEncoderRelease(compute)
 
-    def _finish(self, encoder: Any, claim: Claim = (True,)) -> None:
+    def _finish(self, encoder: Any, claim: Claim = (True,), counted: bool = True) -> int:
+        """Submit, and return what the device's counter will then be. `counted` says whether this advances it."""
         ffi, lib = self._ffi, self._lib
         try:  # validation errors surface here; submitting an invalid buffer would abort
             finished = self._unless_lost(self._checked.wgpuCommandEncoderFinish, encoder, ffi.NULL)
         except self._package.GPUError as error:
             raise DeviceError(f"the device refused a batch of launches: {error}") from error
         buffer = ffi.gc(finished, lib.wgpuCommandBufferRelease)
-        # No Python code, and so no signal handler, runs between the claim and the submit.
-        self._unless_lost(deque, zip(claim, map(self._submitted.append, self._submitting(buffer)), strict=False), 0)
+        # No Python code, and so no signal handler, runs between the claim, the submit and its count.
+        submitting = map(self._submitted.append, self._submitting(buffer))
+        counting = map(self._sent.__setitem__, [0], self._numbers) if counted else [None]
+        done = self._unless_lost(list, zip(claim, submitting, counting, self._sent, strict=False))
         if len(self._submitted) > _IN_FLIGHT:
             self._wait_for(self._submitted.popleft())
+        return done[0][-1] if done else 0
 
     def _read_staged(self, pieces: Sequence[Range], into: memoryview) -> None:
         ffi, lib = self._ffi, self._lib
         # Taken out while it is mapped, so that an interrupted read cannot leave a mapped buffer for the next.
         staging, self._staging = self._staging, None
         if staging is None:
-            staging = self._unless_lost(
-                self._device.create_buffer, size=_STAGING_BYTES, usage=self._usage.MAP_READ | self._usage.COPY_DST
-            )
-        encoder, size = self._encoder(), 0
+            usage = self._usage.MAP_READ | self._usage.COPY_DST
+            staging = self._unless_lost(self._device.create_buffer, size=_HEADER + _STAGING_BYTES, usage=usage)
+        encoder, size, copy = self._encoder(), _HEADER, lib.wgpuCommandEncoderCopyBufferToBuffer
+        # If this submit is lost, the count that an earlier read left in the buffer must not pass for the right one.
+        if counted := self._sent[0] == self._confirmed:
+            self._encode(encoder, (), ffi.NULL)
         for buffer, offset, length in pieces:
-            lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer._internal, offset, staging._internal, size, length)
+            copy(encoder, buffer._internal, offset, staging._internal, size, length)
             size += length
-        self._finish(encoder)
+        copy(encoder, self._counter._internal, 0, staging._internal, 0, 4)
+        sent = self._finish(encoder, counted=counted)
         self._map(staging, size)
         if self._mapped != [lib.WGPUMapAsyncStatus_Success]:
             raise DeviceError("the device was lost: its memory can no longer be read")
-        ffi.memmove(into, lib.wgpuBufferGetConstMappedRange(staging._internal, 0, size), size)
+        mapped = ffi.cast("uint32_t *", lib.wgpuBufferGetConstMappedRange(staging._internal, 0, size))
+        ran = mapped[0]
+        ffi.memmove(into, mapped + _HEADER // 4, size - _HEADER)
         lib.wgpuBufferUnmap(staging._internal)
-        self._staging = staging
+        if ran != sent % 2**32:
+            raise DeviceError(
+                "the device did not run all that it was given, so its tensors cannot be trusted; restart the program. "
+                "Running out of memory, or a launch that ran past the system's time limit, can cause this"
+            )
+        self._confirmed, self._staging = sent, staging
+
+
+def _finished(pipeline: Pipeline) -> Any:
+    assert pipeline.finish
+    pipeline.handle = pipeline.finish()
+    return pipeline.handle
+
+
+def refused(label: str, message: object) -> DeviceError:
+    return DeviceError(f"the driver could not compile the kernel {label}, so its batch did not run: {message}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
@@ -47,18 +47,21 @@ class Adapter:
         return f"{self.name}, {self.api}, {self.kind}, {self.driver}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Pipeline:
-    owner: Any
-    handle: Any
     layout: Any
+    handle: Any = None
+    """None while it is being compiled in the background."""
+    finish: Callable[[], Any] | None = None
+    """Waits for that and gives the handle, or raises DeviceError."""
+    owner: Any = None
 
 
 class Bound(Protocol):
     """A pipeline with a bind group for it."""
 
     key: tuple[Any, ...]
-    pipeline: Any
+    pipeline: Pipeline
     group: Any
 
 
@@ -72,6 +75,9 @@ Claim: TypeAlias = Iterable[object]
 class Backend(Protocol):
     """An open device and its queue. Callers serialise `submit`, `read` and `write`. A loss raises DeviceError."""
 
+    timeout: float
+    """The seconds after which a wait raises DeviceError, where the runtime lets it."""
+
     immediates: bool
     """Whether push constants travel with a dispatch. If not, they are the uniform buffer of bind group 1."""
 
@@ -81,8 +87,11 @@ class Backend(Protocol):
     def create_buffer(self, size: int) -> Buffer:
         """Raises OutOfMemoryError. The buffer is freed once nothing refers to it."""
 
-    def create_pipeline(self, label: str, source: str, writable: Sequence[bool]) -> Pipeline:
-        """Compile `entry_point`, with a storage buffer for each of `writable`. Raises KernelError."""
+    def create_pipeline(self, label: str, source: str, writable: Sequence[bool], later: bool = False) -> Pipeline:
+        """Compile `entry_point`, with a storage buffer for each of `writable`. Raises KernelError.
+
+        With `later`, the source is validated now, and the driver may compile it in the background.
+        """
 
     def create_bind_group(self, pipeline: Pipeline, ranges: Sequence[Range]) -> Any:
         """Bind the ranges, in order."""
@@ -97,7 +106,7 @@ class Backend(Protocol):
         """Fill the start of a buffer, after everything submitted so far. The length is a multiple of 4."""
 
     def read(self, ranges: Sequence[Range]) -> bytearray:
-        """Wait for the queue and return the ranges, end to end."""
+        """Wait for the queue and return the ranges, end to end. Raises DeviceError if any submit did not run."""
 
     def wait(self) -> None:
         """Return once all that was submitted has run."""

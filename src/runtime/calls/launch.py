@@ -57,7 +57,8 @@ def launch(
         announce(command, tensors, head, values)
     stream = device.stream
     stream.pending.append(command)
-    if len(stream.pending) >= stream.batch:
+    stream.work += bound.work
+    if len(stream.pending) >= stream.batch or stream.work > stream.most_work:
         stream.flush()
 
 

@@ -22,6 +22,7 @@ from opwright.runtime.capture.guards import PLAIN, fingerprint
 from opwright.runtime.capture.recorder import Recorder, Refresh
 from opwright.runtime.device import current
 from opwright.runtime.device.pool import Block, Storage
+from opwright.runtime.device.stream import BYTE_WORK
 from opwright.runtime.dtypes import DType
 from opwright.runtime.observe.observers import Launched, observers, tell
 from opwright.runtime.tensor import TensorBase, make
@@ -98,6 +99,7 @@ class Recording:
     def __init__(self, recorder: Recorder, inputs: Sequence[TensorBase], results: Sequence[Any]) -> None:
         """`inputs` are the copies that the run was given, and `results` the leaves of what it returned."""
         self._commands, self._work, self._host_steps = recorder.commands, recorder.work, recorder.host_steps
+        self._cuts = current().stream.cuts(work.flops + BYTE_WORK * work.bytes for work in self._work)
         self._leaves = [(leaf, flag) for leaf, flag in recorder.leaves.values() if leaf() is not None]
         self._grads_read = [
             (leaf, None if grad is None else _layout(grad)) for leaf, grad in recorder.grads_read.values()
@@ -259,4 +261,9 @@ class Recording:
         if observers:
             for command, work in zip(self._commands[start:end], self._work[start:end], strict=True):
                 tell(Launched(command, work))
-        current().stream.extend(self._commands[start:end])
+        stream = current().stream
+        for cut in self._cuts:
+            if start < cut < end:
+                stream.extend(self._commands[start:cut])
+                start = cut
+        stream.extend(self._commands[start:end])

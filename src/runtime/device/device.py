@@ -17,14 +17,15 @@ from opwright._signals import passing_on_signals
 from opwright.errors import ArgumentError, DeviceError
 from opwright.plans import DeviceFacts, MatrixUnits
 from opwright.runtime.backends import adapters, runtimes
-from opwright.runtime.backends.protocol import PUSH_BYTES, Adapter
+from opwright.runtime.backends.protocol import PUSH_BYTES, WEBGPU_LIMITS, Adapter
 from opwright.runtime.device.pool import MemoryStats, Pool
 from opwright.runtime.device.program import Programs
-from opwright.runtime.device.stream import Stream
+from opwright.runtime.device.stream import WORK_PER_CORE, Stream
 from opwright.runtime.state import local
 
 T = TypeVar("T")
 FEATURES = ("immediates", "subgroup", "matrix", "timestamp-query")
+_TIMEOUT = 120
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -32,6 +33,7 @@ class Device:
     """An open adapter."""
 
     def __init__(self, adapter: Adapter) -> None:
+        adapter = _within_limits(adapter)
         limits = adapter.limits
         disabled = set(os.environ.get("OPWRIGHT_DISABLE", "").replace(",", " ").split())
         if unknown := sorted(disabled - set(FEATURES)):
@@ -45,7 +47,7 @@ class Device:
             subgroups="subgroup" in self.features,
             cores=_setting("OPWRIGHT_CORES", adapters.estimate_cores(adapter)),
             shared_bytes=limits["max-compute-workgroup-storage-size"],
-            max_threads=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
+            max_threads=adapters.max_threads(adapter),
             max_bindings=limits["max-storage-buffers-per-shader-stage"],
             registers=adapters.known_registers(adapter),
         )
@@ -53,14 +55,24 @@ class Device:
             self.facts, matrix=adapter.matrix if "matrix" in self.features else None
         )
         self.backend = runtimes.open_backend(adapter, self.features)
-        self.stream = Stream(self.backend)
+        self.backend.timeout = _setting("OPWRIGHT_TIMEOUT", 0 if self.facts.software else _TIMEOUT, least=0) or math.inf
+        self.stream = Stream(self.backend, WORK_PER_CORE * self.facts.cores)
         self.programs = Programs(adapter, self.backend, self.stream)
         self.pool = Pool(self.backend, limits["max-buffer-size"], self.programs.max_binding_bytes, self._forget_blocks)
-        self.pool.limit = _memory_limit(self.facts.software)
+        self.pool.limit = _memory_limit(adapter)
 
     def _forget_blocks(self) -> None:
         self.programs.bound.clear()  # a bind group keeps its buffers alive
         self.stream.drain()
+
+
+def _within_limits(adapter: Adapter) -> Adapter:
+    if not (named := os.environ.get("OPWRIGHT_LIMITS")):
+        return adapter
+    if named.lower() != "webgpu":
+        raise DeviceError(f"OPWRIGHT_LIMITS must be webgpu, or empty (got {named!r})")
+    lowered = {name: min(limit, WEBGPU_LIMITS.get(name, limit)) for name, limit in adapter.limits.items()}
+    return dataclasses.replace(adapter, limits=lowered)
 
 
 def _setting(name: str, default: int, least: int = 1) -> int:
@@ -70,20 +82,20 @@ def _setting(name: str, default: int, least: int = 1) -> int:
     return int(text)
 
 
-def _memory_limit(software: bool) -> float:
-    """A software adapter that runs out of memory crashes or gives zeros, so it gets three quarters of the host's."""
+def _memory_limit(adapter: Adapter) -> float:
+    """Out of memory, a software adapter crashes and Metal drops work, so these get a share of the host's."""
     if text := os.environ.get("OPWRIGHT_MEMORY_LIMIT"):
         match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KMGT])I?)?B?", text.strip().upper())
         if not match:
             raise DeviceError(f"OPWRIGHT_MEMORY_LIMIT must be a size in bytes, or such as 512M or 6G (got {text!r})")
         return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
-    if not software:
+    if not (software := adapters.is_software(adapter)) and adapter.api != "Metal":
         return math.inf
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 8 << 30]
     for file in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             sizes.append(int(Path(file).read_text("ascii")))
-    return min(sizes) * 3 // 4
+    return min(sizes) * 3 // 4 if software else min(sizes) * 2 // 3
 
 
 _lock = threading.Lock()
@@ -141,7 +153,7 @@ def set_memory_limit(nbytes: int | None) -> None:
     if nbytes is not None and (type(nbytes) is not int or nbytes < 0):
         raise ArgumentError(f"set_memory_limit: the limit is a number of bytes, or None (got {nbytes!r})")
     device = current()
-    device.pool.limit = _memory_limit(device.facts.software) if nbytes is None else nbytes
+    device.pool.limit = _memory_limit(device.adapter) if nbytes is None else nbytes
     if device.pool.reserved > device.pool.limit:
         device.pool.trim()
 

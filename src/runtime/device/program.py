@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +28,8 @@ from opwright.runtime.backends.protocol import Adapter, Backend, Pipeline
 from opwright.runtime.device import shader
 from opwright.runtime.device.kernel import Kernel
 from opwright.runtime.device.pool import Block
-from opwright.runtime.device.stream import STATUS_BYTES, Stream
+from opwright.runtime.device.progress import Progress
+from opwright.runtime.device.stream import BYTE_WORK, STATUS_BYTES, Stream
 from opwright.runtime.dtypes import DType
 
 _MAX_BIND_GROUPS = 16384
@@ -49,8 +51,10 @@ class Bound:
 
     key: tuple[Any, ...]
     program: Program
-    pipeline: Any
+    pipeline: Pipeline
     group: Any
+    work: int
+    """That of moving all its buffers once."""
 
 
 class Programs:
@@ -64,6 +68,7 @@ class Programs:
         self.max_binding_bytes = adapter.limits["max-storage-buffer-binding-size"]
         self.bound: OrderedDict[tuple[Any, ...], Bound] = OrderedDict()
         """Callers look here first, and call `bind` only for a key that is missing."""
+        self.progress = Progress()
         self._program = functools.lru_cache(_MAX_PROGRAMS)(self._compile)
 
     def bind(self, key: tuple[Any, ...]) -> Bound:
@@ -77,7 +82,8 @@ class Programs:
         if len(self.bound) >= _MAX_BIND_GROUPS:
             self.bound.popitem(last=False)
         group = self._backend.create_bind_group(program.pipeline, ranges)
-        bound = self.bound[key] = Bound(key, program, program.pipeline.handle, group)
+        work = BYTE_WORK * sum(size for _, _, size in ranges)
+        bound = self.bound[key] = Bound(key, program, program.pipeline, group, work)
         return bound
 
     @property
@@ -99,6 +105,7 @@ class Programs:
         windows: Sequence[int],
         window_bytes: int,
     ) -> Program:
+        began = time.perf_counter()
         constants = dict(zip(kernel.constants, values, strict=False))
         rank, turns, vectors = (
             values[-1] if kernel.map else (1, 1, [constants.get(str(b.vector), b.vector) for b in kernel.bindings])
@@ -150,15 +157,23 @@ class Programs:
             else None,
         }
         source = text + shader.render(kernel, "prelude/module.wgsl", frame)
+        later = kernel.library.namespace == "opwright"  # any fault in a user's kernel belongs at its call
         try:
             pipeline = self._backend.create_pipeline(
-                kernel.label, self._backend.directives + source, writable + [True] * reports
+                kernel.label,
+                self._backend.directives + source,
+                writable + [True] * reports,
+                later,
             )
         except KernelError as error:
             marked = shader.render(kernel, body, context, True) + shader.render(
                 kernel, "prelude/module.wgsl", frame, True
             )
             raise shader.explain(kernel, marked, str(error)) from None
+        self.progress.add(time.perf_counter() - began, 1)
+        if pipeline.finish:
+            pipeline.finish = self.progress.timed(pipeline.finish)
+            self._stream.hold_back()
         return Program(pipeline, reports)
 
 

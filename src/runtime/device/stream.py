@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 
 from opwright.errors import DeviceError, OpwrightError
@@ -13,15 +13,22 @@ from opwright.runtime.backends.protocol import MAX_DISPATCHES, Backend, Buffer, 
 STATUS_BYTES = 16
 _FIRST_BATCH = 16
 _LARGEST_BATCH = 128
+_WHILE_COMPILING = 1024
+WORK_PER_CORE = 4 * 10**9  # in a submit: 12 ms of an H100's, and half a second of the slowest integrated GPU's
+BYTE_WORK = 16  # the floating-point operations that take as long as moving a byte
 
 Fault = Callable[[int, int], OpwrightError]
 """Builds the error for a kernel's report, from the value that it saw and the bound that it broke."""
 
 
 class Stream:
-    """Batches start small after a wait, so that an idle device gets work early, and then double."""
+    """Batches start small after a wait, so that an idle device gets work early, and then double.
 
-    def __init__(self, backend: Backend) -> None:
+    A batch also ends once its estimated work passes `most_work`, since the system kills one that runs too long: after
+    2 s on Windows, and sooner on macOS.
+    """
+
+    def __init__(self, backend: Backend, most_work: int) -> None:
         self._backend = backend
         self._lock = threading.RLock()
         self._faults: list[Fault] = []
@@ -29,6 +36,7 @@ class Stream:
         self.pending: list[Command] = []
         self._wanted: list[bool] = []
         self.batch = _FIRST_BATCH
+        self.work, self.most_work = 0, most_work
         self.status = backend.create_buffer(STATUS_BYTES)
         self.submit: Callable[[Sequence[Command], Claim], None] = backend.submit
 
@@ -39,6 +47,20 @@ class Stream:
                 self._faults.append(fault)
                 self._codes[key] = len(self._faults) - 1
             return self._codes[key]
+
+    def hold_back(self) -> None:
+        """A kernel is being compiled. A submit would wait for it, so let the next ones start theirs first."""
+        self.batch = _WHILE_COMPILING
+
+    def cuts(self, work: Iterable[int]) -> list[int]:
+        """Where a list of commands, with this much work in each, must be cut into submits."""
+        found, total = [], 0
+        for index, amount in enumerate(work):
+            if total and total + amount > self.most_work:
+                found.append(index)
+                total = 0
+            total += amount
+        return found
 
     def extend(self, commands: Sequence[Command]) -> None:
         """Queue a long list of commands, submitting as the batches fill."""
@@ -58,7 +80,7 @@ class Stream:
         """Each launch runs exactly once, even if a signal handler raises, or flushes, at any point."""
         self._wanted.clear()  # this takes over from a call that it has interrupted
         wanted = self._wanted = [True]
-        commands = self.pending[:MAX_DISPATCHES]
+        commands, self.work = self.pending[:MAX_DISPATCHES], 0
         claim = map(self.pending.__delitem__, compress([slice(len(commands))], wanted))
         try:
             self.submit(commands, claim)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from opwright.runtime.backends.protocol import Command
+from opwright.runtime.device import current
 from opwright.runtime.device.kernel import Kernel
 from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase
@@ -91,8 +92,10 @@ def observe(name: str, op: Callable[..., R], arguments: Mapping[str, Any], varia
 
 
 def count_flops(flops: int) -> None:
-    """Declare the arithmetic in the next launch, for the profiler's rates."""
-    local.flops = flops
+    """Declare the arithmetic in the next launch, for the size of its batch and the profiler's rates."""
+    current().stream.work += flops
+    if observers:
+        local.flops = flops
 
 
 def announce(command: Command, tensors: Sequence[TensorBase | None], head: bytes, values: Sequence[Any]) -> None:
