@@ -13,6 +13,7 @@ from opwright.generated import ops
 from opwright.plans import elements, gemm
 from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current
+from opwright.runtime.device.pool import in_units
 from opwright.verify.subject import Subject
 
 LONG = 70_000
@@ -176,7 +177,7 @@ def test_out_of_memory_for_a_tensor_past_the_binding_limit(binding_limit):
     ow.set_memory_limit(live + (1 << 20))
     ow.reset_peak_memory()
     try:
-        with pytest.raises(MemoryError, match=f"requested={2 << 20}, live={live}, reserved={live} "):
+        with pytest.raises(MemoryError, match=f"2.00 MiB requested, {in_units(live)} live"):
             ops.ones(1 << 19)
     finally:
         ow.set_memory_limit(None)

@@ -8,7 +8,7 @@ from support import ROOT, opwright, python, run
 import opwright as ow
 from opwright import ops
 from opwright.runtime.backends import adapters
-from opwright.runtime.device import current, program
+from opwright.runtime.device import current, pool, program
 from opwright.runtime.observe import observing
 
 
@@ -145,6 +145,30 @@ def test_memory_is_counted_and_can_be_given_back():
     assert (after.allocated, after.peak, after.reserved) == (before.allocated, *[before.allocated + (4 << 20)] * 2)
     ow.empty_cache()
     assert ow.memory_stats().reserved == before.allocated
+
+
+@pytest.mark.both_runtimes
+@pytest.mark.parametrize("wrap", [lambda step: step, ow.capture], ids=["eager", "captured"])
+def test_rows_of_mixed_length_settle_on_the_memory_of_the_longest(wrap, monkeypatch):
+    monkeypatch.setattr(pool, "_LEAST_SPARE", 0)
+    gc.collect()
+    own = pool.Pool(current().backend, 1 << 27, 1 << 27, current()._forget_blocks)
+    monkeypatch.setattr(current(), "pool", own)
+
+    @wrap
+    def step(x):
+        kept = [x + number for number in range(12)]
+        return sum(kept[1:], kept[0])[-1].clone()
+
+    def run(lengths):
+        for length in lengths:
+            assert step(ops.ones(length * 3000)).item() == 78
+            assert own.reserved < 1.3 * own.peak
+
+    lengths = [3, 5, 1, 6, 8, 2, 7, 4]
+    run(2 * lengths)
+    monkeypatch.setattr(current().backend, "destroy_buffer", None)
+    run(lengths)
 
 
 def test_a_buffer_that_was_caught_in_a_cycle_serves_again():

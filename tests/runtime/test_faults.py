@@ -31,9 +31,17 @@ def test_out_of_memory_frees_what_it_can_then_raises_and_goes_on():
     cycle.append(cycle)
     del cycle
     kept = ops.ones(7 << 18)
-    with pytest.raises(MemoryError, match=rf"requested={7 << 20}, live=\d+, reserved=\d+ bytes.*the limit is"):
+    with pytest.raises(MemoryError, match=r"7.00 MiB requested, [\d.]+ .iB live, [\d.]+ .iB reserved; the limit is"):
         kept + 1
     assert kept.sum().item() == 7 << 18
+
+
+@pytest.mark.usefixtures("room")
+def test_a_recording_gives_up_its_memory_when_other_work_needs_it():
+    step = ow.capture(lambda x: x.expand(5 << 18).clone()[-1].clone())
+    assert [step(ow.tensor([value])).item() for value in (1.0, 2.0)] == [1, 2]
+    assert ops.ones(6 << 18)[-1].item() == 1
+    assert (step(ow.tensor([3.0])).item(), len(step.recordings)) == (3, 1)
 
 
 def test_a_device_that_refuses_a_buffer_is_asked_again_after_the_pool_is_emptied(monkeypatch):

@@ -92,7 +92,7 @@ class Pass:
 
 def _copy(like: TensorBase, storage: Storage) -> TensorBase:
     """All of a storage's bits."""
-    whole = make(type(like.detach()), storage, 0, (storage.block.size // 4,), (1,), int32, True)
+    whole = make(type(like.detach()), storage, 0, (storage.block.asked // 4,), (1,), int32, True)
     outer = local.passes, local.watchers
     try:
         local.passes = local.watchers = ()

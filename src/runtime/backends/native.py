@@ -131,6 +131,9 @@ class NativeBackend(abc.ABC):
         except self._package.GPUError as error:
             raise OutOfMemoryError(str(error)) from error
 
+    def destroy_buffer(self, buffer: Buffer) -> None:
+        self._unless_lost(buffer.destroy)
+
     def create_pipeline(self, label: str, source: str, writable: Sequence[bool], later: bool = False) -> Pipeline:
         try:
             pipeline: Pipeline = self._unless_lost(self._compile, label, source, writable, later)

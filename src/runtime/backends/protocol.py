@@ -87,6 +87,9 @@ class Backend(Protocol):
     def create_buffer(self, size: int) -> Buffer:
         """Raises OutOfMemoryError. The buffer is freed once nothing refers to it."""
 
+    def destroy_buffer(self, buffer: Buffer) -> None:
+        """Free its memory now, whatever still refers to it. No command that uses it may be submitted again."""
+
     def create_pipeline(self, label: str, source: str, writable: Sequence[bool], later: bool = False) -> Pipeline:
         """Compile `entry_point`, with a storage buffer for each of `writable`. Raises KernelError.
 

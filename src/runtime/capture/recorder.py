@@ -12,13 +12,11 @@ from opwright.errors import CaptureError
 from opwright.runtime.backends.protocol import Command
 from opwright.runtime.capture.guards import Guard
 from opwright.runtime.capture.reads import Reads
-from opwright.runtime.device.pool import IMMEDIATE, Block, Pool, Storage, clock
+from opwright.runtime.device.pool import IMMEDIATE, MAX_WASTE, Block, Pool, Storage, clock
 from opwright.runtime.dynamic import Dynamic
 from opwright.runtime.observe import Launched, Work
 from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase
-
-_MAX_WASTE = 8  # a free block serves a request down to this fraction of its size
 
 
 @dataclass(frozen=True)
@@ -65,11 +63,11 @@ class Recorder:
     def allocate(self, size: int) -> Storage:
         # A larger block serves only if its size is plentiful, as when backward has freed the activations.
         # Otherwise the next request for that size would take a new one, and so on at every layer.
-        fitting = [s for s, blocks in list(self._free.items()) if size < s <= size * _MAX_WASTE and len(blocks) > 2]
+        fitting = [s for s, blocks in list(self._free.items()) if size < s <= size * MAX_WASTE and len(blocks) > 2]
         if free := self._free[size] or self._free[min(fitting, default=size)]:
             block = free.pop(0)
         else:
-            block = self._pool.acquire(size)
+            block = self._pool.acquire_exactly(size)
             block.home = self
             self.blocks.append(block)
         storage = Storage(block)
@@ -78,12 +76,12 @@ class Recorder:
         return storage
 
     def release(self, block: Block) -> None:
-        self._free[block.size].append(block)
+        self._free[block.asked].append(block)
 
     def reclaim(self, block: Block) -> Storage:
         """A new use of one of the run's free blocks, with what it holds."""
-        if block in self._free[block.size]:  # it is not if a Ctrl-C cut its release short
-            self._free[block.size].remove(block)
+        if block in self._free[block.asked]:  # it is not if a Ctrl-C cut its release short
+            self._free[block.asked].remove(block)
         return Storage(block)
 
     def given_grads(self) -> list[Storage]:

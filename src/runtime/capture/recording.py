@@ -107,7 +107,7 @@ class Recording:
         given = [tensor._storage for tensor in inputs]
         given += recorder.given_grads()
         self._blocks: list[Block] = [storage.block for storage in given] + recorder.blocks
-        self._sizes = [block.size for block in self._blocks]
+        self._sizes = [block.asked for block in self._blocks]
         self._given_written = [recorder.outside.get(storage, False) for storage in given]
         slots = {block: slot for slot, block in reversed(list(enumerate(self._blocks)))}
 
@@ -141,6 +141,7 @@ class Recording:
         self.mutated_inputs = [index for index in range(len(inputs)) if self._given_written[index]]
         self._signature = _signature(recorder, given, results)
         _recordings.add(self)
+        current().pool.holders.add(self)
 
     def conclude(self, recorder: Recorder, inputs: Sequence[TensorBase]) -> list[Any]:
         """End the recorded run as a replay would end. The caller has let go of the run's own results.
@@ -207,10 +208,10 @@ class Recording:
             leaf._grad = None
         bases = [*inputs, *(leaf._grad for leaf, layout in self._grads_read if layout is not None)]
         given = [tensor._storage for tensor in bases]
-        storages = dict(enumerate(given)) | self._acquire(self._exported)
-        held = self._held or self._acquire(self._temporary)
-        self._move(storages if self._held else storages | held)
-        self._held = held
+        held = self._held  # the pool may recall them at any time
+        storages = dict(enumerate(given)) | self._acquire(self._exported if held else self._exported + self._temporary)
+        self._move(storages)
+        self._held = held = held or {slot: storages[slot] for slot in self._temporary}
         self._run()
         for storage, wrote in zip(given, self._given_written, strict=True):
             storage.version += wrote
@@ -225,8 +226,7 @@ class Recording:
         return [value.build(storages, bases) if isinstance(value, _InSlot) else value for value in self._results]
 
     def _acquire(self, slots: Sequence[int]) -> dict[int, Storage]:
-        pool = current().pool
-        return {slot: Storage(pool.acquire(self._sizes[slot])) for slot in slots}
+        return dict(zip(slots, current().pool.acquire_all([self._sizes[slot] for slot in slots]), strict=True))
 
     def _move(self, storages: dict[int, Storage]) -> None:
         """Put these storages' blocks in their slots."""
