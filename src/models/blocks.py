@@ -94,7 +94,11 @@ class DecoderLayer(nn.Module):
 
     @property
     def keeps_examples_apart(self) -> bool:
-        return "examples" in inspect.signature(getattr(self, self._mixer).forward).parameters
+        """Only the first block is given the examples, so no other may look back along time."""
+        mixer = getattr(self, self._mixer)
+        others = set(self.modules()) - set(mixer.modules())
+        takes_them = "examples" in inspect.signature(mixer.forward).parameters
+        return takes_them and not any(hasattr(part, "new_cache") for part in others)
 
     def mix(self, x: Tensor, cache: Cache, examples: Tensor | None, residual: Tensor | None = None) -> Tensor:
         mixer, apart = getattr(self, self._mixer), {} if examples is None else {"examples": examples}

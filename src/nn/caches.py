@@ -72,8 +72,8 @@ class PagedCache(Tracked):
         """Takes `[batch, tokens, heads of q, k and v, head_dim]` before its rotation, and returns the queries."""
         self._count(packed.shape[1])
         pages = self.key_pages, self.value_pages
-        turning = rotation.theta_base, rotation.speeds_for(self.max_tokens), rotation.amplitude
-        return ops.rope_append(*pages, packed, self.page_table, self.lengths, *turning)
+        theta_base, speeds = rotation.theta_base, rotation.speeds_for(self.max_tokens)
+        return ops.rope_append(*pages, packed, self.page_table, self.lengths, theta_base, speeds, rotation.amplitude)
 
     def _count(self, tokens: int) -> None:
         if self._leads:

@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+from support import assert_close, leaf, normal
 
+import opwright as ow
+from opwright import ops
 from opwright.gen.pipeline import built_in_schema
 from opwright.verify.subject import Subject
 from opwright.verify.trials import trials, variant_trials
@@ -46,3 +49,19 @@ def test_every_option_on_matrix_units():
     spec = SHARED | {"sinks": [2]}
     for check in ("values", "gradients"):
         next(trials(subject, check)).run(spec)
+
+
+def test_a_replay_drops_the_weights_that_dropout_would():
+    q, k, v = (leaf(normal(2, 5, 4, seed=seed)) for seed in range(3))
+
+    def gradient(attend):
+        q.grad = None
+        (attend() * v).sum().backward()
+        return q.grad
+
+    fused = ow.capture(lambda: gradient(lambda: ops.scaled_dot_product_attention(q, k, v, dropout_p=0.4)))
+    for seed in range(4):
+        ow.manual_seed(seed)
+        found = fused().numpy()
+        ow.manual_seed(seed)
+        assert_close(found, gradient(lambda: ops.dropout((q @ k.mT / 2).softmax(-1), 0.4) @ v))

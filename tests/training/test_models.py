@@ -45,12 +45,14 @@ def test_examples_in_a_row_are_as_if_alone(config):
     assert_close(model(ids, examples=ow.tensor([[0] * 5 + [1] + [2] * 6])), alone)
 
 
-def test_a_layer_that_would_mix_examples_refuses_them(model):
+@pytest.mark.parametrize("block", ["self_attn", "mlp"])
+def test_a_layer_that_would_mix_examples_refuses_them(model, block):
     class Mixing(nn.Module):
         def forward(self, x, *, cache=None, residual=None):
             return x.cumsum(1)
 
-    model.model.layers[1].self_attn, ids = Mixing(), ow.tensor(token_batch(0)[0])
+    setattr(model.model.layers[1], block, nn.GatedConv(32, 3) if block == "mlp" else Mixing())
+    ids = ow.tensor(token_batch(0)[0])
     assert not model.model.shares_rows
     with pytest.raises(ValueError, match="would mix them"):
         model(ids, examples=ops.zeros_like(ids))
