@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         synchronize,
         tensor,
     )
+    from opwright.defined import define
     from opwright.training.finetuning import finetune
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "bool",
     "capture",
     "debug",
+    "define",
     "empty_cache",
     "enable_grad",
     "finetune",
@@ -85,7 +87,7 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"opwright.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")
-        home = {"finetune": "training.finetuning"}.get(name, "_public")
+        home = {"define": "defined", "finetune": "training.finetuning"}.get(name, "_public")
         value = globals()[name] = getattr(importlib.import_module(f"opwright.{home}"), name)
         return value
 

@@ -33,5 +33,5 @@ def check_op(folder: str | os.PathLike[str], name: str, *, seed: int = 0, random
     package, schema = _load(folder)
     if name not in schema.op_by_name:
         raise AssertionError(f"the schema has no op '{name}'{suggest(name, schema.op_by_name)}")
-    if failure := verify(Subject(package, schema.op_by_name[name], seed), random_shapes).failure:
+    if failure := verify(Subject(package, schema.op_by_name[name], seed, schema), random_shapes).failure:
         raise AssertionError(f"{name}: {failure.how}: {failure.message}\ncase: {json.dumps(failure.spec)}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opwright.composites.quantized import Quantized, Weight
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType, device, float32
+from opwright.runtime.v1 import DType, Hooks, device, float32
 
 
 class Blocks(NamedTuple):
@@ -48,6 +48,8 @@ def multiply(
     bias: Tensor | None = None,
     addend: Tensor | None = None,
     plus: tuple[Blocks, Blocks] | None = None,
+    hooks: Hooks | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """As `gemm`. `plus` is a second pair of operands, each lying as the first does, whose product is added."""
     tails = [None] * 4 if plus is None else [plus[0].values, plus[0].scales, plus[1].values, plus[1].scales]
@@ -67,4 +69,6 @@ def multiply(
         bias,
         addend,
         *tails,
+        hooks=hooks,
+        out=out,
     )

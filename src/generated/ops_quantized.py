@@ -298,8 +298,7 @@ def quantized_gemm(
     VC = 4 if fn.aligned(result, bias, addend) else 1
     B_ALONG_K = transposed
     if isinstance(plan, quantized_plans.Serial):
-        if rt.observers:
-            rt.count_flops(2 * m * n * k)
+        rt.count_flops(2 * m * n * k)
         rt.launch(
             kernels.QUANTIZED_SERIAL,
             (a, addend if whole else None, bias if whole else None, scales, values, partial),
@@ -308,8 +307,7 @@ def quantized_gemm(
             fn.ceil_div(plan.splits * plan.tiles, plan.threads),
         )
     else:
-        if rt.observers:
-            rt.count_flops(2 * m * n * k)
+        rt.count_flops(2 * m * n * k)
         rt.launch(
             kernels.QUANTIZED_TILED,
             (a, addend if whole else None, bias if whole else None, scales, values, partial),
@@ -428,8 +426,7 @@ def quantized_gemv(
     V = 4 if fn.aligned(x, norm_weight) else 1
     VW = 4 if fn.aligned(values) else 1
     plan = rt.pick("quantized_gemv", quantized_plans.thin(M, outputs, width, gated, rt.device()))
-    if rt.observers:
-        rt.count_flops(2 * M * lines * width)
+    rt.count_flops(2 * M * lines * width)
     rt.launch(
         kernels.QUANTIZED_GEMV,
         (addend, bias, norm_weight, scales, values, x, result),

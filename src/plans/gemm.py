@@ -135,6 +135,15 @@ def plan(m: int, n: int, k: int, batches: int, b_along_k: bool, device: DeviceFa
     return ranked(options)
 
 
+def computes_operand_first(uses: int, device: DeviceFacts) -> bool:
+    """Whether a pack's function of an operand gets a pass of its own, when each element is in `uses` products.
+
+    In the tiles it would run again for each tile, in a loop with no registers to spare. A pass moves about 12 bytes an
+    element, which is a twentieth of the time of 2,048 multiply-adds.
+    """
+    return uses >= 2048 and not device.software
+
+
 def tilings(m: int, n: int, k: int, batches: int, device: DeviceFacts) -> list[Tiled]:
     """The shapes of tile that the cost model finds best or nearly so, each with its best split of k."""
 

@@ -23,6 +23,8 @@ class Roles:
     """(total, term), in place"""
     reduce: Op
     """(tensor, shape) -> the tensor summed to a shape that broadcasts to its own"""
+    product: Op
+    """(result, a, b, hooks): a @ b through a pack's functions, into the result"""
 
 
 roles = Roles()

@@ -11,6 +11,7 @@ from opwright.errors import InterfaceError
 from opwright.runtime.autograd import Differentiable, Record, needs_grad, no_grad, no_gradient
 from opwright.runtime.calls import check, functions
 from opwright.runtime.calls.launch import launch, launch_map
+from opwright.runtime.calls.products import Hooks, launch_product
 from opwright.runtime.calls.variants import choose, pick, verifying
 from opwright.runtime.calls.writes import (
     all_written,
@@ -38,6 +39,7 @@ __all__ = [
     "DType",
     "Differentiable",
     "Dynamic",
+    "Hooks",
     "Kernel",
     "Library",
     "Record",
@@ -62,6 +64,7 @@ __all__ = [
     "int32",
     "launch",
     "launch_map",
+    "launch_product",
     "matrix_units",
     "needs_grad",
     "no_grad",
@@ -79,7 +82,7 @@ __all__ = [
     "written",
 ]
 
-REVISION = 2
+REVISION = 3
 
 
 def require(revision: int, *, package: str, generator: str) -> None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 import opwright as ow
+from opwright.errors import ArgumentError
+from opwright.gen.check_ops import case_faults
 from opwright.gen.model import DTYPE_CLASSES, Attribute, Input, Op
 from opwright.runtime.dtypes import BY_NAME, DType
 from opwright.runtime.tensor import host, view
@@ -25,6 +27,14 @@ class HostTensor:
     values: Any
     """float64, int64 or bool, and exact in `dtype`."""
     dtype: DType
+
+
+def check_case(ops: Sequence[Op], case: Any) -> None:
+    """Refuse a case of the user's that is not written like a sample."""
+    if not isinstance(case, dict) or len(ops) != 1:
+        raise ArgumentError("a case is a JSON object of arguments, for exactly one op")
+    for _, fault in case_faults(ops[0], case):
+        raise ArgumentError(f"{ops[0].name}: {fault}")
 
 
 def draw(op: Op, spec: Spec, seed: int, floats: str = "float32") -> dict[str, Any]:

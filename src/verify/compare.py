@@ -10,6 +10,7 @@ from opwright.runtime.dtypes import DType
 
 TOLERANCES = {"float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 """An element may be off by this much of the sum of its own size and the largest element's."""
+RACE = "Look for a race: a missing barrier, two stores to one place, or memory that is read before it is written"
 
 
 class Mismatch(AssertionError):

@@ -6,6 +6,7 @@ A call that breaks one all the same is refused by the op, and dropped.
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +25,7 @@ _MAX_ELEMENTS = 1 << 16
 _MAX_RESULT = 1 << 17
 _ATTEMPTS = 40
 _MAX_SHRINKS = 200
+_STRETCHES = (1027, 259)
 
 
 def _tensors(op: Op, spec: Spec) -> Iterator[Any]:
@@ -103,6 +105,24 @@ def random_cases(subject: Subject, samples: list[Spec], count: int) -> Iterator[
         yield {name: _listed(drawn[name]) or value for name, value in sample.items() if name in drawn}
 
 
+def long_cases(subject: Subject, samples: list[Spec]) -> Iterator[Spec]:
+    """The first sample and the one with the most axes, with each extent in turn long and the others short."""
+    op, seen = subject.op, []
+    for sample in samples[:1] + sorted(samples, key=lambda spec: -sum(map(len, shapes_of(op, spec))))[:1]:
+        extents = sorted({n for shape in shapes_of(op, sample) for n in shape if n > 1})
+        short = {n: min(n, 3 if n % 4 else 4) for n in extents}  # whole vectors stay whole
+        for extent in extents:
+            lengths = [n for least in _STRETCHES if least > extent for n in (least, -(-least // extent) * extent)]
+            for length, others in itertools.product(lengths, (short, {})):
+                spec = resized(op, sample, {**others, extent: length})
+                if spec in seen:
+                    break
+                if max(map(math.prod, shapes_of(op, spec))) <= _MAX_ELEMENTS and subject.accepts(spec, _MAX_RESULT):
+                    seen.append(spec)
+                    yield spec
+                    break
+
+
 def _listed(value: Any) -> Any:
     """A drawn tensor, or a list of them, as a sample would give it. None for anything else."""
     if isinstance(value, list) and all(isinstance(item, HostTensor) for item in value):
@@ -114,15 +134,17 @@ def _listed(value: Any) -> Any:
 
 def shrink(subject: Subject, spec: Spec, fails: Callable[[Spec], bool]) -> Spec:
     """The smallest call found that still fails: each extent in turn goes as low as it can."""
-    op, budget = subject.op, _MAX_SHRINKS
+    op, tried = subject.op, list[Spec]()
     progress = True
     while progress:
         progress = False
         for extent in sorted({n for shape in shapes_of(op, spec) for n in shape}, reverse=True):
-            for smaller in sorted({1, 2, 3, 4, extent // 2, extent * 3 // 4, extent - 4, extent - 1}):
-                if 0 < smaller < extent and budget:
-                    budget -= 1
-                    candidate = resized(op, spec, {extent: smaller})
+            for smaller in sorted(
+                {1, 2, 3, 4, extent // 2, extent * 3 // 4, extent * 15 // 16, extent - 4, extent - 1}
+            ):
+                candidate = resized(op, spec, {extent: smaller})
+                if 0 < smaller < extent and len(tried) < _MAX_SHRINKS and candidate not in tried:
+                    tried.append(candidate)
                     if subject.accepts(candidate) and fails(candidate):
                         spec, progress = candidate, True
                         break

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 import opwright as ow
 from opwright.errors import ArgumentError, OpwrightError, OutOfRangeError
-from opwright.gen.model import Op
+from opwright.gen.expressions import calls
+from opwright.gen.model import Op, Schema
+from opwright.gen.pipeline import built_in_schema
 from opwright.gen.planners import Planners
+from opwright.gen.problems import suggest
+from opwright.gen.project import BUILT_IN
 from opwright.runtime.autograd import Record, autocast
 from opwright.runtime.calls.variants import verifying
 from opwright.runtime.device import facts
@@ -23,18 +29,41 @@ from opwright.runtime.dynamic import random_key
 from opwright.runtime.observe import Launched, observing
 from opwright.verify import cases
 from opwright.verify.cases import HostTensor, Layout, Spec
-from opwright.verify.compare import TOLERANCES, Mismatch, compare
+from opwright.verify.compare import RACE, TOLERANCES, Mismatch, compare
 from opwright.verify.poison import Poison
 
 _OPTIONAL = ("matrix", "subgroups")
 _STEP = 1e-6
 _EVERY_ELEMENT_UP_TO = 400
 _SPOT_CHECKS = 48
+_REPEATS = 6
 
 
+def select(schema: Schema, names: Sequence[str]) -> list[Op]:
+    """The ops of these names, or all of them."""
+    for name in names:
+        if name not in schema.op_by_name:
+            raise ArgumentError(f"the schema {schema.name} has no op '{name}'{suggest(str(name), schema.op_by_name)}")
+    return [schema.op_by_name[name] for name in names] or list(schema.ops)
+
+
+@dataclass(eq=False)
 class Subject:
-    def __init__(self, package: str, op: Op, seed: int = 0) -> None:
-        self.package, self.op, self.seed = package, op, seed
+    package: str
+    op: Op
+    seed: int = 0
+    schema: Schema = field(default_factory=built_in_schema)
+    references: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    """By the op's name, in place of those that the entries name."""
+
+    @contextlib.contextmanager
+    def reseeded(self, offset: int) -> Iterator[None]:
+        """Draw other values inside."""
+        self.seed += offset
+        try:
+            yield
+        finally:
+            self.seed -= offset
 
     @functools.cached_property
     def _wrapper(self) -> Callable[..., Any]:
@@ -42,6 +71,8 @@ class Subject:
 
     @functools.cached_property
     def _reference(self) -> tuple[Callable[..., Any], list[str]]:
+        if function := self.references.get(self.op.name):
+            return function, list(inspect.signature(function).parameters)
         if self.op.reference is None:
             raise Mismatch("the entry names no reference")
         module, name = self.op.reference.split(".")
@@ -51,6 +82,17 @@ class Subject:
             raise Mismatch(f"cannot find the reference {self.op.reference}: {error}") from None
         return function, list(inspect.signature(function).parameters)
 
+    @functools.cached_property
+    def chooser(self) -> Op:
+        """The op whose plan or variants decide which kernels run: this one, or the GEMM that it is built on."""
+        if self.has_product and not (self.op.plan or self.op.variants):
+            return next(op for op in built_in_schema().ops if op.hooks and op.variants and not op.autocast)
+        return self.op
+
+    @property
+    def has_product(self) -> bool:
+        return any(self.schema.kernel_by_name[launch.kernel].product for launch in self.op.all_launches())
+
     @property
     def planned(self) -> bool:
         """Whether the wrapper asks a planner. One that was generated before its form had a plan has variants."""
@@ -59,6 +101,8 @@ class Subject:
     @functools.cached_property
     def ways(self) -> dict[str, str]:
         """The plan's kinds of candidate, or else the variants, each with the device's fact that it requires, if any."""
+        if self.chooser is not self.op:
+            return Subject(BUILT_IN, self.chooser).ways
         if self.op.plan:
             planner = Planners(self.package, _source).find(self.op.plan)
             return {kind.name if self.planned else kind.variant: kind.requires for kind in planner.kinds}
@@ -109,6 +153,47 @@ class Subject:
             return [one.work.kernel.name for one in found]
 
         return not set(launched(True)) <= set(launched(False))
+
+    @functools.cached_property
+    def backward_calls(self) -> list[tuple[Subject, Spec]]:
+        """For an internal op without samples: the samples of other ops whose backward pass calls it."""
+        if self.op.entry.get("samples") or not self.op.internal:
+            return []
+        found = []
+        for op in self.schema.ops:
+            expressions = [*(gradient.expr for gradient in op.gradients if gradient.expr), *op.lets.values()]
+            called = {name.removeprefix("ops.") for one in expressions if one != op.plan for name in calls(one.tree)}
+            if self.op.name in called or any("." in name for name in called):  # a composite may call anything
+                caller = replace(self, op=op)
+                for spec in op.entry.get("samples", ()):
+                    seen: set[str] = set()
+                    with observing(on_op=lambda name, *_, seen=seen: seen.add(name)):  # type: ignore[misc]
+                        caller._results_and_gradients(spec)
+                    found += [(caller, spec)] * (self.op.name in seen and bool(caller.gradient_inputs(spec)))
+        return found
+
+    def _results_and_gradients(self, spec: Spec) -> dict[str, Any]:
+        given, placed = cases.for_device(self.op, cases.draw(self.op, spec, self.seed), "dense")
+        leaves = [(name, x.requires_grad_()) for name in self.gradient_inputs(spec) for x in _listed(given[name])]
+        results = [y for y in self.call(given) if isinstance(y, ow.Tensor)]
+        rng = np.random.default_rng(self.seed + 1)
+        if terms := [(y, rng.normal(size=y.shape)) for y in results if y.requires_grad and leaves]:
+            _backward(terms, "dense")
+        found = {f"result {index + 1}": y for index, y in enumerate(results)}
+        found |= {name: one.tensor for name, one in placed.items()}
+        found |= {f"the gradient of {name}": x.grad for name, x in leaves if x.grad is not None}
+        return {what: tensor.numpy() for what, tensor in found.items()}
+
+    def check_repeats(self, spec: Spec) -> None:
+        """The same call must give the same bits: straight after itself, and after calls with other values."""
+        first = self._results_and_gradients(spec)
+        for turn in range(_REPEATS):
+            if turn % 2:
+                with self.reseeded(turn):
+                    self._results_and_gradients(spec)
+            for what, values in self._results_and_gradients(spec).items():
+                if values.tobytes() != first[what].tobytes():
+                    raise Mismatch(f"{what} changes from one call to the next, with the same arguments. {RACE}")
 
     def check_values(self, spec: Spec, layout: Layout = "dense", floats: str = "float32", out: bool = False) -> None:
         arguments = cases.draw(self.op, spec, self.seed, floats)
@@ -169,10 +254,23 @@ class Subject:
         self, spec: Spec, wanted: Collection[str], layout: Layout = "dense", floats: str = "float32"
     ) -> None:
         """Compare gradients with finite differences of the reference, on top of one that each input already has."""
+        try:
+            self._check_gradients(spec, wanted, layout, floats, 1 / 64)
+        except Mismatch as error:
+            fault = str(error).partition(":")[0]
+        else:
+            return
+        self._check_gradients(spec, wanted, layout, floats, 0)  # so that the message has the gradient's own values
+        raise Mismatch(f"{fault} is right alone, but was wrong when it was added to an earlier gradient")
+
+    def _check_gradients(
+        self, spec: Spec, wanted: Collection[str], layout: Layout, floats: str, earlier_size: float
+    ) -> None:
         arguments = cases.draw(self.op, spec, self.seed, floats)
         rng = np.random.default_rng(self.seed + 1)
         first = sum(len(_tensors(arguments[one.name])) for one in self.op.mutated)
-        weights = [cases.rounded(rng.normal(size=np.shape(y)), ow.bfloat16) for y in self.expect(arguments)[first:]]
+        unmoved = self.expect(arguments)[first:]
+        weights = [cases.rounded(rng.normal(size=np.shape(y)), ow.bfloat16) for y in unmoved]
         given, _ = cases.for_device(self.op, arguments, layout)
         leaves = [(name, i, x.requires_grad_()) for name in wanted for i, x in enumerate(_listed(given[name]))]
         poison = Poison()
@@ -182,7 +280,7 @@ class Subject:
                 return
             # Each term's gradient is its weight. Later terms run first, so the op finds a gradient waiting.
             terms = [(y, w) for y, w in zip(results, weights, strict=True) if y is not None and y.requires_grad]
-            earlier = [cases.rounded(rng.normal(size=x.shape) / 64, ow.bfloat16) for _, _, x in leaves]
+            earlier = [cases.rounded(rng.normal(size=x.shape) * earlier_size, ow.bfloat16) for _, _, x in leaves]
             _backward([*terms, *((x, w) for (_, _, x), w in zip(leaves, earlier, strict=True))], layout)
         precision = _coarsest(*(y.dtype for y, _ in terms), *(x.dtype for _, _, x in leaves))
 
@@ -190,6 +288,9 @@ class Subject:
             moved = cases.for_reference(arguments[name])
             moved = [*moved[:index], values, *moved[index + 1 :]] if isinstance(moved, list) else values
             outputs = self.expect(arguments, {name: moved})[first:]
+            for at, output in enumerate(self.op.results):
+                if self.op.straight_through.get(name) == output.name:
+                    outputs[at] = unmoved[at] + (values - arguments[name].values)
             return float(sum(np.sum(y * w) for y, w in zip(outputs, weights, strict=True)))
 
         for (name, index, leaf), before in zip(leaves, earlier, strict=True):
@@ -248,8 +349,8 @@ def _compare_slopes(
 ) -> None:
     """Every element of a small tensor. Of a large one: both ends, random elements, and random directions."""
 
-    def slope(direction: Any) -> float:
-        return (loss(at + _STEP * direction) - loss(at - _STEP * direction)) / (2 * _STEP)
+    def slope(direction: Any, step: float = _STEP) -> float:
+        return (loss(at + step * direction) - loss(at - step * direction)) / (2 * step)
 
     small = at.size <= _EVERY_ELEMENT_UP_TO
     expected = np.where(np.isfinite(actual), actual, 0)
@@ -261,5 +362,7 @@ def _compare_slopes(
     for _ in range(0 if small else 4):
         direction = rng.normal(size=at.shape)
         found, wanted = np.sum((actual - before) * direction), slope(direction)
-        if abs(found - wanted) > 4 * TOLERANCES[precision.name] * np.linalg.norm(actual):
+        allowed = 4 * TOLERANCES[precision.name] * np.linalg.norm(actual)
+        # Among many elements one may be within a step of a kink, where the difference is no slope.
+        if abs(found - wanted) > allowed and abs(found - slope(direction, _STEP / 64)) > allowed:
             raise Mismatch(f"{what}: along a random direction it is {found:.7g} and should be {wanted:.7g}")

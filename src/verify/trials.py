@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import json
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from opwright.plans import DeviceFacts
 from opwright.runtime.autograd import autocast
 from opwright.runtime.calls.variants import forcing
-from opwright.runtime.device import current
+from opwright.runtime.device import current, facts
 from opwright.verify import shapes
 from opwright.verify.cases import Layout, Spec
 from opwright.verify.compare import Mismatch
 from opwright.verify.subject import Subject
 
-CHECKS = ("values", "strided", "16-bit", "out", "gradients", "variants", "autocast", "rejects", "random")
+CHECKS = ("values", "strided", "out", "gradients", "16-bit", "variants", "autocast", "rejects", "random")
+"""In an order that reports a fault under the plainest check that can find it."""
+SLOW_CHECKS = ("long", "repeats")
 RANDOM_SHAPES = 2
 _LAYOUTS: list[Layout] = ["dense", "transposed", "scattered", "offset"]
 
@@ -30,7 +35,7 @@ class Trial:
 def trials(
     subject: Subject, check: str, samples: list[Spec] | None = None, count: int = RANDOM_SHAPES
 ) -> Iterator[Trial]:
-    """The trials of one of `CHECKS`, on the entry's samples or on the given ones. `count` is of random shapes."""
+    """The trials of one check, on the entry's samples or on the given ones. `count` is of random shapes."""
     found = _trials(subject, check, samples, count)
     return _on_units(found) if subject.op.autocast or check == "autocast" else found
 
@@ -47,8 +52,9 @@ def _trials(subject: Subject, check: str, samples: list[Spec] | None, count: int
     samples = list(op.entry.get("samples", ())) if samples is None else samples
     if check == "values":
         yield from (Trial("values", spec, subject.check_values) for spec in samples)
-        if not samples:
-            yield Trial("values", {}, _fail("the entry has no samples"))
+        if not samples and not subject.backward_calls:
+            others = ", and no gradient that is checked calls it" * op.internal
+            yield Trial("values", {}, _fail(f"the entry has no samples{others}"))
     elif check == "strided" and op.inputs:
         yield from (_values(subject, spec, layout) for spec in samples for layout in _LAYOUTS[1:])
     elif check == "16-bit" and any(one.may_be_float and one.dtype != "float32" for one in op.inputs):
@@ -60,20 +66,41 @@ def _trials(subject: Subject, check: str, samples: list[Spec] | None, count: int
     elif check == "gradients":
         for index, spec in enumerate(samples):
             yield from _gradients(subject, spec, _LAYOUTS[: 3 if index < 2 else 1])
+        yield from _through_callers(subject) if own else ()
     elif check == "variants":
         for way in subject.ways:
             yield from variant_trials(subject, way, samples, must_reach=own)
-    elif check == "autocast" and op.composite and not op.autocast:
+    elif check == "autocast" and (op.composite or subject.has_product) and not op.autocast:
+        yield from _through_callers(subject) if own and subject.has_product else ()
         for spec in filter(subject.uses_units, samples):
             yield from (_values(subject, spec, layout) for layout in _LAYOUTS[:2])
             yield from _gradients(subject, spec, ["dense"], alone=False)
     elif check == "rejects" and own:
         yield from (Trial("reject", spec, subject.check_reject) for spec in op.entry.get("rejects", ()))
-    elif check == "random" and own:
-        for spec in shapes.random_cases(subject, samples, count):
+    elif check in ("random", "long") and own:
+        for spec in (
+            shapes.long_cases(subject, samples) if check == "long" else shapes.random_cases(subject, samples, count)
+        ):
             yield _values(subject, spec, "dense")
             yield from _gradients(subject, spec, ["dense"], alone=False)
             yield from (t for way in subject.ways for t in variant_trials(subject, way, [spec], must_reach=False))
+    elif check == "repeats":
+        by_size = sorted(samples, key=lambda spec: -sum(map(math.prod, shapes.shapes_of(op, spec))))
+        for spec in by_size[:2]:
+            trial = Trial("repeated calls", spec, subject.check_repeats)
+            yield trial
+            yield from (_Forced(subject, way).of(trial) for way in subject.ways if _on_offer(subject, way, facts()))
+
+
+def _through_callers(subject: Subject) -> Iterator[Trial]:
+    """Finite differences of the ops whose gradients call this one. Their cases are not this op's, to shrink."""
+
+    def borrowed(caller: Subject, trial: Trial) -> Trial:
+        how = f"through {caller.op.name} on {json.dumps(trial.spec)}, {trial.how}"
+        return Trial(how, {}, lambda _: trial.run(trial.spec))
+
+    for caller, spec in subject.backward_calls:
+        yield from (borrowed(caller, trial) for trial in _gradients(caller, spec, _LAYOUTS[:2], alone=False))
 
 
 def _fail(message: str) -> Callable[[Spec], None]:
@@ -108,31 +135,47 @@ def variant_trials(subject: Subject, way: str, samples: list[Spec], must_reach: 
     return _on_units(found) if subject.op.autocast or subject.ways[way] == "matrix" else found
 
 
-def _variant_trials(subject: Subject, way: str, samples: list[Spec], must_reach: bool) -> Iterator[Trial]:
-    op = subject.op
-    label = f"{'kind' if op.plan else 'variant'} {way}"
-    reached = not subject.planned if op.plan else way == op.variants[-1].name
-    candidates = 0
+def _on_offer(subject: Subject, way: str, device: DeviceFacts) -> bool:
+    return not subject.ways[way] or bool(getattr(device, subject.ways[way]))
 
-    def forced(trial: Trial, index: int = 0) -> Trial:
+
+@dataclass
+class _Forced:
+    """Makes trials take one of `subject.ways`, and counts the candidates that they find for it."""
+
+    subject: Subject
+    way: str
+    candidates: int = 0
+    reached: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{'kind' if self.subject.chooser.plan else 'variant'} {self.way}"
+
+    def of(self, trial: Trial, index: int = 0) -> Trial:
         def run(spec: Spec) -> None:
-            nonlocal reached, candidates
-            with forcing(op.name, way, index) as found:
+            with forcing(self.subject.chooser.name, self.way, index) as found:
                 try:
                     trial.run(spec)
                 finally:
-                    candidates = found()
-                    reached |= candidates > 0
+                    self.candidates = found()
+                    self.reached |= self.candidates > 0
 
-        return Trial(f"{label}{f', candidate {index + 1}' * bool(index)}, {trial.how}", trial.spec, run)
+        return Trial(f"{self.label}{f', candidate {index + 1}' * bool(index)}, {trial.how}", trial.spec, run)
 
-    if subject.ways[way] and not getattr(current().autocast_facts, subject.ways[way]):
+
+def _variant_trials(subject: Subject, way: str, samples: list[Spec], must_reach: bool) -> Iterator[Trial]:
+    op, forced = subject.op, _Forced(subject, way)
+    if not _on_offer(subject, way, current().autocast_facts):
         return
     for spec in samples:
         for layout in _LAYOUTS[: 1 + any(one.strided for one in op.inputs)]:
-            yield forced(_values(subject, spec, layout))
-            yield from (forced(_values(subject, spec, layout), index) for index in range(1, candidates))
-        yield from map(forced, _gradients(subject, spec, ["dense"], alone=False))  # these read its hidden outputs
-    if must_reach and not reached:
-        fault = f"has a candidate of the kind {way}" if op.plan else f"meets the needs of the variant '{way}'"
-        yield Trial(label, {}, _fail(f"no sample {fault}"))
+            yield forced.of(_values(subject, spec, layout))
+            yield from (forced.of(_values(subject, spec, layout), index) for index in range(1, forced.candidates))
+        yield from map(forced.of, _gradients(subject, spec, ["dense"], alone=False))  # these read its hidden outputs
+    yield from map(forced.of, _through_callers(subject) if must_reach else ())
+    if must_reach and not forced.reached and subject.chooser is op:
+        if op.plan and subject.planned:
+            yield Trial(forced.label, {}, _fail(f"no sample has a candidate of the kind {way}"))
+        elif not op.plan and way != op.variants[-1].name:
+            yield Trial(forced.label, {}, _fail(f"no sample meets the needs of the variant '{way}'"))

@@ -61,7 +61,7 @@ def tier(way, fact):
     ("op", "way"), [pytest.param(op, way, id=f"{op.name}-{way}", marks=tier(way, fact)) for op, way, fact in WAYS]
 )
 def test_variant(op, way):
-    if not run_all(variant_trials(Subject("opwright", op), way, op.entry["samples"])):
+    if not run_all(variant_trials(Subject("opwright", op), way, op.entry.get("samples", []))):
         pytest.skip("the adapter lacks a feature that this variant needs")
 
 

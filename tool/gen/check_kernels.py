@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from opwright.gen.model import Kernel, Schema
+from opwright.gen.model import PRODUCT_BINDINGS, Kernel, Schema
 from opwright.gen.problems import Problems, suggest
 from opwright.gen.project import Project
 from opwright.gen.vocabulary import WGSL_RESERVED
@@ -20,16 +21,13 @@ def check_kernels(schema: Schema, project: Project, problems: Problems) -> None:
     by_id: dict[int, Kernel] = {}
     by_name: dict[str, Kernel] = {}
     sources: dict[Path, dict[str, list[tuple[int, str]]]] = {}
+    free = itertools.count(1 + max([0, *schema.retired_ids, *(kernel.id for kernel in schema.kernels)]))
     for kernel in schema.kernels:
         sink, where = problems.about("kernel", kernel.name), kernel.entry.where
         if (first := by_name.setdefault(kernel.name.upper(), kernel)) is not kernel:
             sink.add(kernel.name.where, f"the name is already taken at {first.name.where}")
-        if (first := by_id.setdefault(kernel.id, kernel)) is not kernel:
-            sink.add(
-                where / "id", f"duplicate ID {kernel.id}: kernel '{first.name}' has it at {first.entry.where / 'id'}"
-            )
-        if kernel.id in schema.retired_ids:
-            sink.add(where / "id", f"ID {kernel.id} is retired, and IDs are never reused")
+        if fault := _id_fault(kernel, by_id.setdefault(kernel.id, kernel), schema):
+            sink.add(where / "id", f"{fault}; the next free ID is {next(free)}")
         if kernel.push_bytes > MAX_PUSH_BYTES:
             sink.add(
                 where / "push",
@@ -53,6 +51,14 @@ def check_kernels(schema: Schema, project: Project, problems: Problems) -> None:
         else:
             for message in _disagreements(kernel, project.relative(path), sources[path]):
                 sink.add(kernel.name.where, message)
+
+
+def _id_fault(kernel: Kernel, first: Kernel, schema: Schema) -> str:
+    if kernel.id < 0:
+        return "'id' is missing"
+    if first is not kernel:
+        return f"duplicate ID {kernel.id}: kernel '{first.name}' has it at {first.entry.where / 'id'}"
+    return f"ID {kernel.id} is retired, and IDs are never reused" * (kernel.id in schema.retired_ids)
 
 
 def _check_names(kernel: Kernel, problems: Problems) -> None:
@@ -79,6 +85,13 @@ def _check_names(kernel: Kernel, problems: Problems) -> None:
             problems.add(binding.name.where, f"'{binding.name}' is atomic, so it cannot be a vector or part of a map")
     if all(binding.access == "read" for binding in kernel.bindings):
         problems.add(kernel.entry.where / "bindings", "a kernel must write one of its bindings")
+    for name in (one.name for one in kernel.own_bindings if kernel.product and one.name in PRODUCT_BINDINGS):
+        problems.add(name.where, f"a product has the binding '{name}' already; its functions are given the values")
+    for key in ("workgroup", "map", "vectors", "lists") if kernel.product else ():
+        if key in kernel.entry:
+            problems.add(
+                kernel.entry.where / key, f"a product has no '{key}', since the GEMM's planner chooses its kernel"
+            )
     if kernel.map and (isinstance(kernel.workgroup, str) or "vectors" in kernel.entry):
         problems.add(kernel.entry.where, "a map has a fixed workgroup size, and the runtime chooses its vectors")
 
@@ -101,15 +114,19 @@ def _disagreements(kernel: Kernel, file: str, sections: dict[str, list[tuple[int
         return
     lines = sections[""] + sections.get(kernel.name, [])
     code = "\n".join(line for _, line in lines)
-    entry = "fn apply(" if kernel.map else "fn run("
-    if entry not in code and "{% include" not in code:
-        yield f"{file} must define `{entry}{'' if kernel.map else 'group: u32, lane: u32'})`"
+    wanted = {"apply": "()"} if kernel.map else {"run": "(group: u32, lane: u32)"}
+    for name, rest in (dict.fromkeys(map(str, kernel.product), "(value: f32, i: u32) -> f32") or wanted).items():
+        if f"fn {name}(" not in code and "{% include" not in code:
+            yield f"{file} must define `fn {name}{rest}`"
+    for name in re.findall(r"fn (a_operand|b_operand|epilogue)\(", code) if kernel.product else ():
+        if name not in kernel.product:
+            yield f"{file} defines {name}, which would never be called; add it to 'product'"
     fields = [
         f"{name}{half}" for name, kind in kernel.push_fields for half in (("_low", "_high") if kind == "key" else ("",))
     ]
-    items = [(item, binding.access) for binding in kernel.bindings for item in kernel.items(binding.name)]
+    items = [(item, binding.access) for binding in kernel.own_bindings for item in kernel.items(binding.name)]
     declared: dict[str, tuple[str, list[str]]] = {
-        "params.": ("push constant", [*fields, "groups"]),
+        "params.": ("push constant", fields if kernel.product else [*fields, "groups"]),
         "load_": (
             "readable binding",
             [item for item, access in items if access != "write"],

@@ -6,7 +6,7 @@ import ast
 import json
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from opwright.gen.expressions import calls
@@ -51,8 +51,8 @@ def check_ops(schema: Schema, project: Project, problems: Problems) -> None:
             if (kind, name) in claimed:
                 sink.add(name.where, f"the {kind} '{name}' is already taken at {claimed[kind, name].where}")
             claimed.setdefault((kind, name), name)
-        if not project.built_in and (op.method or op.operators or op.role):
-            sink.add(op.name.where, "methods, operators and roles belong to opwright's own ops")
+        if not project.built_in and (op.method or op.operators or op.role or op.hooks):
+            sink.add(op.name.where, "methods, operators, roles and hooks belong to opwright's own ops")
         for check in (_names, _dimensions, _signature, _attributes, _body, _variants, _gradients, _cases):
             check(op, sink)
     for index, formula in enumerate(schema.formulas.values()):
@@ -240,6 +240,11 @@ def _gradients(op: Op, problems: Problems) -> None:
     for expr in (gradient.expr for gradient in op.gradients):
         if expr and isinstance(expr.tree, ast.Constant) and expr.tree.value is not None:
             problems.add(expr.where, "a gradient is a tensor; null says that there is none")
+    for name, output in op.straight_through.items():
+        if name not in inputs:
+            problems.unknown(name.where, "input", name, inputs)
+        elif output not in (results := [one.name for one in op.results]):
+            problems.unknown(output.where, "output", output, results)
     if op.gradients and not op.results:
         problems.add(op.entry.where / "gradients", "an op with no results has no gradients")
     if len(op.differentiable) > 1 and any(one.list for one in op.differentiable):
@@ -251,21 +256,25 @@ def _gradients(op: Op, problems: Problems) -> None:
 
 
 def _cases(op: Op, problems: Problems) -> None:
-    for kind in ("samples", "rejects"):
-        for case in op.entry.get(kind, ()):
-            for name in case:
-                if name not in op.arguments and name not in ("$error", "$comment"):
-                    problems.unknown(name.where, "argument", name, op.arguments)
-            for name, argument in op.arguments.items():
-                if name not in case and not argument.has_default:
-                    problems.add(case.where, f"this case gives no '{name}'")
-                elif isinstance(argument, Input) and not describes_input(argument, case.get(name)):
-                    wanted = "a shape, or an object with shape or values, and dtype or range"
-                    problems.add(case.where / name, f"'{name}' must be {'a list, each ' * argument.list}{wanted}")
+    for case in (*op.entry.get("samples", ()), *op.entry.get("rejects", ())):
+        for name, fault in case_faults(op, case):
+            problems.add(case.where / name if name in op.arguments else case.where.at_key(name), fault)
 
 
-def describes_input(one: Input, value: Any) -> bool:
-    """Whether a sample's value for an input is well formed."""
+def case_faults(op: Op, case: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """What is wrong with the way that a call is written, by the argument's name."""
+    for name in case:
+        if name not in op.arguments and name not in ("$error", "$comment"):
+            yield name, f"unknown argument {str(name)[:80]!r}{suggest(str(name), op.arguments)}"
+    for name, one in op.arguments.items():
+        if name not in case and not one.has_default:
+            yield name, f"this case gives no '{name}'"
+        elif isinstance(one, Input) and not _describes_input(one, case.get(name)):
+            wanted = "a shape, or an object with shape or values, and dtype or range"
+            yield name, f"'{name}' must be {'a list, each ' * one.list}{wanted}"
+
+
+def _describes_input(one: Input, value: Any) -> bool:
     if one.list:
         return isinstance(value, list) and all(map(_describes_tensor, value))
     return value is None or isinstance(value, int | float) or _describes_tensor(value)

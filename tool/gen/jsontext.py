@@ -107,6 +107,17 @@ class JsonFile:
             last, last_at = token, at
 
 
+def dumps(value: Any, indent: int = 0, used: int = 0) -> str:
+    """JSON as people write it: a list or an object is on one line if it fits. `used` columns come before it."""
+    text = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, list | dict) or indent + used + len(text) < 120:
+        return text
+    keys = [f"{json.dumps(key)}: " for key in value] if isinstance(value, dict) else [""] * len(value)
+    items = zip(keys, value.values() if isinstance(value, dict) else value, strict=True)
+    lines = [" " * (indent + 2) + key + dumps(item, indent + 2, len(key)) for key, item in items]
+    return f"{text[0]}\n" + ",\n".join(lines) + f"\n{' ' * indent}{text[-1]}"
+
+
 def _unquote(token: str) -> str:
     try:
         return str(json.loads(token)) if "\\" in token else token[1:-1]

@@ -27,6 +27,10 @@ class Call:
         """The values that are passed as they are."""
         self._check()
 
+    @property
+    def product(self) -> bool:
+        return bool(self._kernel.product)
+
     def tensors(self) -> str:
         return as_tuple([self._spread(name, self._scope.code(expr), None) for name, expr in self._bound.items()])
 
@@ -69,7 +73,8 @@ class Call:
     def _check(self) -> None:
         op, launch, kernel, problems = self._scope.op, self._launch, self._kernel, self._scope.problems
         read = {self._bound[binding.name].name for binding in kernel.bindings if binding.access == "read"}
-        for binding, expr in zip(kernel.bindings, self._bound.values(), strict=True):
+        for binding in kernel.bindings:
+            expr = self._bound[binding.name]
             constant = isinstance(expr.tree, ast.Constant) and expr.tree.value is not None
             listed = binding.name in kernel.lists
             if constant or any(expr.name == attribute.name for attribute in op.attributes):
@@ -82,8 +87,8 @@ class Call:
         for size in sizes:
             if isinstance(size.tree, ast.BinOp) and isinstance(size.tree.op, ast.Div):
                 problems.add(size.where, "a launch's size is an integer; use // or ceil_div")
-        if len(sizes) != (not kernel.map):
-            wanted = "neither 'threads' nor 'groups': it is a map" if kernel.map else "either 'threads' or 'groups'"
+        if len(sizes) != (not (kind := "map" if kernel.map else "product" * bool(kernel.product))):
+            wanted = f"neither 'threads' nor 'groups': it is a {kind}" if kind else "either 'threads' or 'groups'"
             problems.add(launch.kernel.where, f"a launch of '{kernel.name}' gives {wanted}")
 
 

@@ -195,6 +195,12 @@ def _fill(entry: Node, forms: dict[str, Node], bad: set[int], problems: Problems
         if name not in forms or id(forms[name]) in bad:
             return None
         filled = _merge(_substitute(forms[name], entry["name"]), filled)
+    for unwanted in entry.get("without_samples", ()):
+        own = entry.get("samples", ())
+        kept = [x for x in filled.get("samples", ()) if x in own or not unwanted.items() <= x.items()]
+        if len(kept) == len(filled.get("samples", ())):
+            problems.add(unwanted.where, "no sample of its forms has these arguments")
+        filled["samples"] = kept
     return filled
 
 

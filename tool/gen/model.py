@@ -21,6 +21,8 @@ DTYPE_CLASSES = {
     "any": ("float32", "float16", "bfloat16", "int32", "bool"),
 }
 
+PRODUCT_BINDINGS = {"a": "read", "b": "read", "result": "write"}
+
 
 @dataclass(frozen=True)
 class Binding:
@@ -33,12 +35,15 @@ class Binding:
 class Kernel:
     name: Text
     id: int
+    """-1 if the entry has none, which is a mistake."""
     source: Text
     workgroup: int | Text
     bindings: tuple[Binding, ...]
     push: Mapping[Text, str]
     constants: tuple[Text, ...]
     map: bool
+    product: tuple[Text, ...]
+    """The functions that it adds to the built-in GEMM, whose bindings then come first."""
     status: str
     overflow: str
     lists: Mapping[str, int]
@@ -50,13 +55,17 @@ class Kernel:
         return [f"{name}_{index}" for index in range(self.lists[name])] if name in self.lists else [name]
 
     @property
+    def own_bindings(self) -> tuple[Binding, ...]:
+        return self.bindings[len(PRODUCT_BINDINGS) * bool(self.product) :]
+
+    @property
     def push_fields(self) -> list[tuple[str, str]]:
         return [(item, kind) for name, kind in self.push.items() for item in self.items(name)]
 
     @property
     def push_bytes(self) -> int:
-        """With what the runtime adds: the workgroup count, an offset a binding, and a map's layout."""
-        words = 1 + sum(len(self.items(binding.name)) for binding in self.bindings)
+        """With what the runtime adds: the workgroup count, an offset a binding, a map's layout, or the GEMM's."""
+        words = sum(len(self.items(binding.name)) for binding in self.own_bindings) + (24 if self.product else 1)
         return (20 if self.map else 4) * words + sum(8 if kind == "key" else 4 for _, kind in self.push_fields)
 
 
@@ -203,11 +212,14 @@ class Op:
     launches: tuple[Launch, ...]
     composite: Expr | None
     gradients: tuple[Gradient, ...]
+    straight_through: Mapping[Any, Text]
+    """For an input, the output that counts as that input in gradients."""
     recompute: Expr | None
     role: Text | None
     method: bool
     named: bool
     autocast: bool
+    hooks: bool
     operators: Mapping[Text, Expr]
     reference: Text | None
     entry: Node
@@ -249,7 +261,7 @@ class Op:
 
     @property
     def takes_out(self) -> bool:
-        if self.internal or self.identity or self.mutated or len(self.results) != 1:
+        if (self.internal and not self.hooks) or self.identity or self.mutated or len(self.results) != 1:
             return False
         return not (self.results[0].view or self.results[0].list or self.results[0].when or "alias" in self.entry)
 

@@ -18,7 +18,9 @@ def build(loaded: Loaded, problems: Problems) -> model.Schema:
     broken = set(loaded.broken)
     kernels, ops = [], []
     for _, entry in loaded.kernels:
-        missing = [key for key in ("source", "workgroup", "bindings") if key not in entry]
+        missing = [
+            key for key in ("source", "workgroup", "bindings")[: 1 if "product" in entry else 3] if key not in entry
+        ]
         for key in missing:
             problems.about("kernel", entry["name"]).add(entry.where, f"'{key}' is missing")
         if missing:
@@ -53,16 +55,21 @@ def _whole(value: Text | float) -> Text | int:
 
 def _kernel(entry: Node) -> model.Kernel:
     vectors = entry.get("vectors", {})
-    bindings = [model.Binding(name, access, _whole(vectors.get(name, 1))) for name, access in entry["bindings"].items()]
+    own = [model.Binding(x, access, _whole(vectors.get(x, 1))) for x, access in entry.get("bindings", {}).items()]
+    product = tuple(entry.get("product", ()))
+    given = [
+        model.Binding(located(x, entry.where), access, 1) for x, access in model.PRODUCT_BINDINGS.items() if product
+    ]
     return model.Kernel(
         name=entry["name"],
-        id=int(entry["id"]),
+        id=int(entry.get("id", -1)),
         source=entry["source"],
-        workgroup=_whole(entry["workgroup"]),
-        bindings=tuple(sorted(bindings, key=lambda binding: _ACCESS_ORDER.index(binding.access))),
+        workgroup=_whole(entry.get("workgroup", 1)),
+        bindings=(*given, *sorted(own, key=lambda binding: _ACCESS_ORDER.index(binding.access))),
         push=entry.get("push", {}),
         constants=tuple(entry.get("constants", ())),
         map=entry.get("map", False),
+        product=product,
         status=entry.get("status", ""),
         overflow=entry.get("overflow", ""),
         lists={name: int(length) for name, length in entry.get("lists", {}).items()},
@@ -76,6 +83,9 @@ class _EntryParser:
 
     def op(self, family: str, entry: Node) -> model.Op:
         plan = self._field(entry, "plan")
+        gradients, through = dict(entry.get("gradients", {})), entry.get("straight_through", {})
+        given = {name.strip() for key in gradients for name in key.split(",")}
+        gradients |= {x: located(f"grad_{y}", y.where) for x, y in through.items() if x not in given}
         return model.Op(
             name=entry["name"],
             family=family,
@@ -100,12 +110,14 @@ class _EntryParser:
                     tuple(located(name.strip(), key.where) for name in key.split(",")),
                     None if value is None else self._expr(value, key.where),
                 )
-                for key, value in entry.get("gradients", {}).items()
+                for key, value in gradients.items()
             ),
+            straight_through=through,
             recompute=self._field(entry, "recompute"),
             role=entry.get("role"),
             method=entry.get("method", False),
             autocast=entry.get("autocast", False),
+            hooks=entry.get("hooks", False),
             named=entry.get("named", False),
             operators=self._table(entry, "operators"),
             reference=entry.get("reference"),

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from opwright._version import VERSION
@@ -19,6 +20,7 @@ from opwright.gen.project import Project
 from opwright.gen.render import environment
 
 EXAMPLE_OP = "swish"
+SCHEMA_FILE = "schema/ops.json"
 _TAKEN = ("opwright", "numpy", "wgpu", "jinja2", "jsonschema", "rich", "pytest", "schema", "tests", "docs")
 _FILES = {
     "pyproject.toml": "pyproject.toml",
@@ -26,9 +28,11 @@ _FILES = {
     ".gitignore": "gitignore",
     ".pre-commit-config.yaml": "pre-commit-config.yaml",
     ".github/workflows/ci.yml": "ci.yml",
-    "schema/ops.json": "ops.json",
     "tests/test_ops.py": "test_ops.py",
     "{package}/__init__.py": "package.py",
+}
+_EXAMPLE = {
+    SCHEMA_FILE: "ops.json",
     "{package}/kernels/activation/swish.wgsl": "swish.wgsl",
     "{package}/references/activation.py": "activation.py",
 }
@@ -48,17 +52,21 @@ def package_name(folder: Path) -> str:
     return name
 
 
-def create_pack(folder: Path) -> Project:
-    """Fill a new or empty folder. The pack is built elsewhere first, so a mistake leaves nothing behind."""
+def create_pack(folder: Path, own: Mapping[str, str] | None = None) -> Project:
+    """Fill a new or empty folder, with the example op or with `own` files, in whose paths `{package}` is the package.
+
+    The pack is built elsewhere first, so a mistake leaves nothing behind.
+    """
     package = package_name(folder.resolve())
     if folder.exists() and (not folder.is_dir() or any(entry.name != ".git" for entry in folder.iterdir())):
         raise InputFileError(f"{folder} already exists and is not an empty folder")
     contents = {
         path.format(package=package): environment()
         .get_template(f"scaffold/{name}.j2")
-        .render(package=package, version=VERSION)
-        for path, name in _FILES.items()
+        .render(package=package, version=VERSION, example=not own)
+        for path, name in (_FILES if own else _FILES | _EXAMPLE).items()
     }
+    contents |= {path.format(package=package): text for path, text in (own or {}).items()}
     contents |= {
         "schema/opwright.schema.json": json_schema_text(),
         f"{package}/py.typed": "",

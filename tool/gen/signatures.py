@@ -54,6 +54,7 @@ def parameters(op: Op, typed: bool = True) -> list[str]:
 
     positional = [spell(argument) for name, argument in op.arguments.items() if name in op.positional]
     keywords = [spell(argument) for name, argument in op.arguments.items() if name not in op.positional]
+    keywords += ["hooks: rt.Hooks | None = None"] * op.hooks
     if op.takes_out:
         keywords.append("out: Tensor | None = None" if typed else "out=None")
     star = [f"*{op.variadic}{': int' * typed}"] if op.variadic else ["*"] * bool(keywords)

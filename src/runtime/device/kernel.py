@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 _FORMATS = {"u32": "I", "i32": "i", "f32": "f", "key": "Q"}
 
@@ -32,6 +32,12 @@ class Binding:
         return [Binding(f"{self.name}_{index}", self.access, self.vector, self.name) for index in range(count)]
 
 
+class Hooked(NamedTuple):
+    guest: Kernel
+    sites: tuple[tuple[str, str], ...]
+    """Each binding of the host's that passes through a function of the guest's, with that function."""
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """Its identity is its library's namespace and its ID."""
@@ -53,10 +59,16 @@ class Kernel:
     """The message for an index that the kernel reports as out of range."""
     overflow: str = ""
     """The ops to name when the kernel reports an overflow, if not its label."""
+    product: tuple[str, ...] = ()
+    """The functions that the source adds to the built-in GEMM, if that is what it does."""
+    hooked: Hooked | None = None
+    """For a built-in kernel that has been joined with such a one."""
 
     @property
     def label(self) -> str:
         """The name, with its namespace if that is a pack's."""
+        if self.hooked:
+            return f"{self.hooked.guest.label} in {self.name}"
         return f"{self.library.namespace}.{self.name}".removeprefix("opwright.")
 
     @cached_property

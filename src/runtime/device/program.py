@@ -25,7 +25,7 @@ from opwright.errors import (
     OutOfRangeError,
 )
 from opwright.runtime.backends.protocol import Adapter, Backend, Pipeline
-from opwright.runtime.device import shader
+from opwright.runtime.device import hooks, messages, shader
 from opwright.runtime.device.kernel import Kernel
 from opwright.runtime.device.pool import Block
 from opwright.runtime.device.progress import Progress
@@ -43,6 +43,7 @@ class Program:
 
     pipeline: Pipeline
     reports: bool
+    source: str
 
 
 @dataclass(eq=False, slots=True)
@@ -123,8 +124,7 @@ class Programs:
         context = {"matrix": self._adapter.matrix, **constants, **operands, "kernel": kernel.name}
         for name in {binding.item_of for binding in kernel.bindings} - {""}:
             context[name] = [operands[b.name] for b in kernel.bindings if b.item_of == name and operands[b.name]]
-        body = f"{kernel.source}#{kernel.name}"
-        text = shader.render(kernel, body, context)
+        text = hooks.body(kernel, context)
         code = re.sub(r"//.*", "", text)
         guard_loops = "llvmpipe" in self._adapter.name and _LOOP.search(code) is not None
         overflows = "report_overflow" in code
@@ -157,24 +157,22 @@ class Programs:
             else None,
         }
         source = text + shader.render(kernel, "prelude/module.wgsl", frame)
-        later = kernel.library.namespace == "opwright"  # any fault in a user's kernel belongs at its call
+        later = kernel.library.namespace == "opwright" and not kernel.hooked  # a user's fault belongs at its call
+
+        def build(wgsl: str) -> Pipeline:
+            access = writable + [True] * reports
+            return self._backend.create_pipeline(kernel.label, self._backend.directives + wgsl, access, later)
+
         try:
-            pipeline = self._backend.create_pipeline(
-                kernel.label,
-                self._backend.directives + source,
-                writable + [True] * reports,
-                later,
-            )
+            pipeline = build(source)
         except KernelError as error:
-            marked = shader.render(kernel, body, context, True) + shader.render(
-                kernel, "prelude/module.wgsl", frame, True
-            )
-            raise shader.explain(kernel, marked, str(error)) from None
+            marked = hooks.body(kernel, context, True) + shader.render(kernel, "prelude/module.wgsl", frame, True)
+            raise messages.explain(kernel, marked, str(error), build) from None
         self.progress.add(time.perf_counter() - began, 1)
         if pipeline.finish:
             pipeline.finish = self.progress.timed(pipeline.finish)
             self._stream.hold_back()
-        return Program(pipeline, reports)
+        return Program(pipeline, reports, self._backend.directives + source)
 
 
 def _index_fault(kernel: Kernel, value: int, bound: int) -> OpwrightError:
@@ -188,7 +186,11 @@ def _overflow_fault(kernel: Kernel) -> OpwrightError:
 
 
 def _loop_fault(kernel: Kernel) -> OpwrightError:
+    guest = kernel.hooked.guest if kernel.hooked else kernel
+    remedy = "use smaller inputs or a newer Mesa"
+    if guest.library.namespace != "opwright":
+        remedy = f"check that every loop in {guest.source} ends, and share a long one among invocations"
     return DeviceError(
         f"{kernel.name}: this adapter ends an invocation's loops after 65535 iterations and the kernel needed more, "
-        "so its result is incomplete; use smaller inputs or a newer Mesa"
+        "so its result is incomplete; " + remedy
     )

@@ -18,7 +18,6 @@ from opwright.runtime.device.kernel import Kernel
 
 _BUILT_IN = "opwright.kernels"
 _SECTION = re.compile(r"^// @kernel (.+)$")
-_MARK = re.compile(r"/\*@(.+?)@\*/")
 
 
 @dataclass(frozen=True)
@@ -94,17 +93,3 @@ def render(kernel: Kernel, template: str, context: Mapping[str, Any], marked: bo
         where = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else kernel.source
         cause = f"there is no file {error}" if isinstance(error, jinja2.TemplateNotFound) else str(error)
         raise KernelError(f"{where}: in kernel {kernel.label}: {cause}") from None
-
-
-def explain(kernel: Kernel, marked_source: str, message: str) -> KernelError:
-    """Restate a compiler's message at the line of the hand-written file that it is about."""
-    lines = marked_source.splitlines()
-    where, shown = kernel.source, ""
-    # naga quotes the enclosing function first and the faulty expression last.
-    quoted = re.findall(r"^\s*(\d+) │.*\n\s*│[ │]*\^", message, re.MULTILINE) or re.findall(r":(\d+):\d+", message)
-    if quoted and int(quoted[-1]) <= len(lines):
-        upto = lines[: int(quoted[-1])]
-        marks = _MARK.findall("\n".join(upto))
-        where, shown = marks[-1] if marks else where, "\n    " + _MARK.sub("", upto[-1]).strip()
-    causes = re.findall(r"(?:error: |^\s*= )(.+)", message, re.MULTILINE) or [" ".join(message.split())]
-    return KernelError(f"{where}: in kernel {kernel.label}: {'; '.join(dict.fromkeys(causes))}{shown}")
