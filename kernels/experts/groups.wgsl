@@ -1,18 +1,10 @@
 // Finds a product's work from `offsets`, where each group's rows end. The rows after the last group count as one more,
-// whose results are zero. Ends that fall, or pass `params.rows`, are reported and never followed.
+// whose results are zero. Ends that fall, or pass `params.rows`, never lead outside a tensor.
 
 fn start_of(group: u32) -> u32 {
     if (group == 0u) { return 0u; }
     if (group > params.num_groups) { return params.rows; }
     return min(u32(load_offsets(group - 1u)), params.rows);
-}
-
-// The workgroups or invocations `0..count` share the checking out.
-fn check_offsets(index: u32, count: u32) {
-    for (var group = index; group < params.num_groups; group += count) {
-        let end = u32(load_offsets(group));
-        if (end > params.rows || end < start_of(group)) { report_invalid(); }
-    }
 }
 
 // The last group that starts at or before `place`, if group g starts at `start_of(g) / height + g * gap`.

@@ -7,7 +7,10 @@
 
 fn run(group: u32, lane: u32) {
     let i = (group * WORKGROUP + lane) * V;
-    if (i < params.count) { store_result(i, gathered(i / params.columns, i % params.columns)); }
+    if (i >= params.count) { return; }
+    store_result(i, gathered(i / params.columns, i % params.columns));
+    let route = load_routes(i / params.columns);
+    if (route != -1) { _ = check_index(route, params.num_routes); }
 }
 
 // @kernel moe_combine

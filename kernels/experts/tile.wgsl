@@ -17,7 +17,8 @@ fn tile_of(index: u32, height: u32, width: u32) -> Tile {
 {% else %}
     let group = group_at(place, height, 1u);
     let row = start_of(group) + (place - group - start_of(group) / height) * height;
-    let tile = Tile(group, row, column, start_of(group + 1u), 0u, select(0u, params.k, group < params.num_groups));
+    let busy = group < params.num_groups && row < start_of(group + 1u);
+    let tile = Tile(group, row, column, start_of(group + 1u), 0u, select(0u, params.k, busy));
 {% endif %}
     row_end = tile.row_end;
     return tile;

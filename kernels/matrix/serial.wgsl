@@ -4,13 +4,13 @@
 {% from "matrix/operand.wgsl" import four %}
 {% if GROUPED is not defined %}
 {% include "matrix/epilogue.wgsl" %}
-{% endif %}
 {{ four(a, "params.m", A_ALONG_K) }}
 {{ four(b, "params.n", B_ALONG_K) }}
+{% endif %}
 
 fn run(group: u32, lane: u32) {
 {% if GROUPED is defined %}
-    check_offsets(group * WORKGROUP + lane, params.groups * WORKGROUP);
+    check_offsets(group, lane);
     if (group * WORKGROUP + lane >= params.tiles) { return; }
     let tile = tile_of(group * WORKGROUP + lane, 8u, 8u);
     if (tile.row >= tile.row_end) { return; }

@@ -72,9 +72,8 @@ fn run(group: u32, invocation: u32) {
     let lane = invocation % {{ TEAM }}u;
     let team = invocation / {{ TEAM }}u % {{ TEAMS }}u;
 {% if GROUPED is defined %}
-    check_offsets(group * WORKGROUP + invocation, params.groups * WORKGROUP);
+    check_offsets(group, invocation);
     let tile = tile_of(group, {{ BM }}u, {{ BN }}u);
-    if (tile.row >= tile.row_end) { return; }
     let slice = tile.group;
     let row = tile.row;
     let column = tile.column;

@@ -39,6 +39,7 @@ var<private> parts: array<f32, {{ SUMS }}>;
 fn whole(sum: u32) -> f32 { return parts[sum]; }
 {% endif %}
 
+{% if GROUPED is not defined %}
 fn finish(first: u32, item: u32) {
     let row = item % {{ M }}u;
     let output = first + item / {{ M }}u;
@@ -50,20 +51,25 @@ fn finish(first: u32, item: u32) {
 {% endif %}
     store_result(row * params.outputs + output, y{{ " + load_addend(row * params.outputs + output)" if addend else "" }});
 }
+{% endif %}
 
 fn run(group: u32, lane: u32) {
 {% if TABLE %}
     if (lane < 16u) { table[lane] = quantized_levels(vec4(lane)).x; }
     workgroupBarrier();
 {% endif %}
+{% if GROUPED is defined %}
+    let first = place(group, lane);
+{% else %}
     let first = {{ "group" if LANES > 1 else "(group * WORKGROUP + lane)" }} * {{ OUTPUTS }}u;
+{% endif %}
 {% for sum in range(SUMS) %}
     var sum{{ sum }} = 0.0;
 {% endfor %}
     for (var piece = lane % {{ LANES }}u; piece < params.width / 32u; piece += {{ LANES }}u) {
         let column = 32u * piece;
 {% for line in range(LINES) %}
-        let line{{ line }} = min(first + {{ line % OUTPUTS }}u, params.outputs - 1u){{ " + params.outputs" if line >= OUTPUTS else "" }};
+        let line{{ line }} = {{ "first_line() + " if GROUPED is defined else "" }}min(first + {{ line % OUTPUTS }}u, params.outputs - 1u){{ " + params.outputs" if line >= OUTPUTS else "" }};
   {% for i in range(f.low // 4) %}
         let low{{ line }}_{{ i }} = four_words(quantized_plane(line{{ line }}, 0u) + {{ f.low }}u * piece + {{ 4 * i }}u);
   {% endfor %}
@@ -84,7 +90,7 @@ fn run(group: u32, lane: u32) {
   {% for at in range(16 * half, 16 * half + 16, 4) %}
             {
     {% for row in range(M) %}
-                var x{{ row }} = x_four({{ row }}u * params.width + column + {{ at }}u);
+                var x{{ row }} = x_four({{ "own_row" if GROUPED is defined else "%du" % row }} * params.width + column + {{ at }}u);
       {% if norm_weight %}
                 sum{{ LINES * M + row }} = add_products(sum{{ LINES * M + row }}, x{{ row }}, x{{ row }});
                 x{{ row }} *= params.shift + norm_weight_four(column + {{ at }}u);

@@ -46,3 +46,8 @@ fn value(which: u32, row: u32, column: u32) -> Vec {
     let wanted = (1.0 - params.label_smoothing) * one_hot(column, u32(label)) + params.label_smoothing / f32(params.columns);
     return select(through_cap(probability - wanted, stored) * load_grad(row * params.grad_step), Vec(0), label == params.ignore_index);
 }
+
+// @kernel gathered_blocks
+{% include "experts/gathered.wgsl" %}
+
+fn value(which: u32, row: u32, column: u32) -> Vec { return gathered(row, column); }

@@ -7,6 +7,7 @@
 //
 // With `a_tail` and `b_tail`, the sum goes on over their `params.tail` blocks, which adds a thin product for almost nothing.
 // The including kernel defines finish_four and, with EXTRA, extra_four: what is added to four sums.
+// With GROUPED, experts/tile.wgsl places the tiles.
 {% from "units/staging.wgsl" import each, functions, declare, fetch, stash, fragment with context %}
 {{ functions() }}
 {% set TAIL = a_tail is defined and a_tail %}
@@ -21,7 +22,7 @@ var<workgroup> tops: array<atomic<u32>, {{ A_BLOCKS + B_BLOCKS }}>;
 
 {# The number of this invocation's block of `x`, at one of `depth` steps. #}
 {% macro block(x, along, step, depth) -%}
-batch * {{ x }}_lines * {{ depth }} + {{ "%s_line * %s + %s" % (x, depth, step) if along else "(%s) * %s_lines + %s_line" % (step, x, x) }}
+{{ "%s_batch" % x if GROUPED is defined else "batch" }} * {{ x }}_lines * {{ depth }} + {{ "%s_line * %s + %s" % (x, depth, step) if along else "(%s) * %s_lines + %s_line" % (step, x, x) }}
 {%- endmacro %}
 
 {% macro fetch_step(step) %}
@@ -65,6 +66,18 @@ batch * {{ x }}_lines * {{ depth }} + {{ "%s_line * %s + %s" % (x, depth, step) 
 {% endmacro %}
 
 fn run(group: u32, lane: u32) {
+{% if GROUPED is defined %}
+    let tile = tile_of(group, {{ BM }}u, {{ BN }}u);
+    if (tile.row >= tile.row_end) { return; }
+    let slice = tile.group;
+    let row = tile.row;
+    let column = tile.column;
+    let a_batch = 0u;
+    let b_batch = matrix_of(tile);
+    let depth = params.k / 32u;
+    let begin = tile.begin / 32u;
+    let end = tile.end / 32u{{ " + select(0u, params.tail, tile.end > 0u)" if TAIL else "" }};
+{% else %}
     // Tiles run in bands of eight rows, so that those in flight together share their operands in the cache.
     let rows = (params.m + {{ BM - 1 }}u) / {{ BM }}u;
     let columns = (params.n + {{ BN - 1 }}u) / {{ BN }}u;
@@ -78,6 +91,7 @@ fn run(group: u32, lane: u32) {
     let depth = (params.k + 31u) / 32u;
     let begin = slice / params.batches * (params.chunk / 32u);
     let end = min(begin + params.chunk / 32u, depth{{ " + params.tail" if TAIL else "" }});
+{% endif %}
 {% for x, count, _, _ in sides %}
 {{ declare(x, count) }}
     let {{ x }}_lines = (params.{{ "m" if x == "a" else "n" }} + 31u) / 32u;

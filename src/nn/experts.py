@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from opwright.composites.quantized import Quantized, Weight, arguments_of
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.blocks import GatedMLP
 from opwright.nn.layers import Linear, uniform
 from opwright.nn.module import Module, Parameter
+from opwright.plans import experts as plans
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
+from opwright.runtime.device import facts
+from opwright.runtime.dtypes import bfloat16
+from opwright.runtime.state import local
 
 _PROJECTIONS = ("gate_up_proj", "down_proj")
 _LAYOUTS = ("stacked", "transposed", "separate")
@@ -27,13 +32,19 @@ class LowRank(NamedTuple):
 class GroupedLinear(Module):
     """A linear layer for each group of rows, with `weight` of `[groups, out_features, in_features]`."""
 
+    _quantizable = ("weight",)
+
     def __init__(self, groups: int, in_features: int, out_features: int, bias: bool = True) -> None:
         self.groups, self.in_features, self.out_features = groups, in_features, out_features
-        self.weight = uniform((groups, out_features, in_features), in_features)
+        self.weight: Weight = uniform((groups, out_features, in_features), in_features)
         self.bias = Parameter(ops.zeros(groups, out_features)) if bias else None
 
     def forward(self, input: Tensor, offsets: Tensor, *, residual: Tensor | None = None) -> Tensor:
-        return ops.grouped_linear(input, self.weight, offsets, self.bias, residual=residual)
+        weight, bias = self.weight, self.bias
+        if isinstance(weight, Quantized):
+            values, scales, format = weight.values, weight.scales, weight.format
+            return ops.quantized_grouped_linear(input, values, scales, format, offsets, bias, residual=residual)
+        return ops.grouped_linear(input, weight, offsets, bias, residual=residual)
 
     def extra_repr(self) -> str:
         return f"{self.groups}, {self.in_features}, {self.out_features}, bias={self.bias is not None}"
@@ -46,7 +57,7 @@ class Experts(Module):
         activation: as in `swiglu`; or "clamped", for `clamped_swiglu` with `alpha` and `limit`.
         layout: how a state dict shows the weights. "stacked" has `gate_up_proj` and `down_proj`, each
             `[experts, out, in]`, with `gate_up_proj_bias` and `down_proj_bias`. "transposed" is the same with
-            `[experts, in, out]`. "separate" has `0.gate_proj.weight`, `0.up_proj.weight`, `0.down_proj.weight` and so on.
+            `[experts, in, out]`. "separate" has `0.gate_proj.weight`, `0.up_proj.weight` and so on.
     """
 
     def __init__(
@@ -81,7 +92,10 @@ class Experts(Module):
         residual: Tensor | None = None,
         updates: Mapping[str, LowRank] | None = None,
     ) -> Tensor:
+        check.tensor("Experts", "experts", experts, check.INT32)
         first, second = ((updates or {}).get(name) for name in _PROJECTIONS)
+        if self._suits_units(experts, bool(updates)):
+            return self._on_units(x, experts, weights, first, second, residual)
         _, offsets, routes, rows = ops.moe_plan(experts, self.num_experts)
 
         def project(layer: Module, input: Tensor, update: LowRank | None) -> Tensor:
@@ -91,6 +105,27 @@ class Experts(Module):
 
         hidden = self._gate(project(self.gate_up_proj, ops.moe_gather(x, routes, rows), first))
         return ops.moe_combine(project(self.down_proj, hidden, second), routes, rows, weights, residual=residual)
+
+    def _suits_units(self, experts: Tensor, adapted: bool) -> bool:
+        """Unless a probe looks at a projection, whose rows the fused op keeps to itself."""
+        first, both = self.gate_up_proj, adapted and self.gate_up_proj.bias is not None
+        if any(watcher.wants(part) for watcher in local.watchers for part in self.children()):
+            return False
+        return plans.suit_units(experts.numel(), self.num_experts, first.out_features, first.in_features, both, facts())
+
+    def _on_units(
+        self,
+        x: Tensor,
+        experts: Tensor,
+        weights: Tensor,
+        first: LowRank | None,
+        second: LowRank | None,
+        residual: Tensor | None,
+    ) -> Tensor:
+        one, two = arguments_of(self.gate_up_proj.weight), arguments_of(self.down_proj.weight)
+        settings = self.activation, self.alpha, self.limit, bfloat16
+        others = self.gate_up_proj.bias, *(first or (None, None)), self.down_proj.bias, *(second or (None, None))
+        return ops.mixed_experts(x, experts, weights, *settings, one[0], two[0], *others, residual, *one[1:], *two[1:])
 
     def _gate(self, projected: Tensor) -> Tensor:
         if self.activation == "clamped":
@@ -105,8 +140,8 @@ class Experts(Module):
                 yield from self._separate(prefix, projection, kind, stack)
             elif kind == "weight":
                 yield prefix + projection, stack.mT if self.layout == "transposed" else stack
-            else:
-                yield f"{prefix}{projection}_{kind}", stack
+            else:  # a bias, or a quantised weight's tensors, which are never transposed
+                yield prefix + projection + ("_bias" if kind == "bias" else kind.removeprefix("weight")), stack
 
     def _separate(self, prefix: str, projection: str, kind: str, stack: Tensor) -> Iterator[tuple[str, Tensor]]:
         parts = {projection: stack}
@@ -123,7 +158,7 @@ class Experts(Module):
 class LoRAExperts(Module):
     """LoRA on each of `base`'s experts, as PEFT's `target_parameters`. It freezes `base`, and B starts at zero.
 
-    `alpha` defaults to `rank`. In a state dict the base keeps its names, and each of `parts` has PEFT's names and shapes.
+    `alpha` defaults to `rank`. In a state dict the base keeps its names, and the rest has PEFT's names and shapes.
     """
 
     def __init__(
@@ -157,6 +192,8 @@ class LoRAExperts(Module):
 
     def merge(self) -> Experts:
         """Add the update into `base`, rounded to its dtype, and return that. B goes back to zero."""
+        if any(isinstance(getattr(self.base, name).weight, Quantized) for name in self.parts):
+            raise check.failure("LoRAExperts.merge", "the weights are quantised; merge into the 16-bit ones")
         with no_grad():
             for name in self.parts:
                 down, up = self._update(name)

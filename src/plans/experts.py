@@ -7,9 +7,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from opwright.plans import quantized, units
 from opwright.plans.arithmetic import ceil_div, clip, next_power_of_two
 from opwright.plans.core import Candidate, DeviceFacts, planner, ranked
 from opwright.plans.gemm import TILES, Serial, Tiled, VectorAlongK
+from opwright.plans.quantized import Alone, Together
+from opwright.plans.units import BLOCK, Units
 
 _FEW = 4  # rows to a group, up to which reading a matrix for each row is quicker than filling tiles
 
@@ -66,5 +69,36 @@ def linear(
 
 
 @planner
+def quantized_linear(
+    rows: int, n: int, k: int, groups: int, transposed: bool, device: DeviceFacts
+) -> list[Alone | Together | Serial | Tiled]:
+    thin = [] if transposed else quantized.thin(1, rows * n, k, False, device)
+    tiled = _tiled(rows, n, k, groups, False, device)
+    return [*thin, *tiled] if rows <= _FEW * groups else [*tiled, *thin]
+
+
+@planner
 def outer(rows: int, m: int, n: int, groups: int, device: DeviceFacts) -> list[Serial | Tiled]:
     return _tiled(m, n, rows, groups, True, device)
+
+
+def suit_units(routes: int, groups: int, n: int, k: int, bias_and_tail: bool, device: DeviceFacts) -> bool:
+    """Whether experts go to the matrix units, which first pack every expert's matrices."""
+    sizes = groups * (n + BLOCK) * (k + BLOCK), (routes + BLOCK * groups) * (max(n, k) + BLOCK)
+    fits = max(sizes) < 2**32 and device.max_bindings >= 10 + bias_and_tail
+    return device.matrix is not None and routes > _FEW * groups and n * k > 0 and fits
+
+
+@planner
+def on_units(m: int, n: int, k: int, groups: int, outer: bool, device: DeviceFacts) -> list[Units]:
+    """The shapes of tile that waste least, or nearly so."""
+    if (matrix := device.matrix) is None:
+        return []
+    costs = {
+        Units(k, k, *tile[:4], _tiles(m, n, groups, outer, tile.bm, tile.bn), matrix, device.software): (
+            _covered(m, n, groups, outer, tile.bm, tile.bn) / tile.rate
+        )
+        for tile in units.TILES
+    }
+    found = sorted((one for one in costs if one.fits(device)), key=costs.__getitem__)
+    return [one for one in found if costs[one] <= 1.1 * costs[found[0]]]

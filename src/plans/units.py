@@ -44,6 +44,13 @@ class Units(SplitK):
         sums = self.threads // self.units.subgroup * self.units.m * (self.sn // 4 + 2)
         return 16 * max(16 * (8 * blocks + 1), sums) + 4 * blocks
 
+    def fits(self, device: DeviceFacts) -> bool:
+        """Its sums fit the registers, a subgroup spans a row of them, and at most 128 invocations share a block."""
+        subgroup = self.units.subgroup
+        in_subgroup = self.sm * self.sn <= _SUMS * subgroup and 1 <= 4 * subgroup // self.sn <= self.units.m
+        most = min(device.max_threads, 4 * min(self.bm, self.bn))
+        return in_subgroup and self.threads <= most and self.shared_bytes <= device.shared_bytes
+
 
 class Tile(NamedTuple):
     bm: int
@@ -74,12 +81,6 @@ def product(m: int, n: int, k: int, batches: int, device: DeviceFacts) -> list[U
         tiles = batches * ceil_div(m, tile.bm) * ceil_div(n, tile.bn)
         return Units(k, chunk, tile.bm, tile.bn, tile.sm, tile.sn, tiles, units, device.software)
 
-    def fits(one: Units) -> bool:
-        """Its sums fit the registers, a subgroup spans a row of them, and at most 128 invocations share a block."""
-        in_subgroup = one.sm * one.sn <= _SUMS * units.subgroup and 1 <= 4 * units.subgroup // one.sn <= units.m
-        most = min(device.max_threads, 4 * min(one.bm, one.bn))
-        return in_subgroup and one.threads <= most and one.shared_bytes <= device.shared_bytes
-
     def cost(tile: Tile, one: Units) -> float:
         """In multiply-adds of one core: the busiest core's tiles, their starts and ends, and the joining of splits."""
         busiest = ceil_div(one.splits * one.tiles, device.cores)
@@ -89,7 +90,7 @@ def product(m: int, n: int, k: int, batches: int, device: DeviceFacts) -> list[U
     best = [
         min(((cost(tile, one), one) for one in (candidate(tile, splits) for splits in _SPLITS)), key=lambda x: x[0])
         for tile in TILES
-        if fits(candidate(tile, 1))
+        if candidate(tile, 1).fits(device)
     ]
     best.sort(key=lambda timed: timed[0])
     return [one for time, one in best if time <= _NEARLY * best[0][0]]

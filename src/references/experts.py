@@ -6,7 +6,9 @@ import itertools
 
 import numpy as np
 
-from opwright.references import Array
+from opwright.references import Array, units
+from opwright.references.activation import swiglu
+from opwright.references.formats import dequantize
 
 
 def _softmax(logits: Array) -> Array:
@@ -74,6 +76,20 @@ def grouped_linear(input: Array, weight: Array, offsets: Array, bias: Array, res
     return result if residual is None else result + residual
 
 
+def quantized_grouped_linear(
+    input: Array,
+    values: Array,
+    scales: Array,
+    format: str,
+    offsets: Array,
+    bias: Array,
+    residual: Array,
+    transposed: bool,
+) -> Array:
+    weight = dequantize(values, scales, format)
+    return grouped_linear(input, weight.swapaxes(1, 2) if transposed else weight, offsets, bias, residual)
+
+
 def grouped_outer(a: Array, b: Array, offsets: Array) -> Array:
     return np.stack([a[rows].T @ b[rows] for rows in _groups(offsets)])
 
@@ -89,3 +105,66 @@ def clamped_swiglu_backward(grad: Array, x: Array, alpha: float, limit: float) -
     of_gate = (up + 1) * share * (1 + alpha * gate * (1 - share)) * (x[..., ::2] <= limit)
     of_up = gate * share * (np.abs(x[..., 1::2]) <= limit)
     return (grad[..., None] * np.stack([of_gate, of_up], -1)).reshape(x.shape)
+
+
+def gathered_blocks(input: Array, routes: Array, rows: Array, weights: Array) -> Array:
+    return units.to_blocks(moe_gather(input, routes, rows, weights))
+
+
+def grouped_block_gemm(
+    a: Array,
+    a_scales: Array,
+    b: Array,
+    b_scales: Array,
+    offsets: Array,
+    n: int,
+    b_along_k: bool,
+    bias: Array,
+    a_tail: Array,
+    a_tail_scales: Array,
+    b_tail: Array,
+    b_tail_scales: Array,
+) -> Array:
+    def product(left: Array, right: Array, bias: Array, residual: Array) -> Array:
+        return grouped_linear(left, (right if b_along_k else right.swapaxes(1, 2))[:, :n], offsets, bias, residual)
+
+    tail = None
+    if a_tail is not None:
+        tail = product(units.unpacked(a_tail, a_tail_scales), units.unpacked(b_tail, b_tail_scales), None, None)
+    return product(units.unpacked(a, a_scales), units.unpacked(b, b_scales), bias, tail)
+
+
+def grouped_block_outer(a: Array, a_scales: Array, b: Array, b_scales: Array, offsets: Array, m: int, n: int) -> Array:
+    return grouped_outer(units.unpacked(a, a_scales)[:, :m], units.unpacked(b, b_scales)[:, :n], offsets)
+
+
+def mixed_experts(
+    input: Array,
+    experts: Array,
+    weights: Array,
+    first: Array,
+    bias_1: Array,
+    down_1: Array,
+    up_1: Array,
+    second: Array,
+    bias_2: Array,
+    down_2: Array,
+    up_2: Array,
+    residual: Array,
+    activation: str,
+    alpha: float,
+    limit: float,
+    scales_1: Array,
+    format_1: str,
+    scales_2: Array,
+    format_2: str,
+) -> Array:
+    def project(x: Array, weight: Array, bias: Array, down: Array, up: Array) -> Array:
+        merged = weight if down is None else weight + up @ down
+        return (merged[experts] @ x[..., None])[..., 0] + (0 if bias is None else bias[experts])
+
+    first, second = dequantize(first, scales_1, format_1), dequantize(second, scales_2, format_2)
+    projected = project(input[..., None, :], first, bias_1, down_1, up_1)
+    hidden = clamped_swiglu(projected, alpha, limit) if activation == "clamped" else swiglu(projected, None, activation)
+    result = (project(hidden, second, bias_2, down_2, up_2) * weights[..., None]).sum(-2)
+    return result if residual is None else result + residual

@@ -20,7 +20,7 @@ def to_blocks(input: Array, alpha: float = 1.0) -> Array:
     return blocks / scales[..., None], scales * (peak > 0)
 
 
-def _matrix(blocks: Array, scales: Array) -> Array:
+def unpacked(blocks: Array, scales: Array) -> Array:
     """With its padding."""
     *batch, down, across = scales.shape
     halves = (blocks * scales[..., None]).reshape(*batch, down, across, 16, 2, 32)
@@ -70,8 +70,10 @@ def block_gemm(
         left, right = left if a_along_k else left.swapaxes(-1, -2), right.swapaxes(-1, -2) if b_along_k else right
         return alpha * left[..., :m, :] @ right[..., :n]
 
-    tail = 0 if a_tail is None else product(_matrix(a_tail, a_tail_scales), _matrix(b_tail, b_tail_scales))
-    return sum((x for x in (tail, bias, addend) if x is not None), product(_matrix(a, a_scales), _matrix(b, b_scales)))
+    tail = 0 if a_tail is None else product(unpacked(a_tail, a_tail_scales), unpacked(b_tail, b_tail_scales))
+    return sum(
+        (x for x in (tail, bias, addend) if x is not None), product(unpacked(a, a_scales), unpacked(b, b_scales))
+    )
 
 
 def mixed_linear(
@@ -123,8 +125,8 @@ def block_attention(
     sinks: Array,
     softcap: float,
 ) -> Array:
-    q = _matrix(query, query_scales)[..., :queries, :]
-    k, v = _matrix(key, key_scales)[..., :keys, :], _matrix(value, value_scales)[..., :keys, :depth]
+    q = unpacked(query, query_scales)[..., :queries, :]
+    k, v = unpacked(key, key_scales)[..., :keys, :], unpacked(value, value_scales)[..., :keys, :depth]
     repeated = np.repeat(k, q.shape[1] // k.shape[1], 1)
     scores = attention.scores_of(q, repeated, None, 1.0, window, softcap, attention.examples_of(spans))
     mass = np.exp(scores).sum(-1) + (0 if sinks is None else np.exp(sinks)[:, None])
@@ -150,7 +152,7 @@ def block_attention_backward(
     spans: Array,
     softcap: float,
 ) -> Array:
-    q, g = (_matrix(*pair)[..., :queries, :] for pair in ((query, query_scales), (grad, grad_scales)))
-    k, v = (_matrix(*pair)[..., :keys, :] for pair in ((key, key_scales), (value, value_scales)))
+    q, g = (unpacked(*pair)[..., :queries, :] for pair in ((query, query_scales), (grad, grad_scales)))
+    k, v = (unpacked(*pair)[..., :keys, :] for pair in ((key, key_scales), (value, value_scales)))
     found = attention.attention_backward(g.swapaxes(1, 2), summaries, q, k, v, 1.0, window, False, None, spans, softcap)
     return scale * found[0][..., :depth], found[1][..., :depth], found[2][..., :depth]

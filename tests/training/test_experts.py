@@ -5,6 +5,7 @@ import pytest
 
 import opwright as ow
 from opwright import nn, optim
+from opwright.composites.quantized import Quantized
 from opwright.errors import ArgumentError
 
 WIDTH, HIDDEN, EXPERTS, K = 12, 8, 5, 2
@@ -94,3 +95,47 @@ def test_the_lower_expert_wins_a_tie():
 def test_bad_settings_are_named(make, message):
     with pytest.raises(ArgumentError, match=message):
         make()
+
+
+@pytest.mark.units
+@pytest.mark.parametrize("activation", ["gelu_tanh", "clamped"])
+def test_autocast_takes_an_adapted_mixture_to_the_units_and_replays(activation):
+    ow.manual_seed(0)
+    layer = nn.MoE(nn.Experts(EXPERTS, WIDTH, HIDDEN, activation=activation, bias=True), K).requires_grad_(False)
+    layer.experts = nn.LoRAExperts(layer.experts, 4)
+    with ow.no_grad():
+        layer.experts.lora_B.down_proj.copy_(ow.ops.randn(4, EXPERTS, WIDTH))
+    trained = [*layer.experts.lora_B.parameters(), layer.experts.lora_A.down_proj]
+
+    def step(x):
+        layer.zero_grad()
+        y = layer(x)
+        (y * y).sum().backward()
+        return [y.detach(), *(parameter.grad.clone() for parameter in trained)]
+
+    captured = ow.capture(ow.autocast()(step))
+    for _ in range(3):
+        x = ow.ops.randn(100, WIDTH)
+        for found, wanted in zip([y.numpy() for y in captured(x)], step(x), strict=True):
+            assert 1e-5 < np.linalg.norm(found - wanted.numpy()) / np.linalg.norm(found) < 1e-2
+
+
+@pytest.mark.parametrize(
+    ("tokens", "mixed"), [(1, False), (30, False), pytest.param(30, True, marks=pytest.mark.units)]
+)
+def test_quantised_experts_are_their_unpacked_weights(tokens, mixed):
+    ow.manual_seed(0)
+    plain, packed = nn.MoE(nn.Experts(3, 128, 64), K), nn.MoE(nn.Experts(3, 128, 64), K)
+    packed.gate = plain.gate
+    for whole, layer in zip(plain.experts.children(), packed.experts.children(), strict=True):
+        layer.weight = None
+        layer.weight = Quantized(*ow.ops.quantize(whole.weight.detach()), "nf4")
+        whole.weight = nn.Parameter(layer.weight.dequantize(), requires_grad=False)
+    x, found = ow.ops.randn(tokens, 128).requires_grad_(), []
+    for layer in (plain, packed):
+        x.grad = None
+        with ow.autocast(mixed):
+            y = layer(x)
+        (y * y).sum().backward()
+        found.append([y.numpy(), x.grad.numpy()])
+    np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-6)
