@@ -103,7 +103,7 @@ class _Request:
         rows = self._pick(
             site, value.detach() if site.columns is None else value[..., site.columns], "token", self.tokens, -2
         )
-        rows = rows if site.head is None else site.head.forward(rows)
+        rows = rows if site.head is None else site.head._capped(site.head.lm_head.forward(rows))
         values = self._pick(site, rows, "dimension", self.dims, -1)
         return values.to(self.dtype).clone(), check_logits(rows, self.top) if self.top else None, ops.summary(values)
 

@@ -16,7 +16,7 @@ from opwright.runtime.calls import check
 _STAGES: dict[str, tuple[tuple[type[nn.Module], ...], str]] = {  # the modules, and the point that they show
     "embedding": ((Decoder,), "embedding"),
     **{name: ((nn.Attention,), name) for name in "qkv"},
-    "attention_output": ((nn.Attention,), ""),
+    "attention_output": ((nn.Attention, nn.GatedDeltaNet, nn.ShortConv), ""),
     "mlp_output": ((nn.GatedMLP, MLP), ""),
     "layer_output": ((DecoderLayer,), ""),
 }
@@ -26,8 +26,8 @@ class Site(NamedTuple):
     path: str
     module: nn.Module
     point: str = ""
-    head: nn.Module | None = None
-    """Applied to the chosen tokens. A loss never makes all the logits, so they are made from the decoder's output."""
+    head: CausalLM | None = None
+    """Its head is applied to the chosen tokens. A loss never makes all the logits."""
     columns: slice | None = None
     """A part of a merged projection."""
 
@@ -43,13 +43,13 @@ def _by_path(model: nn.Module) -> list[Site]:
         if type(module) is not nn.ModuleList:
             sites.append(Site(path, module))
         if isinstance(module, CausalLM):
-            sites.append(Site(f"{path}.lm_head".lstrip("."), module.model, head=module.lm_head))
+            sites.append(Site(f"{path}.lm_head".lstrip("."), module.model, head=module))
         linear, start = module.base if isinstance(module, nn.LoRALinear) else module, 0
         if isinstance(linear, nn.MergedLinear) and not path.endswith(".base"):
             for name, size in linear.parts.items():
                 sites.append(Site(path[: path.rfind(".") + 1] + name, module, columns=slice(start, start + size)))
                 start += size
-    heads = [site.head for site in sites]
+    heads = [site.head.lm_head for site in sites if site.head]
     return [site for site in sites if site.module not in heads]
 
 

@@ -1,4 +1,4 @@
-"""Language models from Hugging Face configs and checkpoints: Llama, Qwen2, Qwen3, Gemma 3 text and GPT-2."""
+"""Language models from Hugging Face configs and checkpoints. `families/` has a file for each kind."""
 
 from __future__ import annotations
 
@@ -18,8 +18,14 @@ __all__ = ["CausalLM", "from_config", "from_pretrained"]
 
 
 def from_config(config: Mapping[str, Any]) -> CausalLM:
-    """A model with random weights. A setting that is not implemented is refused by name."""
-    model = CausalLM(parse_config(config), float32)
+    """A model with random weights. A setting that is not implemented is refused by name.
+
+    Of a config with a vision tower, it builds the text model alone.
+    """
+    parsed = parse_config(config)
+    if parsed.tower:
+        parsed = parse_config({**parsed.given["text_config"], "tie_word_embeddings": parsed.tie_word_embeddings})
+    model = CausalLM(parsed, float32)
     model._randomise()
     return model
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from opwright import nn
 from opwright._files import write_json
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
-from opwright.models import pretrained, sampling, saving, tensor_files
+from opwright.models import layout, pretrained, sampling, saving, tensor_files
 from opwright.models.config import Fields
 from opwright.models.language_model import LanguageModel
 from opwright.models.source import Source, read_settings
@@ -79,6 +80,21 @@ def _module_of(name: str) -> str:
     return name.removeprefix(_PREFIX).rpartition(".lora_")[0]
 
 
+def _own_name(model: LanguageModel, name: str) -> str:
+    """transformers has loaded a text model beside a vision tower under each of these prefixes."""
+    body = next((body for body in (*layout.WRAPPED, "model.") if name.startswith(_PREFIX + body)), None)
+    return _PREFIX + model._checkpoint_name("model.") + name.removeprefix(_PREFIX + body) if body else name
+
+
+def _target_modules(model: LanguageModel, modules: Collection[str]) -> list[str] | str:
+    if model.config.tower:  # a pattern, since the tower's layers have the same short names
+        paths = sorted(re.escape(name.removeprefix(model._checkpoint_name("model."))) for name in modules)
+        return rf"model\.(language_model\.)?({'|'.join(paths)})"
+    short = {name.rpartition(".")[2] for name in modules}
+    owners = (name.rpartition(".")[0] for name in model.state_dict())
+    return sorted(short if {owner for owner in owners if owner.rpartition(".")[2] in short} == modules else modules)
+
+
 def _check_base(model: LanguageModel, folder: Path) -> None:
     """The adapter will be put on the model in its own folder, or else on the one that it names."""
     if folder.is_dir() and pretrained.has_model(Source(folder)) and not pretrained.holds(Source(folder), model):
@@ -99,9 +115,6 @@ def save(model: LanguageModel, folder: Path) -> None:
     _check_base(model, folder)
     weights = _weights(model)
     modules = set(map(_module_of, weights))
-    short = {name.rpartition(".")[2] for name in modules}
-    owners = (name.rpartition(".")[0] for name in model.state_dict())
-    whole = {owner for owner in owners if owner.rpartition(".")[2] in short} == modules
     settings = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -110,7 +123,7 @@ def save(model: LanguageModel, folder: Path) -> None:
         "r": int(layers[0].rank),
         "lora_alpha": int(layers[0].alpha) if layers[0].alpha.is_integer() else layers[0].alpha,
         "lora_dropout": float(layers[0].dropout.p),
-        "target_modules": sorted(short if whole else modules),
+        "target_modules": _target_modules(model, modules),
         "fan_in_fan_out": model.model.transposed,
         "bias": "none",
         "inference_mode": True,
@@ -147,7 +160,7 @@ def load(model: LanguageModel, source: Source) -> None:
     alpha = fields.number("lora_alpha", 8) * (rank**0.5 if fields.flag("use_rslora") else 1)
     dropout = fields.share("lora_dropout")
     file = source.file(WEIGHTS, "pickled weights are never loaded")
-    stored = tensor_files.read(file)[0]
+    stored = {_own_name(model, name): item for name, item in tensor_files.read(file)[0].items()}
     known = {name for _, _, parts in _projections(model) for name in parts}
     for name in () if attached(model) else stored:
         if _module_of(name) not in known:

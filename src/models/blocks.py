@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from opwright import nn
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.models.config import Config, Layer
+from opwright.models.config import Config
 
 Cache = nn.PagedCache | nn.StateCache | None
 
 
-def attention(config: Config, layer: Layer, kind: type[nn.Attention] = nn.Attention, **more: Any) -> nn.Attention:
-    return kind(
+def attention(config: Config, index: int, **more: Any) -> nn.Attention:
+    layer = config.layers[index]
+    return nn.Attention(
         config.hidden_size,
         config.num_attention_heads,
         config.num_key_value_heads,
         config.head_dim,
         theta_base=layer.rope.theta if layer.rope else None,
         rope_scaling=layer.rope.scaling if layer.rope else (),
+        rotary_dim=int(config.head_dim * layer.rope.fraction) if layer.rope else None,
         bias=config.attention_bias,
         out_bias=config.out_bias,
         qk_norm=config.qk_norm,
@@ -29,6 +31,7 @@ def attention(config: Config, layer: Layer, kind: type[nn.Attention] = nn.Attent
         norm_offset=config.norm_offset,
         scale=layer.scale,
         window=layer.window,
+        softcap=config.attention_softcap,
         dropout=config.attention_dropout,
         **more,
     )
@@ -36,6 +39,16 @@ def attention(config: Config, layer: Layer, kind: type[nn.Attention] = nn.Attent
 
 def mlp(config: Config) -> nn.GatedMLP:
     return nn.GatedMLP(config.hidden_size, config.intermediate_size, activation=config.activation, bias=config.mlp_bias)
+
+
+def new_caches(layers: Iterable[nn.Module], batch: int, max_tokens: int) -> list[Cache]:
+    """For each layer, the kind that its block makes. Those with pages count their tokens together."""
+    makers = (next(part for part in layer.modules() if hasattr(part, "new_cache")) for layer in layers)
+    caches: list[Cache] = [maker.new_cache(batch, max_tokens) for maker in makers]
+    paged = [cache for cache in caches if isinstance(cache, nn.PagedCache)]
+    for cache in paged[1:]:
+        cache._follow(paged[0])
+    return caches
 
 
 class MLP(nn.Module):
@@ -93,15 +106,20 @@ class DecoderLayer(nn.Module):
         return self.feed(self.post_attention_layernorm, x, cache, residual=x)
 
     @property
+    def mixer(self) -> nn.Module:
+        block: nn.Module = getattr(self, self._mixer)
+        return block
+
+    @property
     def keeps_examples_apart(self) -> bool:
         """Only the first block is given the examples, so no other may look back along time."""
-        mixer = getattr(self, self._mixer)
+        mixer = self.mixer
         others = set(self.modules()) - set(mixer.modules())
         takes_them = "examples" in inspect.signature(mixer.forward).parameters
         return takes_them and not any(hasattr(part, "new_cache") for part in others)
 
     def mix(self, x: Tensor, cache: Cache, examples: Tensor | None, residual: Tensor | None = None) -> Tensor:
-        mixer, apart = getattr(self, self._mixer), {} if examples is None else {"examples": examples}
+        mixer, apart = self.mixer, {} if examples is None else {"examples": examples}
         return _after_norm(mixer, self.input_layernorm, x, cache is not None, cache=cache, residual=residual, **apart)
 
     def feed(self, norm: nn.Module, x: Tensor, cache: Cache, residual: Tensor | None = None) -> Tensor:

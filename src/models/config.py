@@ -5,28 +5,33 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from opwright.errors import OpwrightError
+from opwright.nn.rotary import Scaling
 from opwright.runtime.calls import check
 
+FULL, SLIDING = "full_attention", "sliding_attention"
 _DEEPEST, _CONTAINERS = 32, (dict, list, tuple)
 
 
 @dataclass(frozen=True)
 class Rope:
     theta: float
-    scaling: tuple[float, ...] = ()
-    """As `nn.Attention` takes it."""
+    scaling: Scaling = ()
+    fraction: float = 1.0
+    """The share of each head's features that turn."""
 
 
 @dataclass(frozen=True)
 class Layer:
-    """What differs between the attention of one layer and another's."""
+    """What differs between one layer and another."""
 
     rope: Rope | None
     window: int | None = None
     scale: float | None = None
+    recurrent: bool = False
+    """Whether a block with a state of fixed size stands in the place of attention."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,22 @@ class Config:
     attention_bias: bool = False
     out_bias: bool = False
     mlp_bias: bool = False
-    qk_norm: bool = False
+    qk_norm: bool | Literal["whole"] = False
     norm_offset: float = 0.0
     embedding_scale: float = 1.0
     embedding_dropout: float = 0.0
     residual_dropout: float = 0.0
+    attention_softcap: float | None = None
+    logit_softcap: float | None = None
+    logit_scale: float = 1.0
+    tower: bool = False
+    """Whether `given` is that of a model that also sees or hears, and has this one as its `text_config`."""
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """`given`, with what it leaves to its `text_config`."""
+        stated = {name: value for name, value in self.given.items() if value is not None}
+        return {**self.given["text_config"], **stated} if self.tower else self.given
 
     @property
     def num_hidden_layers(self) -> int:
@@ -113,6 +129,16 @@ class Fields:
         if value <= 0:
             raise self.fault(f"{name} must be finite and positive", name)
         return value
+
+    def optional(self, name: str) -> float | None:
+        """An amount, if there is one."""
+        return self.amount(name) if name in self.values else None
+
+    def amounts(self, name: str) -> tuple[float, ...]:
+        values = self._get(name, None)
+        if not isinstance(values, list):
+            raise self.fault(f"{name} must be a list", name)
+        return tuple(Fields({name: value}, self.caller).amount(name) for value in values)
 
     def share(self, name: str, default: float = 0.0) -> float:
         value = self.number(name, default)

@@ -10,7 +10,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models import blocks
 from opwright.models.blocks import Cache
-from opwright.models.config import Config, Fields, Layer
+from opwright.models.config import Config, Fields
 from opwright.runtime.autograd import checkpoint
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import float32
@@ -32,6 +32,9 @@ class Decoder(nn.Module):
     """Pieces of our parameters' paths, each with what checkpoints have in its place. They are replaced in order."""
     transposed: ClassVar[bool] = False
     """Whether checkpoints hold the layers' matrices as `[in, out]`."""
+    layer_kind: ClassVar[type[blocks.DecoderLayer]] = blocks.DecoderLayer
+    recurrent_name: ClassVar[str]
+    """What a recurrent layer calls the block that it has in the place of `self_attn`."""
 
     @classmethod
     def read(cls, fields: Fields) -> Config:
@@ -44,10 +47,20 @@ class Decoder(nn.Module):
             name = name.replace(own, theirs)
         return name
 
+    @classmethod
+    def is_unused(cls, config: Config, name: str) -> bool:
+        """Whether a checkpoint may hold this tensor, named without `model.`, for nothing. It is saved unchanged."""
+        return False
+
+    @classmethod
+    def pieces(cls, config: Config) -> Mapping[str, Sequence[str]]:
+        """Stored matrices that can be too large for a tensor, each with the parameters that share out its columns."""
+        return {}
+
     def __init__(self, config: Config) -> None:
         self.config, self.checkpointing = config, False
         self.add_embeddings()
-        self.layers = nn.ModuleList(map(self.new_layer, config.layers))
+        self.layers = nn.ModuleList(map(self.new_layer, range(config.num_hidden_layers)))
         self.norm = self.new_norm()
 
     def add_embeddings(self) -> None:
@@ -56,21 +69,23 @@ class Decoder(nn.Module):
     def new_norm(self) -> nn.Module:
         return nn.RMSNorm(self.config.hidden_size, self.config.norm_eps, weight_offset=self.config.norm_offset)
 
-    def new_layer(self, layer: Layer) -> blocks.DecoderLayer:
-        return blocks.DecoderLayer(blocks.attention(self.config, layer), blocks.mlp(self.config), self.new_norm)
+    def new_mixer(self, index: int) -> nn.Module:
+        return blocks.attention(self.config, index)
+
+    def new_mlp(self, index: int) -> nn.Module:
+        return blocks.mlp(self.config)
+
+    def new_layer(self, index: int) -> nn.Module:
+        name = self.recurrent_name if self.config.layers[index].recurrent else "self_attn"
+        mixer, mlp = self.new_mixer(index), self.new_mlp(index)
+        return self.layer_kind(mixer, mlp, self.new_norm, name=name, dropout=self.config.residual_dropout)
 
     def initialise(self, name: str, matrix: Tensor) -> None:
         """Draw a matrix of a model that is trained from the start."""
         ops.randn(matrix.shape, out=matrix).mul_(self.config.initializer_range)
 
     def new_caches(self, batch: int, max_tokens: int) -> list[Cache]:
-        """For each layer, the kind that its block makes. Those with pages count their tokens together."""
-        makers = (next(part for part in layer.modules() if hasattr(part, "new_cache")) for layer in self.layers)
-        caches: list[Cache] = [maker.new_cache(batch, max_tokens) for maker in makers]
-        paged = [cache for cache in caches if isinstance(cache, nn.PagedCache)]
-        for cache in paged[1:]:
-            cache._follow(paged[0])
-        return caches
+        return blocks.new_caches(self.layers, batch, max_tokens)
 
     @property
     def shares_rows(self) -> bool:
@@ -88,15 +103,18 @@ class Decoder(nn.Module):
         x = self.embed(ids, caches, examples)
         if local.watchers:
             show(self, "embedding", x)
-        result: Tensor = self.norm(self.run_layers(x, ids, caches, examples))
-        return result
+        x = self.norm(self.run_layers(x, ids, caches, examples))
+        return x if self.config.logit_scale == 1 else x * self.config.logit_scale
 
     def embed(self, ids: Tensor, caches: Sequence[Cache] | None, examples: Tensor | None) -> Tensor:
         x: Tensor = self.embed_tokens(ids, dtype=float32)
         return x if self.config.embedding_scale == 1 else x * self.config.embedding_scale
 
     def run_layers(self, x: Tensor, ids: Tensor, caches: Sequence[Cache] | None, examples: Tensor | None) -> Tensor:
+        apart = {} if examples is None else {"examples": examples}
         for index, layer in enumerate(self.layers):
-            arguments = (x, caches[index]) if caches else (x,) if examples is None else (x, None, examples)
-            x = checkpoint(layer, *arguments) if self.checkpointing and not caches else layer(*arguments)
+            x = layer(x, caches[index]) if caches else self.run(layer, x, **apart)
         return x
+
+    def run(self, layer: nn.Module, x: Tensor, **arguments: Any) -> Any:
+        return checkpoint(layer, x, **arguments) if self.checkpointing else layer(x, **arguments)

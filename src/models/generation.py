@@ -46,7 +46,7 @@ class _Decoding:
         self._draw(self.token)
 
     def _draw(self, ids: Tensor) -> None:
-        logits = self._model.lm_head(self._model.model(ids, self._caches)[:, -1])
+        logits = self._model._logits(self._model.model(ids, self._caches)[:, -1])
         ops.sample(logits, previous=self._seen, out=self.token.squeeze(1), **self._settings)
 
     def start(self, prompt: Tensor) -> None:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from opwright import nn
+from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.models import layout
 from opwright.models.config import Config
 from opwright.models.families import FAMILIES
 from opwright.nn.layers import unfilled
@@ -29,6 +31,7 @@ class LanguageModel(nn.Module):
             self.lm_head = nn.Linear(config.hidden_size, 0 if config.tie_word_embeddings else config.vocab_size, False)
         if config.tie_word_embeddings:
             self.lm_head.weight, self.lm_head.out_features = self.model.embed_tokens.weight, config.vocab_size
+        self._layout = layout.Layout()
         self._shapes = self._base_shapes()
         self._kinds = {path: type(module) for path, module in self.named_modules()}
         self._stored_writes: list[tuple[int, int]] = []
@@ -65,7 +68,7 @@ class LanguageModel(nn.Module):
                 self.model.embed_tokens.weight[self.config.padding_idx] = 0
 
     def _checkpoint_name(self, name: str) -> str:
-        return self.model.checkpoint_name(name)
+        return layout.state_name(self.config, name)
 
     def _state(self, path: str) -> Iterator[tuple[str, Tensor]]:
         for name, tensor in super()._state(""):
@@ -82,13 +85,22 @@ class LanguageModel(nn.Module):
 
         `examples` numbers each token's example, in rising order along a row. Each then gives what it would alone.
         """
-        logits: Tensor = self.lm_head(self.model(ids, examples=examples))
-        return logits
+        return self._logits(self.model(ids, examples=examples))
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self.lm_head(hidden)
+        return self._capped(logits)
+
+    def _capped(self, logits: Tensor) -> Tensor:
+        cap = self.config.logit_softcap
+        return logits if cap is None else ops.tanh(logits / cap) * cap
 
     def loss(self, ids: Tensor, targets: Tensor, *, examples: Tensor | None = None) -> Tensor:
         """The mean cross entropy of `targets`, which are already shifted. Targets of -100 are ignored."""
         hidden = self.model(ids, examples=examples)
-        return linear_cross_entropy(hidden, self.lm_head.weight, targets, linear_bias=self.lm_head.bias)
+        return linear_cross_entropy(
+            hidden, self.lm_head.weight, targets, linear_bias=self.lm_head.bias, softcap=self.config.logit_softcap
+        )
 
     def gradient_checkpointing_enable(self) -> None:
         """Keep only each layer's input for the backward pass, and run the layer again there."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from opwright.errors import InputFileError
-from opwright.models import adapters, pretrained, sampling, tensor_files
+from opwright.models import adapters, layout, pretrained, sampling, tensor_files
 from opwright.models.causal_lm import CausalLM
 from opwright.models.families import parse_config
 from opwright.models.source import Source, read_settings
@@ -41,13 +41,15 @@ def _base(source: Source) -> Source:
 def _load_weights(source: Source, dtype: DType | None) -> CausalLM:
     path = source.file(pretrained.CONFIG)
     config = parse_config(read_settings(path), str(path))
-    stored = pretrained.find_tensors(source, config)
+    tensors = pretrained.all_tensors(source)
+    stored = pretrained.find_tensors(tensors, config)
     config = dataclasses.replace(
         config, tie_word_embeddings=config.tie_word_embeddings and "lm_head.weight" not in stored
     )
     kinds = {item.dtype for item in stored.values() if len(item.shape) > 1}
     model = CausalLM(config, dtype or (kinds.pop() if len(kinds) == 1 else float32))
     tensor_files.fill(pretrained.weights_of(model), stored, source)
-    model.generation_config = sampling.read(source, config.given)
+    model._layout = layout.of(source, tensors, config)
+    model.generation_config = sampling.read(source, config.settings)
     model._stored_in(source.lasting_name, source.revision)
     return model.eval()

@@ -1,47 +1,13 @@
-"""The parts of a Hugging Face config that many families share, in their old and new spellings."""
+"""The parts of a Hugging Face config that many families share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
-from opwright.models.config import Config, Fields, Layer, Rope
+from opwright.models.config import FULL, SLIDING, Config, Fields, Layer
 
-FULL, SLIDING = "full_attention", "sliding_attention"
 _GATES = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
 _MOST_LAYERS = 4096
-_TRAINED_ON = "original_max_position_embeddings"
-
-
-def rope(fields: Fields, theta: float, parameters: Mapping[str, Any]) -> Rope:
-    own = Fields(parameters, f"{fields.caller}: in rope_scaling or rope_parameters")
-    own.only(partial_rotary_factor=1)
-    kind = own.choice("rope_type" if "rope_type" in own.values else "type", ("default", "linear", "llama3"), "default")
-    bands = ("low_freq_factor", "high_freq_factor", _TRAINED_ON)
-    own.values.setdefault(_TRAINED_ON, fields.values.get("max_position_embeddings"))
-    scaling = tuple(map(own.amount, {"default": (), "linear": ("factor",), "llama3": ("factor", *bands)}[kind]))
-    if len(scaling) > 1 and scaling[1] >= scaling[2]:
-        raise own.fault("low_freq_factor must be below high_freq_factor", *bands[:2])
-    return Rope(own.amount("rope_theta", theta), scaling)
-
-
-def one_rope(fields: Fields, theta: float = 10000.0) -> Rope:
-    """For a family whose layers all rotate alike."""
-    parameters = dict(fields.table("rope_scaling") or fields.table("rope_parameters"))
-    if _TRAINED_ON in fields.values:
-        parameters[_TRAINED_ON] = fields.values[_TRAINED_ON]
-    return rope(fields, fields.amount("rope_theta", theta), parameters)
-
-
-def two_ropes(fields: Fields, full_theta: float, sliding_theta: float) -> dict[str, Rope]:
-    """By the kind of layer. `rope_scaling` is for those that see the whole context."""
-    by_kind = Fields(fields.table("rope_parameters"), fields.caller)
-    if not by_kind.values.keys() <= {FULL, SLIDING}:
-        raise fields.fault(f"rope_parameters must be given for {FULL} and {SLIDING}", "rope_parameters")
-    return {
-        FULL: rope(fields, full_theta, {**by_kind.table(FULL), **fields.table("rope_scaling")}),
-        SLIDING: rope(fields, sliding_theta, by_kind.table(SLIDING)),
-    }
 
 
 def depth(fields: Fields, name: str = "num_hidden_layers") -> range:
@@ -64,11 +30,11 @@ def window(fields: Fields, kind: str) -> int | None:
     return fields.count("sliding_window") if kind == SLIDING else None
 
 
-def llama_like(fields: Fields, layers: Iterable[Layer], activation: str = "hidden_act") -> Config:
-    """The settings that have Llama's names. A family replaces those that it has otherwise."""
-    fields.only(
-        partial_rotary_factor=1, rope_interleaved=False, attn_logit_softcapping=None, final_logit_softcapping=None
-    )
+def llama_like(fields: Fields, layers: Iterable[Layer], activation: str = "hidden_act", capped: bool = False) -> Config:
+    """The settings that have Llama's names, and with `capped`, Gemma's soft caps."""
+    fields.only(rope_interleaved=False)
+    if not capped:
+        fields.only(attn_logit_softcapping=None, final_logit_softcapping=None)
     width, heads, vocabulary = (fields.count(name) for name in ("hidden_size", "num_attention_heads", "vocab_size"))
     if "head_dim" not in fields.values and width % heads:
         raise fields.fault("num_attention_heads must divide hidden_size", "hidden_size", "num_attention_heads")
@@ -100,4 +66,6 @@ def llama_like(fields: Fields, layers: Iterable[Layer], activation: str = "hidde
         padding_idx=padding,
         attention_bias=fields.flag("attention_bias"),
         out_bias=fields.flag("attention_bias"),
+        attention_softcap=fields.optional("attn_logit_softcapping"),
+        logit_softcap=fields.optional("final_logit_softcapping"),
     )

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,23 @@ from numpy.typing import NDArray
 
 from opwright._files import replacing
 from opwright.errors import InputFileError
+from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.dtypes import DType, bfloat16, float16, float32
 from opwright.runtime.tensor import host, synchronize, upload
 
 _CODES = {float32: "F32", float16: "F16", bfloat16: "BF16"}
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A tensor as a file will hold it. `chunks` gives its `size` bytes."""
+
+    code: str
+    shape: tuple[int, ...]
+    size: int
+    chunks: Callable[[], Iterable[bytes | memoryview]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,10 @@ class Stored:
     code: str
     shape: tuple[int, ...]
     start: int
+    size: int = field(default=0, kw_only=True)
+    """In bytes."""
+    columns: tuple[int, int] | None = field(default=None, kw_only=True)
+    """`(i, n)` for the i-th of n matrices that lie side by side in one."""
 
     @property
     def dtype(self) -> DType:
@@ -46,11 +62,21 @@ class Stored:
         )
 
     def bits(self) -> NDArray[Any]:
+        if self.columns:
+            shape = self.shape[0], self.columns[1], self.shape[1]
+            return np.array(
+                np.memmap(self.path, f"<u{self.dtype.itemsize}", "r", self.start, shape)[:, self.columns[0]]
+            )
         words = np.fromfile(self.path, f"<u{self.dtype.itemsize}", math.prod(self.shape), offset=self.start)
         return words.reshape(self.shape)
 
     def load(self) -> Tensor:
         return upload(Tensor, self.bits(), self.dtype)
+
+    def contents(self) -> Contents:
+        """Whatever its dtype, in the host's memory."""
+        data = np.fromfile(self.path, np.uint8, self.size, offset=self.start).data
+        return Contents(self.code, self.shape, self.size, lambda: [data])
 
 
 def read(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
@@ -64,30 +90,53 @@ def read(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
     except safetensors.SafetensorError as error:
         raise InputFileError(f"{path}: truncated, or not a safetensors file ({error})") from None
     metadata = header.pop("__metadata__", None) or {}
-    return {
-        name: Stored(path, name, item["dtype"], tuple(item["shape"]), 8 + size + item["data_offsets"][0])
-        for name, item in header.items()
-    }, metadata
+    tensors = {}
+    for name, item in header.items():
+        start, end = item["data_offsets"]
+        tensors[name] = Stored(path, name, item["dtype"], tuple(item["shape"]), 8 + size + start, size=end - start)
+    return tensors, metadata
 
 
 def size_of(tensor: Tensor) -> int:
     return tensor.numel() * tensor.dtype.itemsize
 
 
-def write(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> None:
+def _bytes(tensor: Tensor) -> memoryview:
+    return host.encode(tensor.numpy(), tensor.dtype)[0].reshape(-1).view(np.uint8).data
+
+
+def contents(tensor: Tensor) -> Contents:
+    return Contents(_CODES[tensor.dtype], tensor.shape, size_of(tensor), lambda: [_bytes(tensor)])
+
+
+def side_by_side(pieces: Sequence[Tensor]) -> Contents:
+    """One matrix of several, which is never whole on the device."""
+    first = pieces[0]
+
+    def chunks() -> Iterable[memoryview]:
+        for rows in zip(*(piece.split(_ROWS_AT_ONCE) for piece in pieces), strict=True):
+            yield _bytes(ops.cat(rows, 1).to(first.dtype))
+
+    shape = len(first), first.shape[1] * len(pieces)
+    return Contents(_CODES[first.dtype], shape, size_of(first) * len(pieces), chunks)
+
+
+def write(path: Path, tensors: Mapping[str, Tensor | Contents], metadata: Mapping[str, str] | None = None) -> None:
     """The file appears whole or not at all."""
-    ordered = sorted(tensors.items(), key=lambda item: -item[1].dtype.itemsize)  # so that each one is aligned
+    items = {name: item if isinstance(item, Contents) else contents(item) for name, item in tensors.items()}
+    # The widest elements go first, so that each tensor is aligned.
+    ordered = sorted(items.items(), key=lambda pair: -(pair[1].size // max(math.prod(pair[1].shape), 1)))
     header: dict[str, Any] = {"__metadata__": {"format": "pt", **(metadata or {})}}
     end = 0
-    for name, tensor in ordered:
-        start, end = end, end + size_of(tensor)
-        header[name] = {"dtype": _CODES[tensor.dtype], "shape": tensor.shape, "data_offsets": [start, end]}
+    for name, item in ordered:
+        start, end = end, end + item.size
+        header[name] = {"dtype": item.code, "shape": item.shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with replacing(path) as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for _, tensor in ordered:
-            file.write(host.encode(tensor.numpy(), tensor.dtype)[0].reshape(-1).view(np.uint8).data)
+        for _, item in ordered:
+            file.writelines(item.chunks())
 
 
 def fill(targets: Mapping[str, Tensor], stored: Mapping[str, Stored], where: object) -> None:

@@ -117,7 +117,7 @@ class _Pretrained(Tokenizer):
         self.opening = tuple(whole[: next((i for i in range(len(whole)) if whole[i : i + len(plain)] == plain), 0)])
         own = self._inner.token_to_id(self._special.get("eos_token", ""))
         stops = Stops(() if own is None else (own,)) | Stops.read(sampling.saved_with(model))
-        stops |= Stops(Fields(model.config.given, f"{base}: config.json").integers("eos_token_id"))
+        stops |= Stops(Fields(model.config.settings, f"{base}: config.json").integers("eos_token_id"))
         self.stops = tuple(end for end in stops.tokens if 0 <= end < model.config.vocab_size)
         self.closing = self.stops[:1]
 

@@ -46,10 +46,15 @@ def _gpt2(settings: Fields) -> Json:
     return {"pre_tokenizer": _bytes(settings.flag("add_prefix_space")), "decoder": _bytes(True)}
 
 
-def _qwen2(settings: Fields) -> Json:
-    words = {"type": "Split", "pattern": {"Regex": _QWEN_WORDS}, "behavior": "Isolated", "invert": False}
+def _qwen2(settings: Fields, pattern: str = _QWEN_WORDS) -> Json:
+    words = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
     steps = {"type": "Sequence", "pretokenizers": [words, _bytes(settings.flag("add_prefix_space"), splits=False)]}
     return {"normalizer": {"type": "NFC"}, "pre_tokenizer": steps, "decoder": _bytes(True)}
+
+
+def _qwen3_5(settings: Fields) -> Json:
+    """Combining marks count as letters."""
+    return _qwen2(settings, _QWEN_WORDS.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}"))
 
 
 def _llama(settings: Fields) -> Json:
@@ -87,11 +92,22 @@ _LLAMA_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
 _CLASSES = {
     "GPT2Tokenizer": _Class(_gpt2, {"bos_token": _END, "eos_token": _END, "unk_token": _END, "pad_token": None}),
     "Qwen2Tokenizer": _Class(_qwen2, {"eos_token": _END, "unk_token": _END, "pad_token": _END}),
+    "Qwen3_5Tokenizer": _Class(_qwen3_5, {"eos_token": _END, "unk_token": _END, "pad_token": _END}),
     "LlamaTokenizer": _Class(_llama, _LLAMA_TOKENS),
     "CodeLlamaTokenizer": _Class(_code_llama, _LLAMA_TOKENS),
     "GemmaTokenizer": _Class(_gemma, {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")}),
 }
-_USUAL_CLASS = {"gpt2": "GPT2Tokenizer", "qwen3": "Qwen2Tokenizer", "gemma3_text": "GemmaTokenizer"}
+_USUAL_CLASS = {
+    "gpt2": "GPT2Tokenizer",
+    **dict.fromkeys(("qwen3", "qwen3_moe", "qwen3_next"), "Qwen2Tokenizer"),
+    "qwen3_5_text": "Qwen3_5Tokenizer",
+    **dict.fromkeys(("gemma2", "gemma3", "gemma3_text"), "GemmaTokenizer"),
+}
+_FIXED_CLASS = {  # whatever the files name. With none, tokenizer.json stands as it is
+    "qwen2": "Qwen2Tokenizer",
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text"), "Qwen3_5Tokenizer"),
+    **dict.fromkeys(("granite", "ministral3", "mistral", "mistral3", "olmo3", "phi3"), ""),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,10 +156,10 @@ def _special_tokens(settings: Fields) -> Iterator[tuple[str | None, Json]]:
 
 
 def _class_name(settings: Fields, description: Json, config: Config) -> str:
-    if config.model_type == "qwen2":
-        return "Qwen2Tokenizer"
+    if (model_type := config.given["model_type"]) in _FIXED_CLASS:
+        return _FIXED_CLASS[model_type]
     name = settings.values.get("tokenizer_class") or config.given.get("tokenizer_class")
-    name = str(name or _USUAL_CLASS.get(config.model_type)).removesuffix("Fast")
+    name = str(name or _USUAL_CLASS.get(model_type)).removesuffix("Fast")
     steps = [description.get(step) for step in ("normalizer", "pre_tokenizer", "post_processor", "decoder")]
     return "" if name == "LlamaTokenizer" and "'ByteLevel'" in repr(steps) else name
 

@@ -124,7 +124,7 @@ def test_checkpointing_keeps_only_each_layers_input(model):
     ("settings", "message"),
     [
         ({"model_type": "mamba"}, "model_type must be one of"),
-        ({"rope_scaling": {"type": "yarn", "factor": 2}}, "rope_scaling.*yarn"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_scaling.*dynamic"),
         ({"rope_parameters": {"rope_type": "llama3", "factor": 2}}, "needs low_freq_factor"),
         ({"quantization_config": {"bits": 4}}, "quantization_config is not supported"),
         ({"model_type": "gemma3_text", "final_logit_softcapping": 30.0}, "final_logit_softcapping is not supported"),

@@ -5,19 +5,60 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from opwright.errors import ArgumentTypeError
 from opwright.models.config import Config, Fields, check_nesting
 from opwright.models.decoder import Decoder
-from opwright.models.families import gemma3, gpt2, llama, qwen2, qwen3
+from opwright.models.families import (
+    gemma2,
+    gemma3,
+    gemma4,
+    gpt2,
+    granite,
+    lfm2,
+    llama,
+    ministral3,
+    mistral,
+    olmo3,
+    phi3,
+    qwen2,
+    qwen3,
+    qwen3_5,
+    smollm3,
+)
 
 FAMILIES: dict[str, type[Decoder]] = {
+    "gemma2": gemma2.Gemma2,
     "gemma3_text": gemma3.Gemma3,
+    "gemma4_text": gemma4.Gemma4,
     "gpt2": gpt2.GPT2,
+    "granite": granite.Granite,
+    "lfm2": lfm2.LFM2,
     "llama": llama.Llama,
+    "ministral3": ministral3.Ministral3,
+    "mistral": mistral.Mistral,
+    "olmo3": olmo3.Olmo3,
+    "phi3": phi3.Phi3,
     "qwen2": qwen2.Qwen2,
     "qwen3": qwen3.Qwen3,
+    "qwen3_5_text": qwen3_5.Qwen3_5,
+    "smollm3": smollm3.SmolLM3,
+}
+
+
+class _Tower(NamedTuple):
+    """A model that also sees or hears, by the defaults of its config."""
+
+    text_type: str
+    tied: bool
+
+
+_TOWERS = {
+    "gemma3": _Tower("gemma3_text", tied=True),
+    "gemma4": _Tower("gemma4_text", tied=True),
+    "mistral3": _Tower("mistral", tied=True),
+    "qwen3_5": _Tower("qwen3_5_text", tied=False),
 }
 
 
@@ -30,9 +71,24 @@ def parse_config(given: Mapping[str, Any], caller: str = "from_config") -> Confi
     if not isinstance(given, Mapping):
         raise ArgumentTypeError(f"{caller}: config must be a dict (got {type(given).__name__})")
     check_nesting(given, caller)
-    model_type = Fields(given, caller).choice("model_type", tuple(FAMILIES), "llama")
+    values = json.loads(json.dumps(given, default=_plain))
+    fields = Fields(values, caller)
+    model_type = fields.choice("model_type", sorted([*FAMILIES, *_TOWERS]), "llama")
+    if model_type in FAMILIES:
+        return _text_model(values, model_type, caller)
+    fields.only(quantization_config=None)
+    if not (text := fields.table("text_config")):
+        raise fields.fault("the config needs text_config")
+    tower, caller = _TOWERS[model_type], f"{caller}: in text_config"
+    config = _text_model(text, Fields(text, caller).choice("model_type", tuple(FAMILIES), tower.text_type), caller)
+    tied = fields.flag("tie_word_embeddings", tower.tied) or config.tie_word_embeddings
+    values["text_config"] = {**text, "model_type": config.model_type}
+    return dataclasses.replace(config, given=values, tower=True, tie_word_embeddings=tied)
+
+
+def _text_model(given: Mapping[str, Any], model_type: str, caller: str) -> Config:
     family = FAMILIES[model_type]
-    values = {**family.defaults, **json.loads(json.dumps(given, default=_plain)), "model_type": model_type}
+    values = {**family.defaults, **given, "model_type": model_type}
     fields = Fields(values, caller)
     fields.only(quantization_config=None, is_causal=True)
     config = family.read(fields)

@@ -83,12 +83,14 @@ class GPT2(Decoder):
     def new_norm(self) -> nn.Module:
         return nn.LayerNorm(self.config.hidden_size, self.config.norm_eps)
 
-    def new_layer(self, layer: Layer) -> blocks.DecoderLayer:
+    def new_mixer(self, index: int) -> nn.Module:
+        attention = blocks.attention(self.config, index)
+        attention.qkv_proj.parts = {"c_attn": 3 * self.config.hidden_size}
+        return attention
+
+    def new_mlp(self, index: int) -> nn.Module:
         config = self.config
-        attention = blocks.attention(config, layer)
-        attention.qkv_proj.parts = {"c_attn": 3 * config.hidden_size}
-        mlp = blocks.MLP(config.hidden_size, config.intermediate_size, activation=config.activation, bias=True)
-        return blocks.DecoderLayer(attention, mlp, self.new_norm, dropout=config.residual_dropout)
+        return blocks.MLP(config.hidden_size, config.intermediate_size, activation=config.activation, bias=True)
 
     def initialise(self, name: str, matrix: Tensor) -> None:
         super().initialise(name, matrix)

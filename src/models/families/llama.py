@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from opwright.models import reading
+from opwright.models import reading, ropes
 from opwright.models.config import Config, Fields, Layer
 from opwright.models.decoder import Decoder
 
@@ -16,5 +16,5 @@ class Llama(Decoder):
     @classmethod
     def read(cls, fields: Fields) -> Config:
         fields.only(sliding_window=None)
-        config = reading.llama_like(fields, [Layer(reading.one_rope(fields))] * len(reading.depth(fields)))
+        config = reading.llama_like(fields, [Layer(ropes.one(fields))] * len(reading.depth(fields)))
         return replace(config, mlp_bias=fields.flag("mlp_bias"))

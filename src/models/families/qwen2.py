@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from opwright.models import reading
-from opwright.models.config import Config, Fields, Layer
+from opwright.models import reading, ropes
+from opwright.models.config import SLIDING, Config, Fields, Layer
 from opwright.models.decoder import Decoder
 
 
@@ -13,9 +13,9 @@ def layers(fields: Fields) -> list[Layer]:
     fields.only(use_mrope=False, dual_chunk_attention_config=None)
     windowed = fields.flag("use_sliding_window") and "sliding_window" in fields.values
     kinds = reading.layer_types(fields, lambda i: not windowed or i < fields.count("max_window_layers", 28, least=0))
-    if reading.SLIDING in kinds and not windowed:
-        raise fields.fault(f"{reading.SLIDING} layers need a window", "use_sliding_window", "sliding_window")
-    rope = reading.one_rope(fields)
+    if SLIDING in kinds and not windowed:
+        raise fields.fault(f"{SLIDING} layers need a window", "use_sliding_window", "sliding_window")
+    rope = ropes.one(fields)
     return [Layer(rope, reading.window(fields, kind)) for kind in kinds]
 
 
