@@ -12,7 +12,7 @@ from opwright.nn.blocks import GatedMLP
 from opwright.nn.layers import Linear, uniform
 from opwright.nn.module import Module, Parameter
 from opwright.plans import experts as plans
-from opwright.runtime.autograd import no_grad
+from opwright.runtime.autograd import autocast, no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.device import facts
 from opwright.runtime.dtypes import bfloat16
@@ -212,6 +212,18 @@ class LoRAExperts(Module):
         return f"rank={self.rank}, alpha={self.alpha}"
 
 
+class _Router(Module):
+    """Not a `Linear`, so it is neither quantised nor adapted. It keeps to float32, as rounding changes routes."""
+
+    def __init__(self, width: int, num_experts: int, bias: bool) -> None:
+        self.weight = uniform((num_experts, width), width)
+        self.bias = uniform((num_experts,), width) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        with autocast(False):
+            return ops.linear(x, self.weight, self.bias)
+
+
 class MoE(Module):
     """A mixture of experts, in the place of a `GatedMLP`. `gate` sends each token to `k` of `experts`, and drops none.
 
@@ -243,7 +255,7 @@ class MoE(Module):
             raise check.failure("MoE", "a shared expert cannot have the clamped activation")
         width = experts.gate_up_proj.in_features
         self.k, self.normalize = k, normalize
-        self.gate = Linear(width, experts.num_experts, router_bias)
+        self.gate = _Router(width, experts.num_experts, router_bias)
         self.experts: Module = experts
         self.shared_expert = GatedMLP(width, shared_hidden, activation=experts.activation) if shared_hidden else None
         self.shared_expert_gate = Linear(width, 1, bias=False) if shared_gate else None
