@@ -1,8 +1,12 @@
+import os
+
 import pytest
 from support import Pack
 
 from opwright.cli import main
 from opwright.gen.scaffolding import create_pack
+
+os.environ["OPWRIGHT_CACHE"] = os.devnull  # a developer's tuning must not change which kernels the tests run
 
 
 @pytest.fixture

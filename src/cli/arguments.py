@@ -113,5 +113,15 @@ def parser() -> argparse.ArgumentParser:
     for side in ("old", "new"):
         diff.add_argument(side, metavar=side.upper(), help="a root schema file, a git revision, or REVISION:PATH")
 
-    command("info", "list the adapters, with their features and limits")
+    tune = command("tune", "time the planners' candidates on this GPU, and keep the fastest for later runs")
+    tune.add_argument(
+        "ops", nargs="*", metavar="OP", help="default: a pack's planned ops, then the usual models' sizes"
+    )
+    tune.add_argument("--case", action="append", default=[], metavar="JSON", help="arguments for one op, like a sample")
+    tune.add_argument("--seconds", type=_rate, default=60, metavar="X", help="when to stop (default: 60)")
+    tune.add_argument("--reset", action="store_true", help="forget this adapter's tuning")
+
+    info = command("info", "list the adapters, with their features and limits")
+    info.add_argument("--check", action="store_true", help="also check and time the adapter in use, for a bug report")
+    info.add_argument("--seconds", type=_rate, default=50, metavar="X", help="for those checks (default: 50)")
     return root

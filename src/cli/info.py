@@ -34,7 +34,11 @@ def run(arguments: argparse.Namespace) -> int:
             in_use = chosen is not None and (chosen.runtime, chosen.description) == (runtime, adapter.description)
             chosen = None if in_use else chosen
             _show(adapter, in_use)
-    return 0
+    if not arguments.check:
+        return 0
+    from opwright.cli import check
+
+    return check.run(arguments.seconds)
 
 
 def _show(adapter: Adapter, in_use: bool) -> None:

@@ -54,7 +54,7 @@ def multiply(
     """As `gemm`. `plus` is a second pair of operands, each lying as the first does, whose product is added."""
     tails = [None] * 4 if plus is None else [plus[0].values, plus[0].scales, plus[1].values, plus[1].scales]
     if plus is not None and bias is not None and addend is not None and device().max_bindings < 11:
-        bias, addend = None, ops.add(addend, bias.to(float32))
+        addend, bias = ops.add(addend, bias.to(float32)), None
     sizes = a.shape[-2], b.shape[-1]
     return ops.block_gemm(
         a.values,

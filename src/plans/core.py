@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -42,6 +43,8 @@ class DeviceFacts:
     """The floats that a core's registers hold, or 0 if that is not known."""
     matrix: MatrixUnits | None = None
     """Its matrix units, under autocast. Elsewhere it is None, so that float32 keeps its precision."""
+    slack: float = 1.05
+    """A cost model offers what it expects to take up to so many times its best. `opwright tune` asks for more."""
 
 
 class Candidate:
@@ -67,13 +70,38 @@ def ranked(options: Mapping[C, bool]) -> list[C]:
     return sorted(options, key=lambda candidate: not options[candidate])
 
 
+class Offer(list[C]):
+    """A planner's candidates for one problem, but for any with more workgroup memory than the device has."""
+
+    def __init__(self, plan: Callable[..., Sequence[C]], arguments: Sequence[Any], named: Mapping[str, Any]) -> None:
+        self._plan, self._named = plan, dict(named)
+        self._device: DeviceFacts = self._named.pop("device") if "device" in named else arguments[-1]
+        self._arguments = arguments if "device" in named else arguments[:-1]
+        self._device_is_named = "device" in named
+        self.planner = f"{plan.__module__.removeprefix('opwright.plans.')}.{plan.__name__}"
+        self.problem = (*self._arguments, *self._named.values())
+        self.chosen: dict[str, C] = {}
+        """What a tuning took for each op."""
+        super().__init__(self._planned(self._device))
+
+    def again(self, **facts: Any) -> list[C]:
+        """The candidates for the same problem, if the device had these facts."""
+        return self._planned(dataclasses.replace(self._device, **facts))
+
+    def _planned(self, device: DeviceFacts) -> list[C]:
+        if self._device_is_named:
+            found = self._plan(*self._arguments, **self._named, device=device)
+        else:
+            found = self._plan(*self._arguments, device, **self._named)
+        return [candidate for candidate in found if candidate.shared_bytes <= device.shared_bytes]
+
+
 def planner(plan: F) -> F:
     """Remember a planner's results, but for any with more workgroup memory than its last argument, `device`, has."""
 
     @functools.lru_cache(maxsize=4096)
     @functools.wraps(plan)
-    def fitting(*arguments: Any, **named: Any) -> list[Candidate]:
-        device: DeviceFacts = named["device"] if "device" in named else arguments[-1]
-        return [candidate for candidate in plan(*arguments, **named) if candidate.shared_bytes <= device.shared_bytes]
+    def offering(*arguments: Any, **named: Any) -> Offer[Candidate]:
+        return Offer(plan, arguments, named)
 
-    return cast("F", fitting)
+    return cast("F", offering)

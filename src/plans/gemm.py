@@ -110,7 +110,6 @@ TILES = (
     Tile(32, 64, 4, 4, 0.71),
 )
 _SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 44, 64, 128)
-_NEARLY = 1.05
 
 Plan = Plain | VectorAlongK | VectorAlongN | Serial | Tiled
 
@@ -171,4 +170,4 @@ def tilings(m: int, n: int, k: int, batches: int, device: DeviceFacts) -> list[T
     costs = sorted(min((cost(tile, chunk), chunk, tile) for chunk in chunks(tile)) for tile in TILES)
     found = [(time, tiled(tile, chunk)) for time, chunk, tile in costs if tile.threads <= device.max_threads]
     found = [(time, one) for time, one in found if one.shared_bytes <= device.shared_bytes]
-    return [one for time, one in found if time <= _NEARLY * found[0][0]]
+    return [one for time, one in found if time <= device.slack * found[0][0]]

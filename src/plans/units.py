@@ -12,7 +12,6 @@ from opwright.plans.gemm import SplitK
 BLOCK = 32
 _SUMS = 128  # floats that an invocation's registers hold, beside the operands
 _SPLITS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
-_NEARLY = 1.05
 
 
 def suit(m: int, n: int, k: int, batches: int, device: DeviceFacts) -> bool:
@@ -93,7 +92,7 @@ def product(m: int, n: int, k: int, batches: int, device: DeviceFacts) -> list[U
         if candidate(tile, 1).fits(device)
     ]
     best.sort(key=lambda timed: timed[0])
-    return [one for time, one in best if time <= _NEARLY * best[0][0]]
+    return [one for time, one in best if time <= device.slack * best[0][0]]
 
 
 @dataclass(frozen=True)

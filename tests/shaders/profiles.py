@@ -1,32 +1,17 @@
 """Adapters that are not here, and the shaders that the schema's samples would give them."""
 
-import contextlib
 import itertools
-from types import SimpleNamespace
-from unittest import mock
+
+from pretended import opened, profile
 
 import opwright as ow
 from opwright.errors import OpwrightError
 from opwright.gen.pipeline import built_in_schema
 from opwright.plans import MatrixUnits
-from opwright.runtime.backends import dawn, runtimes
-from opwright.runtime.backends.protocol import WEBGPU_LIMITS, Adapter, Pipeline
+from opwright.runtime.backends import dawn
 from opwright.runtime.calls.variants import forcing
-from opwright.runtime.device import device
 from opwright.verify import cases
 from opwright.verify.subject import Subject
-
-
-def profile(name, api, kind, shared, threads, bindings, features=(), matrix=None, push=0):
-    limits = WEBGPU_LIMITS | {
-        "max-compute-workgroup-storage-size": shared,
-        "max-compute-invocations-per-workgroup": threads,
-        "max-compute-workgroup-size-x": threads,
-        "max-storage-buffers-per-shader-stage": bindings,
-        "max-immediate-size": push,
-    }
-    return Adapter("dawn", name, "", api, kind, frozenset(features), limits, None, matrix)
-
 
 UNITS = ("subgroup", "matrix")
 SIZED = (*UNITS, "subgroup-size-control")
@@ -38,34 +23,6 @@ PROFILES = [
     profile("DirectX", "D3D12", "IntegratedGPU", 32768, 1024, 16),
     profile("WebGPU", "Vulkan", "IntegratedGPU", 16384, 256, 8),
 ]
-
-
-class Backend:
-    """Keeps each shader, runs nothing, and reads zeros."""
-
-    immediates = False
-
-    def __init__(self, adapter, features):
-        self.directives = dawn.directives(dawn.native_features(features) - {"subgroup-size-control"} | adapter.features)
-        self.shaders = {}
-        self.submit = lambda _, claim: list(claim)
-        self.create_buffer = self.create_bind_group = lambda *_: SimpleNamespace()
-        self.write = self.wait = lambda *_: None
-
-    def create_pipeline(self, label, source, writable, later=False):
-        self.shaders[source] = label
-        return Pipeline(None)
-
-    def read(self, ranges):
-        return bytearray(sum(size for _, _, size in ranges))
-
-
-@contextlib.contextmanager
-def opened(adapter):
-    with mock.patch.object(runtimes, "open_backend", Backend):
-        pretended = device.Device(adapter)
-    with mock.patch.object(device, "_device", pretended):
-        yield pretended
 
 
 def call(subject, spec, layout="dense", floats="float32"):
@@ -100,7 +57,8 @@ def calls(subject, matrix):
 def shaders(adapter):
     """The device's facts, each shader with its kernel's name, and the calls that were refused."""
     refused = []
-    with opened(adapter) as pretended:
+    enabled = dawn.native_features(adapter.features) - {"subgroup-size-control"} | adapter.features
+    with opened(adapter, dawn.directives(enabled)) as pretended:
         for op in built_in_schema().ops:
             for spec, run in calls(Subject("opwright", op), adapter.matrix):
                 try:

@@ -18,6 +18,7 @@ from opwright.errors import ArgumentError, DeviceError
 from opwright.plans import DeviceFacts, MatrixUnits
 from opwright.runtime.backends import adapters, runtimes
 from opwright.runtime.backends.protocol import PUSH_BYTES, WEBGPU_LIMITS, Adapter
+from opwright.runtime.device import tuning
 from opwright.runtime.device.pool import MemoryStats, Pool
 from opwright.runtime.device.program import Programs
 from opwright.runtime.device.stream import WORK_PER_CORE, Stream
@@ -51,15 +52,21 @@ class Device:
             max_bindings=limits["max-storage-buffers-per-shader-stage"],
             registers=adapters.known_registers(adapter),
         )
-        self.autocast_facts = dataclasses.replace(
-            self.facts, matrix=adapter.matrix if "matrix" in self.features else None
-        )
+        self.untuned = tuning.Tuning(tuning.name_of(adapter), self.facts.cores)
+        self.tuning_file = tuning.path_for(adapter, (self.features, self.facts.cores, self.facts.shared_bytes))
+        self.use(tuning.load(self.tuning_file, adapter) or self.untuned)
         self.backend = runtimes.open_backend(adapter, self.features)
         self.backend.timeout = _setting("OPWRIGHT_TIMEOUT", 0 if self.facts.software else _TIMEOUT, least=0) or math.inf
-        self.stream = Stream(self.backend, WORK_PER_CORE * self.facts.cores)
+        self.stream = Stream(self.backend, WORK_PER_CORE * min(self.facts.cores, 2 * self.untuned.cores))
         self.programs = Programs(adapter, self.backend, self.stream)
         self.pool = Pool(self.backend, limits["max-buffer-size"], self.programs.max_binding_bytes, self._forget_blocks)
         self.pool.limit = _memory_limit(adapter)
+
+    def use(self, choices: tuning.Tuning) -> None:
+        """Plan by this tuning from now on. Planners' caches know the facts by identity, so these are new."""
+        self.tuning, self.facts = choices, dataclasses.replace(self.facts, cores=choices.cores)
+        matrix = self.adapter.matrix if "matrix" in self.features else None
+        self.autocast_facts = dataclasses.replace(self.facts, matrix=matrix)
 
     def _forget_blocks(self) -> None:
         self.programs.bound.clear()  # a bind group keeps its buffers alive

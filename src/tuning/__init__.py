@@ -1,0 +1,1 @@
+"""`opwright tune`: what it runs, and how it finds the fastest candidates."""
