@@ -42,7 +42,7 @@ class Backend:
 
 @contextlib.contextmanager
 def opened(adapter, directives=""):
-    with mock.patch.object(runtimes, "open_backend", lambda *_: Backend(directives)):
+    with mock.patch.object(runtimes, "open_backend", return_value=Backend(directives)):
         pretended = device.Device(adapter)
     with mock.patch.object(device, "_device", pretended):
         yield pretended

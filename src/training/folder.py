@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
 from opwright.models import tensor_files, tokenizer_files
+from opwright.runtime.device.tuning import Tuning
 from opwright.training.settings import Settings
 
 FORMAT = 2
@@ -64,6 +65,8 @@ class Checkpoint:
     settings: Settings
     progress: Mapping[str, int]
     reading: Reading
+    tuning: Tuning | None
+    """None if it was written before there was any."""
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
@@ -75,7 +78,9 @@ class Checkpoint:
             progress = {name: int(saved["progress"][name]) for name in ("step", "draws")}
             saved_on = datetime.date.fromtimestamp(path.stat().st_mtime)  # the best guess at the day it began
             reading = Reading(**saved.get("reading", {"date": saved_on.isoformat(), "lenient": True, "version": 1}))
-            return cls(path, tensors, Origin(**saved["origin"]), Settings(**saved["settings"]), progress, reading)
+            tuning = Tuning.from_json(saved["tuning"]) if "tuning" in saved else None
+            origin, settings = Origin(**saved["origin"]), Settings(**saved["settings"])
+            return cls(path, tensors, origin, settings, progress, reading, tuning)
         except InputFileError:
             raise
         except (KeyError, TypeError, ValueError) as error:
@@ -143,11 +148,13 @@ class RunFolder:
         origin: Origin,
         settings: Settings,
         reading: Reading,
+        tuning: Tuning,
         tensors: Mapping[str, Tensor],
         progress: Mapping[str, int],
     ) -> None:
         parts = {"origin": origin, "settings": settings, "reading": reading}
         saved = {"format": FORMAT, **{name: vars(part) for name, part in parts.items()}, "progress": progress}
+        saved["tuning"] = tuning.to_json()
         tensor_files.write(self.path / CHECKPOINT, tensors, {"opwright": json.dumps(saved)})
 
     def close(self) -> None:

@@ -66,7 +66,9 @@ def start(
     """A signal that stopped the run goes on to its own handler. Under MPI, a rank that fails ends them all."""
     ranks = Ranks()
     try:
-        yield Job(command, options, data, ranks, callback, chat_template)
+        job = Job(command, options, data, ranks, callback, chat_template)
+        with job.at_end:
+            yield job
     except _Stopped as stopped:
         [number] = stopped.args
         if number != _SIGPIPE and callable(signal.getsignal(number)):
@@ -145,6 +147,7 @@ class Job:
         self.reading = ranks.gather(self._reading(chat_template))[0]
         self.report = Report(self.reading.lenient)
         self.sources = sources.find(data, self.out)
+        self.at_end = contextlib.ExitStack()
         self.history: list[dict[str, Any]] = []
         self._probe: debug.Probe | None = None
         self._anomalies: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
@@ -188,7 +191,17 @@ class Job:
             raise InputFileError(f"the run in {self.out} has {flag} {saved}, so it cannot be resumed with {given}")
         return saved if given is None else given
 
+    def _settle_tuning(self) -> None:
+        """A tuning decides the bits, so a run keeps the one that its first rank began with, on that kind of adapter."""
+        device = current()
+        wanted = (self._checkpoint.tuning or device.untuned) if self._checkpoint else device.tuning
+        wanted = self.ranks.gather(wanted)[0]
+        if wanted != device.tuning and wanted.adapter == device.tuning.adapter:
+            self.at_end.callback(device.use, device.tuning)
+            device.use(wanted)
+
     def trainer(self, model: CausalLM, data: Data, **defaults: Any) -> Trainer:
+        self._settle_tuning()
         steps = self.option("steps", defaults["steps"])
         defaults = {
             "warmup_steps": steps // 20,
@@ -296,7 +309,7 @@ class Job:
                         if self._callback:
                             self._callback(dict(row))
                 if saves and files:
-                    files.save(origin, trainer.settings, self.reading, *trainer.state())
+                    files.save(origin, trainer.settings, self.reading, current().tuning, *trainer.state())
                     saved_at = time.monotonic()
         return stopped, profile
 

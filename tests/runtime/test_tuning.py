@@ -6,16 +6,19 @@ import math
 
 import pretended
 import pytest
+from support import opwright
 
 from opwright import ops
+from opwright.cli import check
 from opwright.plans import gemm, rows
 from opwright.runtime.calls.variants import pick
 from opwright.runtime.device import current, tuning
 from opwright.runtime.observe import timing
+from opwright.training.trainer import Trainer
 from opwright.tuning import search, workloads
 
 CARD = pretended.profile("Card", "Vulkan", "DiscreteGPU", 49152, 1024, 16, ["subgroup"])
-SOFTMAX = ("softmax_lines", "--case", '{"input": [4, 600], "dim": 1}')
+SOFTMAX = ("softmax", "--case", '{"input": [4, 600], "dim": 1}')
 
 
 @pytest.fixture(autouse=True)
@@ -98,9 +101,7 @@ def test_a_candidate_that_writes_nothing_is_reported_and_never_chosen(command, m
     assert not [key for key in current().tuning.choices if key.startswith("softmax_lines")]
 
 
-def test_a_packs_planner_is_tuned(pack, tmp_path):
-    from support import opwright
-
+def test_a_packs_planner_is_tuned(pack):
     (pack.root / "demo_pack/plans").mkdir()
     (pack.root / "demo_pack/plans/__init__.py").touch()
     (pack.root / "demo_pack/plans/own.py").write_text(
@@ -108,10 +109,10 @@ def test_a_packs_planner_is_tuned(pack, tmp_path):
         "@dataclass(frozen=True)\nclass Way(Candidate):\n    number: int\n"
         "@planner\ndef plan(count: int, device) -> list[Way]:\n    return [Way(1), Way(2)]\n"
     )
-    pack.op["plan"] = "own.plan(numel(input))"
+    pack.op["plan"] = "own.plan(numel(x))"
     pack.save()
     assert opwright("codegen", cwd=pack.root).returncode == 0
-    done = opwright("tune", "swish", "--case", '{"input": [64]}', cwd=pack.root)
+    done = opwright("tune", "swish", "--case", '{"x": [64]}', cwd=pack.root)
     assert "In all: 2 candidates" in done.stdout, done.stderr
 
 
@@ -154,8 +155,6 @@ def test_another_driver_is_untuned_with_a_note(caplog):
 
 
 def test_a_resumed_run_plans_as_it_began_whatever_was_tuned_since(command, tmp_path, monkeypatch):
-    from opwright.training.trainer import Trainer
-
     device, seen, step = current(), [], Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda self: (seen.append(current().tuning), step(self)))
     began = dataclasses.replace(device.untuned, cores=7, choices={"gemm": tuning.Choice("Tiled", 8, {"bm": 64.0})})
@@ -169,8 +168,6 @@ def test_a_resumed_run_plans_as_it_began_whatever_was_tuned_since(command, tmp_p
 
 
 def test_the_report_has_checks_timings_and_any_failure(command, monkeypatch):
-    from opwright.cli import check
-
     monkeypatch.setattr(check, "_OPS", ("add",))
     status, output = command("info", "--check")
     assert (status, " 0 failed" in output, "TFLOP/s" in output) == (0, True, True)
