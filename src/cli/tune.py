@@ -9,15 +9,12 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from opwright.cli.verify import _prepare, _read_case
-from opwright.errors import ArgumentError
+from opwright.cli.subjects import read_case, subjects
 from opwright.gen import project as projects
-from opwright.gen.pipeline import built_in_schema
-from opwright.gen.problems import suggest
 from opwright.runtime.device import current, tuning
 from opwright.tuning import workloads
 from opwright.tuning.search import Race, Search
-from opwright.verify.subject import Subject
+from opwright.verify.cases import check_case
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -52,24 +49,20 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _workloads(arguments: argparse.Namespace, units: bool) -> Iterable[workloads.Workload]:
-    project = projects.find(Path.cwd())
-    pack = None if project is None or project.built_in else project
-    if pack is None and not arguments.ops and not arguments.case:
-        return workloads.of_models(units)
-    schema = built_in_schema() if pack is None else _prepare(pack)
-    for name in arguments.ops:
-        if name not in schema.op_by_name:
-            raise ArgumentError(f"the schema {schema.name} has no op '{name}'{suggest(name, schema.op_by_name)}")
-    ops = [schema.op_by_name[name] for name in arguments.ops]
-    given = [_read_case(text, ops) for text in arguments.case]
-    package = pack.package if pack else projects.BUILT_IN
+    project, usual = projects.find(Path.cwd()), workloads.of_models(units)
+    if not (arguments.ops or arguments.case or (project and not project.built_in)):
+        return usual
+    found, given = subjects(arguments.ops), [read_case(text) for text in arguments.case]
+    for case in given:
+        check_case([subject.op for subject in found], case)
     own = [
         workload
-        for op in ops or [op for op in schema.ops if op.plan]
-        for spec in given or op.entry.get("samples", ())
-        for workload in workloads.of_op(Subject(package, op), spec, units)
+        for subject in found
+        if arguments.ops or subject.chooser.plan
+        for spec in given or subject.op.entry.get("samples", ())
+        for workload in workloads.of_op(subject, spec, units)
     ]
-    return own if ops else itertools.chain(own, workloads.of_models(units))
+    return own if arguments.ops else itertools.chain(own, usual)
 
 
 def _outcome(races: Sequence[Race], cores: int) -> str:

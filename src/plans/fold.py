@@ -52,6 +52,8 @@ class Ragged(FoldPlan):
 
 def _lanes(width: int, inner: int, lines: int, vector: int) -> int:
     """Along memory, a line gets more if there are few lines; across it, few enough to leave room for its neighbours."""
+    if lines == inner == 1:  # one workgroup either way, so one kernel serves every width
+        return 256
     rounded, large = next_power_of_two(width), lines * width >= 1 << 22
     if inner != 1:
         return clip(rounded // (16 if large else 8), 1, 256 // min(next_power_of_two(inner // vector), 16))
@@ -77,7 +79,7 @@ def plan(
         columns = next_power_of_two(inner // w) if narrow else threads // lanes
         blocks = pieces if narrow else ceil_div(pieces * inner, w * columns)
         loads, most = ceil_div(width * w, lanes * v), 8 if v == 1 else 2 if along else 4
-        items = loads if loads <= most and not device.software else 0
+        items = loads if loads <= most and not device.software and pieces * inner > 1 else 0
         return v, w, lanes, columns, narrow, items, blocks * columns * lanes, threads
 
     options: dict[Serial | Ragged | Shared, bool] = {Serial(*sizes(vector, 1, 64)): device.software}

@@ -21,6 +21,7 @@ from opwright.runtime.calls.variants import deciding
 from opwright.runtime.device import facts
 from opwright.runtime.device.tuning import WIDE, Choice, Tuning, bucket
 from opwright.runtime.observe import Launched, observing, timing
+from opwright.runtime.state import local
 from opwright.tuning.workloads import Call, Workload
 from opwright.verify.compare import TOLERANCES
 
@@ -157,21 +158,21 @@ class Search:
 def _run(race: Race, candidate: Candidate, call: Call) -> tuple[Sequence[ow.Tensor], list[Launched]]:
     """The results with this candidate in the race's place, and the launches of the first op that took it."""
     launched: list[Launched] = []
-    inside = False
+    depth = math.inf  # of that op among the running ones, while it runs
 
     def decide(op: str, offer: Offer[Any]) -> Any:
-        nonlocal inside
+        nonlocal depth
         if (op, offer.planner, offer.problem) != (race.op, race.offer.planner, race.offer.problem):
             return offer[0]
-        inside = not launched
+        depth = math.inf if launched else len(local.calls)
         return candidate
 
-    def leave(op: str, *_: object) -> None:
-        nonlocal inside
-        inside &= op != race.op
+    def leave(*_: object) -> None:
+        nonlocal depth
+        depth = depth if len(local.calls) >= depth else math.inf
 
     def note(one: Launched) -> None:
-        if inside:
+        if len(local.calls) >= depth:
             launched.append(one)
 
     with deciding(decide), observing(leave, note):

@@ -120,8 +120,8 @@ def of_op(subject: Subject, spec: cases.Spec, units: bool) -> Iterator[Workload]
             for leaf in leaves:
                 leaf.grad = None
             results = [one for one in subject.call(given) if one is not None]
-            if losses := [(one * one).sum() for one in results if one.requires_grad]:
-                ops.stack([one.to(ow.float32) for one in losses]).sum().backward()
+            for result in (one for one in results if one.requires_grad):
+                result.backward(result.detach(), retain_graph=True)
             results += [one.tensor for name, one in placed.items() if name.partition("[")[0] in changed]
             return [*(one.detach() for one in results), *(leaf.grad for leaf in leaves if leaf.grad is not None)]
 

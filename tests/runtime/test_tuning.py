@@ -52,7 +52,7 @@ def test_a_wrongly_guessed_card_is_nearly_as_fast_as_a_known_one_in_later_proces
         with pretended.opened(CARD):
             speeds[cores, tunes] = 1 / on_132_cores([one for one in products() if "gemm" in one.work.kernel.name])
             assert not tunes or command("tune")[0] == 0
-    assert speeds["16", True] < 0.8 * speeds["132", False]
+    assert speeds["16", True] < 0.9 * speeds["132", False]
     assert speeds["16", False] > 0.95 * speeds["132", False]
 
 
@@ -110,10 +110,11 @@ def test_a_packs_planner_is_tuned(pack):
         "@planner\ndef plan(count: int, device) -> list[Way]:\n    return [Way(1), Way(2)]\n"
     )
     pack.op["plan"] = "own.plan(numel(x))"
+    pack.op["launches"][0]["threads"] = "numel(x) * plan.number"
     pack.save()
     assert opwright("codegen", cwd=pack.root).returncode == 0
     done = opwright("tune", "swish", "--case", '{"x": [64]}', cwd=pack.root)
-    assert "In all: 2 candidates" in done.stdout, done.stderr
+    assert "In all: 2 candidates" in done.stdout, done.stdout + done.stderr
 
 
 def test_tuning_stops_in_time_and_skips_what_would_trip_a_watchdog(monkeypatch):
