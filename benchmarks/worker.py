@@ -16,7 +16,9 @@ MODEL_PARTS = {
     "chats-135M": ("chats", "135M"),
 }
 """Each is a module and its argument."""
-KERNEL_PARTS = {name: (name,) for name in ("bandwidth", "gemm", "units", "attention", "convolution", "sequence")}
+KERNEL_PARTS = {
+    name: (name,) for name in ("bandwidth", "gemm", "fused", "units", "attention", "convolution", "sequence")
+}
 
 
 def _setting(bench: Bench) -> str:

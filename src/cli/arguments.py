@@ -106,6 +106,14 @@ def parser() -> argparse.ArgumentParser:
     )
     verify.add_argument("--case", metavar="JSON", help="check one op on these arguments only, written like a sample")
 
+    show = command("show", "print an op's entry with its forms expanded, and where each part is written")
+    show.add_argument("--wgsl", action="store_true", help="print the whole shaders of one call instead")
+    bench = command("bench", "time an op with each variant and candidate, and backward")
+    for one, sample in ((show, "first"), (bench, "largest")):
+        one.add_argument("op", metavar="OP", help="an op of the project in this folder, or else of opwright")
+        one.add_argument("--case", metavar="JSON", help=f"its arguments, written like a sample (default: the {sample})")
+        one.add_argument("--autocast", action="store_true", help="call it under autocast")
+
     new = command("new", "start an op pack of your own, with one working op")
     new.add_argument("folder", type=Path, metavar="FOLDER", help="its name becomes the package's")
 

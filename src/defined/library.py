@@ -26,7 +26,10 @@ from opwright.gen.pipeline import project_schema
 from opwright.gen.problems import Problems, SchemaError, suggest
 from opwright.gen.project import Project
 from opwright.gen.scaffolding import SCHEMA_FILE, create_pack, package_name
+from opwright.runtime.device import facts
+from opwright.verify.bench import bench
 from opwright.verify.report import check_ops
+from opwright.verify.show import entry, shaders
 from opwright.verify.subject import Subject, select
 
 Reference = Callable[..., Any]
@@ -66,6 +69,15 @@ class Library:
 
         if failures := check_ops(self._subjects(ops, seed), random, case, command):
             raise AssertionError("\n".join(failures))
+
+    def show(self, op: str, *, wgsl: bool = False, case: Mapping[str, Any] | None = None) -> None:
+        """Print what `opwright show` would. Under autocast, the shaders are those of autocast."""
+        (subject,) = self._subjects((op,))
+        print(shaders(subject, case, bool(facts().matrix)) if wgsl or case else entry(subject))
+
+    def bench(self, op: str, case: Mapping[str, Any] | None = None) -> None:
+        """Print what `opwright bench` would, in the present autocast mode."""
+        bench(self._subjects((op,))[0], case, bool(facts().matrix))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the ops as a pack, in a new or empty folder whose name becomes the package's."""

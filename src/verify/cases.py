@@ -53,6 +53,12 @@ def draw(op: Op, spec: Spec, seed: int, floats: str = "float32") -> dict[str, An
     return arguments
 
 
+def size(op: Op, spec: Spec) -> int:
+    """How many elements the inputs of a call have."""
+    given = (item for value in draw(op, spec, 0).values() for item in (value if isinstance(value, list) else [value]))
+    return sum(item.values.size for item in given if isinstance(item, HostTensor))
+
+
 def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 

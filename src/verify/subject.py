@@ -66,7 +66,7 @@ class Subject:
             self.seed -= offset
 
     @functools.cached_property
-    def _wrapper(self) -> Callable[..., Any]:
+    def wrapper(self) -> Callable[..., Any]:
         return getattr(importlib.import_module(f"{self.package}.generated.ops"), self.op.name)  # type: ignore[no-any-return]
 
     @functools.cached_property
@@ -96,7 +96,7 @@ class Subject:
     @property
     def planned(self) -> bool:
         """Whether the wrapper asks a planner. One that was generated before its form had a plan has variants."""
-        return "pick" in self._wrapper.__code__.co_names
+        return "pick" in self.wrapper.__code__.co_names
 
     @functools.cached_property
     def ways(self) -> dict[str, str]:
@@ -113,7 +113,7 @@ class Subject:
         ow.manual_seed(self.seed)
         verifying.append(self.op.name)
         try:
-            result = self._wrapper(**given)
+            result = self.wrapper(**given)
         finally:
             verifying.pop()
         return list(result) if isinstance(result, tuple) else [result]
@@ -172,16 +172,30 @@ class Subject:
                     found += [(caller, spec)] * (self.op.name in seen and bool(caller.gradient_inputs(spec)))
         return found
 
-    def _results_and_gradients(self, spec: Spec) -> dict[str, Any]:
+    def example(self, case: Spec | None, largest: bool = False) -> Spec:
+        """The user's case if there is one, or else the first sample or the largest."""
+        if case is not None:
+            cases.check_case([self.op], case)
+            return case
+        if not (samples := self.op.entry.get("samples")):
+            raise ArgumentError(f"{self.op.name} has no samples, so give it a case")
+        return max(samples, key=lambda spec: largest * cases.size(self.op, spec))  # type: ignore[no-any-return]
+
+    def forward(self, spec: Spec) -> tuple[dict[str, ow.Tensor], Callable[[], None] | None]:
+        """Call the op. Returns its results and inputs by name, and its backward pass if it has one."""
         given, placed = cases.for_device(self.op, cases.draw(self.op, spec, self.seed), "dense")
-        leaves = [(name, x.requires_grad_()) for name in self.gradient_inputs(spec) for x in _listed(given[name])]
+        leaves = [x.requires_grad_() for name in self.gradient_inputs(spec) for x in _listed(given[name])]
         results = [y for y in self.call(given) if isinstance(y, ow.Tensor)]
         rng = np.random.default_rng(self.seed + 1)
-        if terms := [(y, rng.normal(size=y.shape)) for y in results if y.requires_grad and leaves]:
-            _backward(terms, "dense")
+        terms = [(y, rng.normal(size=y.shape)) for y in results if y.requires_grad and leaves]
         found = {f"result {index + 1}": y for index, y in enumerate(results)}
-        found |= {name: one.tensor for name, one in placed.items()}
-        found |= {f"the gradient of {name}": x.grad for name, x in leaves if x.grad is not None}
+        return found | {name: one.tensor for name, one in placed.items()}, _backward(terms, "dense") if terms else None
+
+    def _results_and_gradients(self, spec: Spec) -> dict[str, Any]:
+        found, backward = self.forward(spec)
+        if backward:
+            backward()
+        found |= {f"the gradient of {name}": x.grad for name, x in found.items() if x.is_leaf and x.grad is not None}
         return {what: tensor.numpy() for what, tensor in found.items()}
 
     def check_repeats(self, spec: Spec) -> None:
@@ -281,7 +295,7 @@ class Subject:
             # Each term's gradient is its weight. Later terms run first, so the op finds a gradient waiting.
             terms = [(y, w) for y, w in zip(results, weights, strict=True) if y is not None and y.requires_grad]
             earlier = [cases.rounded(rng.normal(size=x.shape) * earlier_size, ow.bfloat16) for _, _, x in leaves]
-            _backward([*terms, *((x, w) for (_, _, x), w in zip(leaves, earlier, strict=True))], layout)
+            _backward([*terms, *((x, w) for (_, _, x), w in zip(leaves, earlier, strict=True))], layout)()
         precision = _coarsest(*(y.dtype for y, _ in terms), *(x.dtype for _, _, x in leaves))
 
         def loss(name: str, index: int, values: Any) -> float:
@@ -323,8 +337,8 @@ def _coarsest(*dtypes: DType) -> DType:
     return max([*dtypes, ow.float16 if facts().matrix else ow.float32], key=lambda dtype: TOLERANCES.get(dtype.name, 0))
 
 
-def _backward(terms: list[tuple[ow.Tensor, Any]], layout: Layout) -> None:
-    """Backward from the sum of each tensor times its weight, with the weights arriving in this layout."""
+def _backward(terms: list[tuple[ow.Tensor, Any]], layout: Layout) -> Callable[[], None]:
+    """The backward pass from the sum of each tensor times its weight, with the weights arriving in this layout."""
     grads = [cases.place(HostTensor(weight, tensor.dtype), layout).tensor for tensor, weight in terms]
 
     class Weighted(Record):
@@ -335,7 +349,7 @@ def _backward(terms: list[tuple[ow.Tensor, Any]], layout: Layout) -> None:
 
     total = ow.ops.zeros(())
     Weighted(*(tensor for tensor, _ in terms)).attach(total)
-    total.backward()
+    return functools.partial(total.backward, ow.ops.ones(()))
 
 
 def _compare_slopes(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from opwright.plans import DeviceFacts
 from opwright.runtime.autograd import autocast
 from opwright.runtime.calls.variants import forcing
 from opwright.runtime.device import current, facts
-from opwright.verify import shapes
+from opwright.verify import cases, shapes
 from opwright.verify.cases import Layout, Spec
 from opwright.verify.compare import Mismatch
 from opwright.verify.subject import Subject
@@ -85,7 +84,7 @@ def _trials(subject: Subject, check: str, samples: list[Spec] | None, count: int
             yield from _gradients(subject, spec, ["dense"], alone=False)
             yield from (t for way in subject.ways for t in variant_trials(subject, way, [spec], must_reach=False))
     elif check == "repeats":
-        by_size = sorted(samples, key=lambda spec: -sum(map(math.prod, shapes.shapes_of(op, spec))))
+        by_size = sorted(samples, key=lambda spec: -cases.size(op, spec))
         for spec in by_size[:2]:
             trial = Trial("repeated calls", spec, subject.check_repeats)
             yield trial

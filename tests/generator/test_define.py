@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import assert_close, leaf, python, run
+from support import ROOT, assert_close, leaf, python, run
 
 import opwright as ow
 from opwright.errors import ArgumentError, KernelError
@@ -209,3 +209,43 @@ def test_a_fault_past_256_rows_is_found_in_a_tensor_of_rank_3(capsys):
     check, message = failure(row_sums(source, [2, 3, 5]), capsys)
     shape = eval(re.search(r'case: {"x": (.*)}', message)[1])
     assert (check, 256 < math.prod(shape) < 300) == ("long", True), message
+
+
+def test_the_readmes_example(tmp_path):
+    code = re.search(r"## An op of your own.*?```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    (tmp_path / "example.py").write_text(code[1].replace("lib.verify()", "lib.verify(random=0)"), "utf-8")
+    done = run(sys.executable, "example.py", cwd=tmp_path)
+    assert done.stdout.endswith("1 passed, 0 failed\n"), done.stdout + done.stderr
+    assert "def softsign(x):" in (tmp_path / "my-ops/my_ops/references/defined.py").read_text("utf-8")
+
+
+def test_show_gives_the_place_of_what_a_form_adds(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, text = command("show", "tanh")
+    file, line = re.search(r"(\S+):(\d+) +map: true", text).groups()
+    assert (status, '"map": true' in (ROOT / file).read_text("utf-8").splitlines()[int(line) - 1]) == (0, True)
+
+
+def test_show_prints_a_whole_shader(capsys):
+    cube().show("cube", wgsl=True, case={"x": {"shape": [4], "dtype": "float16"}})
+    text = capsys.readouterr().out
+    assert [part in text for part in ("y = x * x * x;", "fn entry_point", "fn unpack_float16")] == [True] * 3
+
+
+def test_bench_has_a_row_for_each_variant_and_candidate(command, capsys, tmp_path, monkeypatch):
+    variants = [{"name": "odd", "needs": "numel(x) % 2"}, {"name": "even", "when": "False"}, {"name": "usual"}]
+    cube(variants=variants).bench("cube", {"x": [4]})
+    ways = re.findall(r"[\d.]+ GB/s +\d+  (.*)", capsys.readouterr().out)
+    assert ways == ["as it runs", "variant even", "variant usual", "backward, as it runs"]
+    monkeypatch.chdir(tmp_path)
+    status, text = command("bench", "rms_norm", "--case", '{"input": [2, 8], "weight": [8]}')
+    assert (status, "Serial(" in text, "Shared(" in text, text.count("(chosen)")) == (0, True, True, 1), text
+    assert command("bench", "rms_norm", "--case", '{"inpt": [2]}')[0] == 2
+
+
+def test_codegen_proposes_the_next_free_id(pack, command):
+    pack.schema["retired_kernel_ids"] = [7]
+    for kernel in pack.schema["kernels"]:
+        del kernel["id"]
+    pack.save()
+    assert re.findall(r"'id' is missing; the next free ID is (\d+)", command("codegen")[1]) == ["8", "9"]
