@@ -1283,8 +1283,7 @@ def mixed_experts(
             "mixed_experts", "down_2 must have the shape [count, rank_2, lines // 2]", down_2=down_2, count=count,
             lines=lines,
         )
-    from opwright.composites import unit_experts
-    from opwright.composites import quantized
+    from opwright.composites import quantized, unit_experts
     with rt.no_grad():
         result, offsets, routes, rows, projected, unmixed, low_1, low_2 = unit_experts.forward(
             input,

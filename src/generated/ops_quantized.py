@@ -506,8 +506,7 @@ def quantized_linear(
         )
     if out is not None:
         rt.check_out("quantized_linear", out, input, values, scales, bias, residual)
-    from opwright.composites import products
-    from opwright.composites import quantized
+    from opwright.composites import products, quantized
     with rt.no_grad():
         result = products.linear(input, quantized.weight_of(values, scales, format), bias, residual)
     if rt.verifying:
@@ -610,8 +609,7 @@ def quantized_linear_cross_entropy(
         raise check.failure("quantized_linear_cross_entropy", "softcap must be finite and positive", softcap=softcap)
     if out is not None:
         rt.check_out("quantized_linear_cross_entropy", out, input, values, scales, target, linear_bias)
-    from opwright.composites import losses
-    from opwright.composites import quantized
+    from opwright.composites import losses, quantized
     needs_input = rt.needs_grad(input)
     needs_linear_bias = rt.needs_grad(linear_bias)
     with rt.no_grad():

@@ -424,8 +424,7 @@ def mixed_linear(
             "mixed_linear", "weight must be floats, or whole blocks of its format, with rows of in_features",
             format=format, weight=weight, weight_scales=weight_scales, in_features=in_features,
         )
-    from opwright.composites import mixed
-    from opwright.composites import quantized
+    from opwright.composites import mixed, quantized
     needs_weight = rt.needs_grad(weight)
     needs_down = rt.needs_grad(down)
     with rt.no_grad():
@@ -576,8 +575,7 @@ def mixed_gated_mlp(
         raise check.failure(
             "mixed_gated_mlp", "down_2 must have the shape [rank_2, both // 2]", down_2=down_2, both=both
         )
-    from opwright.composites import mixed
-    from opwright.composites import quantized
+    from opwright.composites import mixed, quantized
     with rt.no_grad():
         result, projected, blocks, scales, first_low, first_scales, second_low, second_scales = mixed.gated_mlp(
             input,

@@ -1640,8 +1640,7 @@ class QuantizedLinearBackward(rt.Record):
         d_bias: Tensor | None = None
         d_residual: Tensor | None = None
         if self.needs(0):
-            from opwright.composites import products
-            from opwright.composites import quantized
+            from opwright.composites import products, quantized
             values = self.values.get()
             scales = self.scales.get()
             d_input = products.through_weight(
@@ -1882,8 +1881,7 @@ class MixedLinearBackward(rt.Record):
         d_up: Tensor | None = None
         d_residual: Tensor | None = None
         if self.needs(0) or self.needs(1) or self.needs(3) or self.needs(4):
-            from opwright.composites import mixed
-            from opwright.composites import quantized
+            from opwright.composites import mixed, quantized
             weight = self.weight.get()
             weight_scales = self.weight_scales.get()
             down = self.down.get()
@@ -2105,8 +2103,7 @@ class MixedGatedMlpBackward(rt.Record):
             or self.needs(5)
             or self.needs(6)
         ):
-            from opwright.composites import mixed
-            from opwright.composites import quantized
+            from opwright.composites import mixed, quantized
             first = self.first.get()
             scales_1 = self.scales_1.get()
             down_1 = self.down_1.get()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from opwright.gen.jsontext import Node, dumps
+from opwright.gen.load import json_schema_text
 from opwright.runtime.autograd import autocast
 from opwright.runtime.observe.timing import launches
 from opwright.verify import cases
@@ -28,17 +30,22 @@ def entry(subject: Subject) -> str:
 
 def _rows(kind: str, node: Node) -> Iterator[tuple[str, str]]:
     yield _place(node), f"{kind} {node['name']}"
-    for key in sorted(node.keys() - {"name"}, key=lambda key: key in ("samples", "rejects")):
+    order = list(json.loads(json_schema_text())["$defs"][kind]["properties"])
+    for key in sorted(node.keys() - {"name"}, key=order.index):
         value = node[key]
         if isinstance(value, dict):
             yield "", f"  {key}:"
             yield from ((_place(item, name), f"    {name}: {dumps(item, 4)}") for name, item in value.items())
         elif isinstance(value, list) and key not in ("form", "signature"):
             yield "", f"  {key}:"
-            yield from ((_place(item, key), f"    {dumps(item, 4)}") for item in value)
+            yield from ((_place(item, key), f"    {dumps(_name_first(item), 4)}") for item in value)
         else:
             yield _place(value, key), f"  {key}: {dumps(value, 2)}"
     yield "", ""
+
+
+def _name_first(item: Any) -> Any:
+    return {key: item[key] for key in ("name", "kernel") if key in item} | item if isinstance(item, dict) else item
 
 
 def _place(*values: Any) -> str:

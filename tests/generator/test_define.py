@@ -238,7 +238,7 @@ def test_bench_has_a_row_for_each_variant_and_candidate(command, capsys, tmp_pat
     ways = re.findall(r"[\d.]+ GB/s +\d+  (.*)", capsys.readouterr().out)
     assert ways == ["as it runs", "variant even", "variant usual", "backward, as it runs"]
     monkeypatch.chdir(tmp_path)
-    status, text = command("bench", "rms_norm", "--case", '{"input": [2, 8], "weight": [8]}')
+    status, text = command("bench", "rms_norm", "--case", '{"input": [2, 8], "normalized_shape": 8}')
     assert (status, "Serial(" in text, "Shared(" in text, text.count("(chosen)")) == (0, True, True, 1), text
     assert command("bench", "rms_norm", "--case", '{"inpt": [2]}')[0] == 2
 

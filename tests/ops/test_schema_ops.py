@@ -7,7 +7,7 @@ import pytest
 from opwright.gen.pipeline import built_in_schema
 from opwright.runtime.calls.variants import forcing
 from opwright.verify.subject import Subject
-from opwright.verify.trials import CHECKS, trials, variant_trials
+from opwright.verify.trials import CHECKS, SLOW_CHECKS, trials, variant_trials
 
 OPS = built_in_schema().ops
 WAYS = [(op, way, fact) for op in OPS for way, fact in Subject("opwright", op).ways.items()]
@@ -42,6 +42,14 @@ def cases():
 @pytest.mark.parametrize(("op", "check"), list(cases()))
 def test_op(op, check):
     assert run_all(trials(Subject("opwright", op), check))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("check", SLOW_CHECKS)
+@pytest.mark.parametrize("name", ["add", "cumsum", "softmax", "embedding"])
+def test_slow_check(name, check):
+    """A few ops that share workgroup memory. test_long_axes.py stretches them all, and further."""
+    assert run_all(trials(Subject("opwright", built_in_schema().op_by_name[name]), check))
 
 
 @pytest.mark.units

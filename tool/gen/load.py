@@ -206,12 +206,12 @@ def _fill(entry: Node, forms: dict[str, Node], bad: set[int], problems: Problems
 
 def _merge(form: Node, entry: Node) -> Node:
     """Lists join, the form's items first; objects join, and the entry's keys win; other values are the entry's."""
-    joined = {**form, **entry}
+    joined = {**entry, **form, **entry}  # with the entry's own keys, which know their places
     for key in form.keys() & entry.keys():
         if isinstance(entry[key], list) and isinstance(form[key], list) and key != "signature":
             joined[key] = form[key] + entry[key]
         elif isinstance(entry[key], Node) and isinstance(form[key], Node):
-            joined[key] = _node({**form[key], **entry[key]}, entry[key].where)
+            joined[key] = _node({**entry[key], **form[key], **entry[key]}, entry[key].where)
     return _node(joined, entry.where)
 
 
