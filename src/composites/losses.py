@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 from opwright.composites.blocks import Blocks, packed
 from opwright.composites.products import as_rows, multiply, suits_units
-from opwright.composites.quantized import Weight
+from opwright.composites.quantized import Quantized, Weight
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.plans.elements import rows_of_logits
+from opwright.plans.elements import head_parts, rows_of_logits
 from opwright.runtime.v1 import float32
 
 Slopes = tuple[Tensor | None, Tensor | None, Tensor | None]
 """For the input, the weight and the bias."""
+_ELSEWHERE = -1  # the label of a row whose class lies in another part of the head
 
 
 def _count(target: Tensor, ignore_index: int) -> Tensor:
@@ -72,6 +73,19 @@ def _in_chunks(
 ) -> tuple[Tensor, Slopes]:
     """Each row's loss, and the gradients of their sum weighted by `row_weights`, while each chunk's logits exist."""
     rows, labels = as_rows(input), target.flatten()
+    by_parts = head_parts(len(rows), *weight.shape) if suits_units(rows, weight) else None
+    if by_parts and bias is None and not smoothing and not needs[1]:
+        step, classes = by_parts
+        found = []
+        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+            shares = row_weights[part] if row_weights is not None and needs[0] else None
+            found.append(_by_classes(rows[part], weight, labels[part], ignore_index, softcap, shares, classes))
+        parts = [slope for _, slope in found if slope is not None]
+        return _joined([loss for loss, _ in found]), (
+            ops.view(_joined(parts), input.shape) if parts else None,
+            None,
+            None,
+        )
     head = packed(weight) if suits_units(rows, weight) else weight
     step = rows_of_logits(len(weight), isinstance(head, Blocks))
     losses, of_input = [], []
@@ -98,6 +112,51 @@ def _in_chunks(
             del terms, slopes
         del logits  # before the next chunk's are made
     return _joined(losses), (ops.view(_joined(of_input), input.shape) if of_input else None, of_weight, of_bias)
+
+
+def _by_classes(
+    rows: Tensor, weight: Weight, labels: Tensor, ignore_index: int, softcap: float, shares: Tensor | None, step: int
+) -> tuple[Tensor, Tensor | None]:
+    """Each row's loss and, times `shares`, its gradient, with only `step` classes of a frozen head packed at a time.
+
+    Each part has a softmax of its own, and its gradient joins a running mean, weighted by the part's probability. That
+    weight also falls on the term of the label, so the rest of that term is added at the end.
+    """
+    counted = labels != ignore_index
+    labels = ops.where(counted, labels, 0)
+    if isinstance(weight, Quantized):  # the lookup also reports a label that is out of range
+        wanted = ops.quantized_embedding(labels, weight.values, weight.scales, weight.format, dtype=float32)
+    else:
+        wanted = ops.embedding(labels, weight, dtype=float32)
+    shifted = labels - ops.arange(0, len(weight), step).unsqueeze(1)
+    inside = ops.where(shifted < 0, False, shifted < step)
+    own, x = ops.where(inside, shifted, _ELSEWHERE), packed(rows)
+    losses, log_sums, mean = [], [], None
+    for index, start in enumerate(range(0, len(weight), step)):
+        head = packed(weight[start : start + step])
+        logits = multiply(x, head.mT, float32)
+        loss, statistics = ops.cross_entropy_rows(logits, own[index], _ELSEWHERE, 0.0, softcap)
+        assert statistics is not None
+        losses.append(loss)
+        log_sums.append(ops.sum(statistics, 1))
+        if shares is not None:
+            probability = ops.softmax(ops.stack(log_sums, 1), 1)[:, -1]
+            terms = probability, logits, own[index], statistics, _ELSEWHERE - 1, 0.0, softcap
+            slopes = Blocks(*ops.cross_entropy_slope_blocks(*terms), logits.shape)
+            mean = None if mean is None else mean * (1.0 - probability).unsqueeze(1)
+            mean = multiply(slopes, head, float32, addend=mean)
+            del terms, slopes
+        del head, logits  # before the next part's are made
+    sums = ops.stack(log_sums)
+    log_share = ops.sum(ops.where(inside, ops.log_softmax(sums, 0), 0.0), 0)  # of the label's part
+    loss = ops.sum(ops.stack(losses), 0) - log_share
+    if mean is None or shares is None:
+        return ops.where(counted, loss, 0.0), None
+    rest = 1.0 - ops.exp(log_share)
+    if softcap:
+        rest = rest * (1.0 - ((ops.logsumexp(sums, 0) - loss) / softcap) ** 2)
+    slope = (mean - rest.unsqueeze(1) * wanted) * shares.unsqueeze(1)
+    return ops.where(counted, loss, 0.0), ops.to(ops.where(counted.unsqueeze(1), slope, 0.0), rows.dtype)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -11,9 +11,9 @@ from opwright.generated.tensor import Tensor
 from opwright.models import blocks
 from opwright.models.blocks import Cache
 from opwright.models.config import Config, Fields
-from opwright.runtime.autograd import checkpoint
+from opwright.runtime.autograd.checkpointing import checkpoint_in
 from opwright.runtime.calls import check
-from opwright.runtime.dtypes import float32
+from opwright.runtime.dtypes import DType, float32
 from opwright.runtime.observe import show
 from opwright.runtime.state import local
 
@@ -59,6 +59,7 @@ class Decoder(nn.Module):
 
     def __init__(self, config: Config) -> None:
         self.config, self.checkpointing = config, False
+        self.checkpoint_dtype: DType | None = None
         self.add_embeddings()
         self.layers = nn.ModuleList(map(self.new_layer, range(config.num_hidden_layers)))
         self.norm = self.new_norm()
@@ -117,4 +118,6 @@ class Decoder(nn.Module):
         return x
 
     def run(self, layer: nn.Module, x: Tensor, **arguments: Any) -> Any:
-        return checkpoint(layer, x, **arguments) if self.checkpointing else layer(x, **arguments)
+        return (
+            checkpoint_in(self.checkpoint_dtype, layer, [x], arguments) if self.checkpointing else layer(x, **arguments)
+        )

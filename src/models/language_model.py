@@ -15,7 +15,7 @@ from opwright.nn.layers import unfilled
 from opwright.nn.weights import linear_cross_entropy
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
-from opwright.runtime.dtypes import DType
+from opwright.runtime.dtypes import DType, bfloat16
 
 
 class LanguageModel(nn.Module):
@@ -102,9 +102,14 @@ class LanguageModel(nn.Module):
             hidden, self.lm_head.weight, targets, linear_bias=self.lm_head.bias, softcap=self.config.logit_softcap
         )
 
-    def gradient_checkpointing_enable(self) -> None:
-        """Keep only each layer's input for the backward pass, and run the layer again there."""
-        self.model.checkpointing = True
+    def gradient_checkpointing_enable(self, *, dtype: DType | None = None) -> None:
+        """Keep only each layer's input for the backward pass, and run the layer again there.
+
+        With `dtype=bfloat16` those inputs take half the memory. The loss stays the same, and gradients nearly so.
+        """
+        if dtype not in (None, bfloat16):
+            raise check.failure("gradient_checkpointing_enable", "dtype must be None or bfloat16", dtype=dtype)
+        self.model.checkpointing, self.model.checkpoint_dtype = True, dtype
 
     def gradient_checkpointing_disable(self) -> None:
         self.model.checkpointing = False

@@ -9,6 +9,7 @@ from opwright.plans.arithmetic import ceil_div, clip
 from opwright.plans.core import Candidate, DeviceFacts, planner, ranked
 
 LOGITS_AT_ONCE = 1 << 25  # 128 MiB
+LARGE_HEAD = 1 << 27  # weights, which take 256 MiB in float16
 _SHARES_A_LAUNCH = 1 << 22
 
 
@@ -103,3 +104,13 @@ def rows_of_logits(classes: int, on_units: bool) -> int:
     """How many rows `linear_cross_entropy` takes at a time: whole tiles of a product. Matrix units need twice as many
     to keep them from waiting for the weights."""
     return max(LOGITS_AT_ONCE // max(classes, 1) // 128, 1) * (256 if on_units else 128)
+
+
+def head_parts(rows: int, classes: int, features: int) -> tuple[int, int] | None:
+    """The rows and the classes that `linear_cross_entropy` takes at a time, if a packed copy of its whole head would be
+    large. Each chunk of rows packs the head again, so they are many."""
+    if classes * features < LARGE_HEAD:
+        return None
+    step = ceil_div(rows, 128 * ceil_div(rows, 4096)) * 128
+    parts = ceil_div(classes * max(step, features // 2), LOGITS_AT_ONCE)
+    return step, ceil_div(classes, 32 * parts) * 32

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support import assert_close, leaf
+from support import TINY_LLAMA, allocated, assert_close, leaf, token_batch
 
 import opwright as ow
-from opwright import nn, ops
+from opwright import models, nn, ops
 from opwright.errors import AutogradError
 from opwright.nn.utils import checkpoint
 
@@ -82,3 +82,27 @@ def test_a_loop_variable_that_has_moved_on_is_refused():
         x = checkpoint(lambda x: layer(x), x)  # noqa: B023
     with pytest.raises(AutogradError, match="from linear on"):
         x.backward()
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, ow.capture], ids=["eager", "captured"])
+def test_inputs_kept_in_bfloat16_take_half_the_memory_and_give_the_same_loss(wrap):
+    ow.manual_seed(0)
+    model, (ids, targets) = models.from_config(TINY_LLAMA), map(ow.tensor, token_batch(0))
+
+    def step():
+        model.zero_grad()
+        loss = model.loss(ids, targets)
+        loss.backward()
+        return loss.detach()
+
+    def measure(dtype):
+        model.gradient_checkpointing_enable(dtype=dtype)
+        before, graph = allocated(), model.model(ids)
+        held = allocated() - before
+        del graph
+        call = wrap(step)
+        return held, [call().item(), call().item()], model.model.embed_tokens.weight.grad.numpy()
+
+    (held, losses, grad), (less, same, near) = measure(None), measure(ow.bfloat16)
+    assert (held - less, same) == (2 * ids.numel() * 32 * 2, losses)
+    assert 0 < np.linalg.norm(near - grad) < 0.01 * np.linalg.norm(grad)

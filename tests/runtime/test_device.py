@@ -147,14 +147,17 @@ def test_memory_is_counted_and_can_be_given_back():
     assert ow.memory_stats().reserved == before.allocated
 
 
+@pytest.fixture
+def own_pool(monkeypatch):
+    """An empty pool, which treats small tensors as the usual one treats large ones."""
+    monkeypatch.setattr(pool, "_LEAST_SPARE", 0)
+    monkeypatch.setattr(current(), "pool", pool.Pool(current().backend, 1 << 27, 1 << 27, current()._forget_blocks))
+    return current().pool
+
+
 @pytest.mark.both_runtimes
 @pytest.mark.parametrize("wrap", [lambda step: step, ow.capture], ids=["eager", "captured"])
-def test_rows_of_mixed_length_settle_on_the_memory_of_the_longest(wrap, monkeypatch):
-    monkeypatch.setattr(pool, "_LEAST_SPARE", 0)
-    gc.collect()
-    own = pool.Pool(current().backend, 1 << 27, 1 << 27, current()._forget_blocks)
-    monkeypatch.setattr(current(), "pool", own)
-
+def test_rows_of_mixed_length_settle_on_the_memory_of_the_longest(wrap, own_pool, monkeypatch):
     @wrap
     def step(x):
         kept = [x + number for number in range(12)]
@@ -163,12 +166,18 @@ def test_rows_of_mixed_length_settle_on_the_memory_of_the_longest(wrap, monkeypa
     def run(lengths):
         for length in lengths:
             assert step(ops.ones(length * 3000)).item() == 78
-            assert own.reserved < 1.3 * own.peak
+            assert own_pool.reserved < 1.3 * own_pool.peak
 
     lengths = [3, 5, 1, 6, 8, 2, 7, 4]
     run(2 * lengths)
     monkeypatch.setattr(current().backend, "destroy_buffer", None)
     run(lengths)
+
+
+def test_tensors_that_stay_do_not_take_the_blocks_of_larger_temporaries(own_pool):
+    kept = [ops.ones(size * 4096)[::4].clone() for _ in range(20) for size in (5, 6, 7, 8)]
+    ow.empty_cache()
+    assert own_pool.reserved < 1.05 * sum(4 * tensor.numel() for tensor in kept)
 
 
 def test_a_buffer_that_was_caught_in_a_cycle_serves_again():

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from opwright.errors import ArgumentTypeError, AutogradError
 from opwright.runtime.autograd.engine import Record, edge_of
 from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, no_grad
 from opwright.runtime.autograd.passes import Pass
+from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import Dynamic, taped_keys
+from opwright.runtime.roles import roles
 from opwright.runtime.tensor import TensorBase
 
 R = TypeVar("R")
@@ -41,19 +43,41 @@ class _Rerun(Record):
         self._call = None
 
 
+class _Rounded:
+    """An activation that is kept in a narrower dtype, with its place in the graph."""
+
+    def __init__(self, x: TensorBase, dtype: DType, contents: Hashable) -> None:
+        self.kept: TensorBase = roles.cast(x.detach(), dtype)
+        self._dtype, self._contents, self._place = x.dtype, contents, edge_of(x)[:2] if x._requires_grad else None
+
+    def widened(self, second: Pass) -> TensorBase:
+        x: TensorBase = roles.cast(self.kept, self._dtype)
+        if self._place:
+            x._requires_grad, (x._record, x._slot) = True, self._place
+        second.stands_for(x, self._contents)
+        return x
+
+
 def checkpoint(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
     """Call `function` but keep only its arguments, and call it again in the backward pass.
 
     It returns a tensor or a tuple of them. Its random ops draw the same numbers both times. The second call sees the
     state that the first saw and changes none, and backward raises if it computes anything else.
     """
+    return checkpoint_in(None, function, list(args), kwargs)
+
+
+def checkpoint_in(dtype: DType | None, function: Callable[..., R], args: list[Any], kwargs: dict[str, Any]) -> R:
+    """`checkpoint`, keeping the first argument in `dtype`. The result is exact, and the second call sees it rounded."""
     if not is_grad_enabled():
         return function(*args, **kwargs)
     keys: list[int | Dynamic[int]] = []
 
-    def call() -> Any:
+    rounded = None
+
+    def call(given: Sequence[Any]) -> Any:
         with taped_keys(keys):
-            return function(*args, **kwargs)
+            return function(*given, **kwargs)
 
     def listed(result: Any) -> Sequence[TensorBase]:
         items = result if isinstance(result, tuple) else (result,)
@@ -63,8 +87,9 @@ def checkpoint(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
 
     def again() -> Sequence[TensorBase]:
         second = Pass(first)
+        given = args if rounded is None else [rounded.widened(second), *args[1:]]
         with second.running():
-            outputs = listed(call())
+            outputs = listed(call(given))
             agreed = second.digest(outputs) == expected
         if not agreed:
             where = next((f"from {name} on" for digest, name in second.ops.items() if digest not in first.ops), "")
@@ -76,9 +101,18 @@ def checkpoint(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
 
     first = Pass()
     with no_grad(), first.running():
-        result = call()
+        result = call(args)
         expected = first.digest(listed(result))
     outputs = [output.detach() for output in listed(result)]
+    if dtype is not None and _can_round(args[0], dtype):
+        rounded = _Rounded(args[0], dtype, first.contents(args[0]))
+        args = [rounded.kept, *args[1:]]
     inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, TensorBase)]
     _Rerun(again, inputs).attach(*outputs)
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]  # type: ignore[return-value]
+
+
+def _can_round(x: TensorBase, dtype: DType) -> bool:
+    """A leaf must get its own gradient, and a view would come back with another layout."""
+    is_leaf = x._requires_grad and x._record is None
+    return x.dtype.itemsize > dtype.itemsize and x._dense and not x._offset and not is_leaf

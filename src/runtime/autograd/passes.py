@@ -63,12 +63,17 @@ class Pass:
         self._before[storage] = scratch, storage.version
         storage.block, scratch._storage.block, storage.version = scratch._storage.block, storage.block, version
 
+    def contents(self, tensor: TensorBase) -> Hashable:
+        storage = tensor._storage
+        key = storage.born, self._writing.get(storage, storage.version)
+        return self._digests.setdefault(key, key if storage.born < self._started else None)
+
+    def stands_for(self, tensor: TensorBase, contents: Hashable) -> None:
+        self._digests[tensor._storage.born, tensor._storage.version] = contents
+
     def digest(self, value: Any) -> Hashable:
         if isinstance(value, TensorBase):
-            storage = value._storage
-            key = storage.born, self._writing.get(storage, storage.version)
-            contents = self._digests.setdefault(key, key if storage.born < self._started else None)
-            return contents, value._offset, value.shape, value.strides, value.dtype
+            return self.contents(value), value._offset, value.shape, value.strides, value.dtype
         if isinstance(value, tuple | list):
             return tuple(map(self.digest, value))
         if isinstance(value, Dynamic):

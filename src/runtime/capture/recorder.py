@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from opwright.errors import CaptureError
 from opwright.runtime.backends.protocol import Command
 from opwright.runtime.capture.guards import Guard
 from opwright.runtime.capture.reads import Reads
-from opwright.runtime.device.pool import IMMEDIATE, MAX_WASTE, Block, Pool, Storage, clock
+from opwright.runtime.device.pool import IMMEDIATE, Block, Pool, Storage, clock
 from opwright.runtime.dynamic import Dynamic
 from opwright.runtime.observe import Launched, Work
 from opwright.runtime.state import local
@@ -28,13 +27,20 @@ class Refresh:
 
 
 class Recorder:
-    """Also the home of the blocks that the run takes, so that it reuses its own and shares none."""
+    """Also the home of the blocks that the run takes, so that it knows which tensor each of them holds."""
 
     def __init__(self, pool: Pool, reads: Reads | None) -> None:
         self._pool, self.reads = pool, reads
         self._started = next(clock)
-        self._free: defaultdict[int, list[Block]] = defaultdict(list)
-        self.blocks: list[Block] = []
+        self.sizes: list[int] = []
+        """Of each tensor that the run made, by its number."""
+        self.numbers: dict[Block, int] = {}
+        """The number of the tensor that each block holds now."""
+        self.places: list[dict[int, int]] = []
+        """For each command, the number of the tensor at each place in its key that holds one of the run's."""
+        self.leaving: set[Block] = set()
+        """Those that hold the run's results, which must keep their contents for `reclaim`."""
+        self._withheld: set[Block] = set()
         self.made: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.born: set[int] = set()
         """When each storage that the run made was born, living or not."""
@@ -61,27 +67,25 @@ class Recorder:
         self.grads_written: dict[int, TensorBase] = {}
 
     def allocate(self, size: int) -> Storage:
-        # A larger block serves only if its size is plentiful, as when backward has freed the activations.
-        # Otherwise the next request for that size would take a new one, and so on at every layer.
-        fitting = [s for s, blocks in list(self._free.items()) if size < s <= size * MAX_WASTE and len(blocks) > 2]
-        if free := self._free[size] or self._free[min(fitting, default=size)]:
-            block = free.pop(0)
-        else:
-            block = self._pool.acquire_exactly(size)
-            block.home = self
-            self.blocks.append(block)
+        block = self._pool.acquire(size)
+        self.sizes.append(size)
+        block.home, self.numbers[block] = self, len(self.sizes) - 1
         storage = Storage(block)
         self.made.add(storage)
         self.born.add(storage.born)
         return storage
 
     def release(self, block: Block) -> None:
-        self._free[block.asked].append(block)
+        if block in self.leaving:
+            self._withheld.add(block)
+        else:
+            block.home = self._pool
+            self.numbers.pop(block, None)
+            self._pool.release(block)
 
     def reclaim(self, block: Block) -> Storage:
-        """A new use of one of the run's free blocks, with what it holds."""
-        if block in self._free[block.asked]:  # it is not if a Ctrl-C cut its release short
-            self._free[block.asked].remove(block)
+        """A new use of a block that is leaving, with what it holds."""
+        self._withheld.discard(block)  # it is not there if a Ctrl-C cut its release short
         return Storage(block)
 
     def given_grads(self) -> list[Storage]:
@@ -89,11 +93,10 @@ class Recorder:
 
     def close(self) -> None:
         """Give every block back to the pool: now, or when the tensor that still has it goes."""
-        for block in self.blocks:
+        for block in list(self.numbers):
             block.home = self._pool
-        for free in list(self._free.values()):
-            while free:
-                self._pool.release(free.pop())
+        while self._withheld:
+            self._pool.release(self._withheld.pop())
 
     def tap(self, launched: Launched) -> None:
         if local.recorder is not self:  # another thread's launch, or one that happens only once
@@ -103,6 +106,8 @@ class Recorder:
             push = launched.head + repr([None if type(v) is Dynamic else v for v in launched.values]).encode()
             self.host_steps.append((len(self.commands), Refresh(launched.head, launched.values)))
         self.commands.append(launched.command)
+        blocks = ((at, bound.key[at]) for at in range(2, len(bound.key), 2))
+        self.places.append({at: self.numbers[block] for at, block in blocks if block in self.numbers})
         self.work.append(launched.work)
         storages = [tensor._storage for tensor in launched.tensors if tensor is not None]
         self.launches.append(

@@ -1,7 +1,7 @@
 """A recorded run, and its replay.
 
-WebGPU cannot reuse a command buffer, so a replay encodes again from a flat list. Each block that the run
-took is a numbered slot, and commands are bound again only where a slot's block has changed. Results and
+WebGPU cannot reuse a command buffer, so a replay encodes again from a flat list. The tensors that the run
+made share numbered slots, and commands are bound again only where a slot's block has changed. Results and
 gradients get fresh blocks at each replay, so they stay valid after later calls. The pool hands out the same
 blocks on every turn of a loop, so in steady state almost nothing is bound again and nothing is allocated.
 """
@@ -18,6 +18,7 @@ from typing import Any
 from opwright.errors import AutogradError, CaptureError
 from opwright.runtime.autograd import Record
 from opwright.runtime.calls.launch import pack
+from opwright.runtime.capture import slots
 from opwright.runtime.capture.guards import PLAIN, fingerprint
 from opwright.runtime.capture.recorder import Recorder, Refresh
 from opwright.runtime.device import current
@@ -95,6 +96,16 @@ def _signature(recorder: Recorder, given: Sequence[Storage], results: Sequence[A
     return [*launches, (("the results",), list(map(describe, results)))]
 
 
+def _spans(recorder: Recorder) -> dict[int, tuple[int, int]]:
+    """The first and the last command that use each of a run's tensors. A result is in use past the end."""
+    spans: dict[int, tuple[int, int]] = {}
+    results = [recorder.numbers[block] for block in recorder.leaving]
+    for index, numbers in enumerate([*map(dict.values, recorder.places), results]):
+        for number in numbers:
+            spans[number] = spans.get(number, (index,))[0], index
+    return spans
+
+
 class Recording:
     def __init__(self, recorder: Recorder, inputs: Sequence[TensorBase], results: Sequence[Any]) -> None:
         """`inputs` are the copies that the run was given, and `results` the leaves of what it returned."""
@@ -106,23 +117,26 @@ class Recording:
         ]
         given = [tensor._storage for tensor in inputs]
         given += recorder.given_grads()
-        self._blocks: list[Block] = [storage.block for storage in given] + recorder.blocks
-        self._sizes = [block.asked for block in self._blocks]
         self._given_written = [recorder.outside.get(storage, False) for storage in given]
-        slots = {block: slot for slot, block in reversed(list(enumerate(self._blocks)))}
+        given_slots = {storage.block: slot for slot, storage in reversed(list(enumerate(given)))}
+        tensors = [*results, *(leaf._grad for leaf in recorder.grads_written.values())]
+        recorder.leaving = {x._storage.block for x in tensors if isinstance(x, TensorBase)} & recorder.numbers.keys()
+        numbered, sizes = slots.assign(recorder.sizes, _spans(recorder), current().pool.largest_for)
+        self._sizes = [0] * len(given) + sizes
+        self._blocks: list[Block | None] = [*(storage.block for storage in given), *[None] * len(sizes)]
+        self._leaving = {len(given) + numbered[recorder.numbers[block]]: block for block in recorder.leaving}
+        """The recorded run's own blocks, for `conclude`."""
+        slot_of = given_slots | {block: slot for slot, block in self._leaving.items()}
 
         def template(value: Any) -> Any:
-            if not isinstance(value, TensorBase) or value._storage.block not in slots:
+            if not isinstance(value, TensorBase) or value._storage.block not in slot_of:
                 return value
-            return _InSlot(slots[value._storage.block], type(value), _layout(value), value._record is not None)
+            return _InSlot(slot_of[value._storage.block], type(value), _layout(value), value._record is not None)
 
         self._results = [template(value) for value in results]
         self._grads_written = [(leaf, template(leaf._grad)) for leaf in recorder.grads_written.values()]
         self._cleared = [leaf for key, leaf in recorder.grads_written.items() if key not in recorder.grads_read]
-        leaving = [*self._results, *(grad for _, grad in self._grads_written)]
-        self._exported = sorted(
-            {value.slot for value in leaving if isinstance(value, _InSlot)} - set(range(len(given)))
-        )
+        self._exported = sorted(self._leaving)
         self._temporary = sorted(set(range(len(given), len(self._blocks))) - set(self._exported))
         self._held: dict[int, Storage] = {}
         # Held weakly: if the program lets go of a tensor that the run used, it has put another in its place.
@@ -133,9 +147,10 @@ class Recording:
         self._outside_blocks = {s.block: wrote for s, wrote in recorder.outside.items() if s not in given}
         self._users: defaultdict[int, list[int]] = defaultdict(list)
         self._places: list[list[tuple[int, int]]] = []
-        for index, command in enumerate(self._commands):
+        for index, (command, own) in enumerate(zip(self._commands, recorder.places, strict=True)):
             key = command[0].key
-            self._places.append([(at, slots[key[at]]) for at in range(2, len(key), 2) if key[at] in slots])
+            places = {at: given_slots[key[at]] for at in range(2, len(key), 2) if key[at] in given_slots}
+            self._places.append([*(places | {at: len(given) + numbered[n] for at, n in own.items()}).items()])
             for _, slot in self._places[-1]:
                 self._users[slot].append(index)
         self.mutated_inputs = [index for index in range(len(inputs)) if self._given_written[index]]
@@ -155,8 +170,8 @@ class Recording:
         stored = {storage.block: storage for storage in recorder.made}
         bases = dict(enumerate([*inputs, *(grad for _, grad in recorder.grads_read.values() if grad is not None)]))
         storages = {slot: tensor._storage for slot, tensor in bases.items()}
-        for slot in self._exported:
-            storages[slot] = stored.get(self._blocks[slot]) or recorder.reclaim(self._blocks[slot])
+        for slot, block in self._leaving.items():
+            storages[slot] = stored.get(block) or recorder.reclaim(block)
         results = self._hand_over(storages, bases)
         if stored:
             raise stored_tensor()

@@ -20,8 +20,12 @@ from opwright.runtime.backends.protocol import Backend, Buffer
 
 _SMALLEST = 512
 _SLACK = 256 << 20
-_SPARE, _LEAST_SPARE = 1 / 16, 16 << 20  # past the peak, for blocks that fit their tensors exactly
-MAX_WASTE = 8  # a free block serves a request down to this fraction of its size
+_SPARE, _LEAST_SPARE, _MOST_SPARE = (
+    1 / 16,
+    16 << 20,
+    128 << 20,
+)  # past the peak, for blocks that fit their tensors exactly
+_MAX_WASTE = 8  # a free block serves a request down to this fraction of its size
 _serials = itertools.count()
 clock = itertools.count()
 """Orders storages and autograd records by when they were made."""
@@ -112,7 +116,7 @@ class Pool:
     and its cached bind groups stay valid. One that is larger than a binding takes its memory, and counts,
     only at its first use, so a launch that is refused for its number of windows has taken none.
 
-    Once it has reserved a sixteenth more than the peak, larger blocks serve smaller requests, and free blocks make
+    Once it has reserved a little more than the peak, larger blocks serve smaller requests, and free blocks make
     way for new ones. So a loop of changing shapes settles on the blocks of its largest.
     """
 
@@ -124,6 +128,8 @@ class Pool:
         self._free: defaultdict[int, list[tuple[int, Block]]] = defaultdict(list)
         self._sizes: list[int] = []  # of all blocks that there have been, in order
         self._outgrown: set[int] = set()
+        self._released: set[int] = set()
+        self._wasted = 0  # in blocks that are larger than what they were handed out for
         # Without this, the garbage collector would close a buffer in a cycle while its block came back for reuse.
         self._all: set[Block] = set()
         self.holders: weakref.WeakSet[Holder] = weakref.WeakSet()
@@ -137,25 +143,23 @@ class Pool:
             raise LimitError(f"a tensor of {nbytes} bytes is past the adapter's max-buffer-size of {self._max_buffer}")
         return min(size_class(nbytes), self._max_buffer)
 
+    def largest_for(self, size: int) -> int:
+        """The largest block that may serve this size. One that is bound in more windows would take other programs."""
+        return max(min(size * _MAX_WASTE, self._max_binding), size)
+
     def acquire(self, size: int) -> Block:
         """Return a block of at least `size` bytes, which came from `size_for`."""
         if block := self._reuse(size, size):
             return block
         if self._is_crowded(size):
-            if block := self._reuse_any(size):
+            # A weight would keep a larger block for good, so this is for sizes that come and go, away from the peak.
+            room = self.peak + self._spare - self.allocated - self._wasted if size in self._released else 0
+            if block := self._reuse_any(size, room):
                 return block
             # Shapes have grown. Each size clears the pool only once, and then only smaller blocks, so a loop settles.
             below = size if size in self._outgrown or size < self._spare / 32 else math.inf
             if self._make_way(below):
                 self._outgrown.add(size)
-        return self._new(size)
-
-    def acquire_exactly(self, size: int) -> Block:
-        """For a run that happens once: it never takes a larger block, which the rest of the run might need."""
-        if block := self._reuse(size, size):
-            return block
-        if self._is_crowded(size):
-            self._make_way(math.inf)
         return self._new(size)
 
     def acquire_all(self, sizes: Sequence[int]) -> list[Storage]:
@@ -180,15 +184,16 @@ class Pool:
         except IndexError:
             return None
         block.asked = asked
+        self._wasted += size - asked
         if block.taken:
             self._count(asked)
         return block
 
-    def _reuse_any(self, size: int) -> Block | None:
-        """The smallest that serves. One that is bound in more windows would take other programs."""
+    def _reuse_any(self, size: int, most: float = math.inf) -> Block | None:
+        """The smallest that serves."""
         if block := self._reuse(size, size):
             return block
-        most = min(size * MAX_WASTE, self._max_binding)
+        most = min(most, self.largest_for(size))
         for larger in self._sizes[bisect(self._sizes, size) : bisect(self._sizes, most)]:
             if self._free[larger] and (block := self._reuse(larger, size)):
                 return block
@@ -204,7 +209,7 @@ class Pool:
 
     @property
     def _spare(self) -> float:
-        return max(self.peak * _SPARE, _LEAST_SPARE)
+        return min(max(self.peak * _SPARE, _LEAST_SPARE), _MOST_SPARE)
 
     def _is_crowded(self, more: int) -> bool:
         return self.reserved + more > max(self.peak, self.allocated + more) + self._spare
@@ -224,6 +229,8 @@ class Pool:
     def release(self, block: Block) -> None:
         if block.taken:
             self.allocated -= block.asked
+        self._wasted -= block.size - block.asked
+        self._released.add(block.asked)
         heappush(self._free[block.size], (block.serial, block))
 
     def recall(self) -> None:
