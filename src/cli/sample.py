@@ -83,8 +83,8 @@ class _Chat:
     """When the context is full, the oldest exchanges leave it whole. The system turn stays."""
 
     def __init__(self, writer: _Writer, system: str) -> None:
-        self._writer, self._template = writer, writer.tokenizer.chat()
-        writer.stops |= writer.tokenizer.turn_end(self._template)
+        self._writer = writer
+        writer.stops |= writer.tokenizer.turn_end(writer.tokenizer.chat())
         self._system = [{"role": "system", "content": system}] if system else []
         self._turns: list[dict[str, str]] = []
         self._cut = False
@@ -103,7 +103,7 @@ class _Chat:
         self._turns.append({"role": "assistant", "content": answer})
 
     def _prompt(self, turns: list[dict[str, str]]) -> list[int]:
-        return self._writer.tokenizer.encode([self._template.render([*self._system, *turns], prompt=True)])[0]
+        return self._writer.tokenizer.chat_prompt([*self._system, *turns])
 
     def _answer(self) -> Iterator[int]:
         drawn: list[int] = []

@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from opwright.errors import ArgumentTypeError
-from opwright.models import loading
+from opwright.models import loading, tokenizer
 from opwright.models.causal_lm import CausalLM
 from opwright.models.families import parse_config
 from opwright.models.source import Source
+from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType, float32
 
-__all__ = ["CausalLM", "from_config", "from_pretrained"]
+__all__ = ["CausalLM", "Tokenizer", "from_config", "from_pretrained", "load_tokenizer"]
 
 
 def from_config(config: Mapping[str, Any]) -> CausalLM:
@@ -40,3 +41,9 @@ def from_pretrained(
     if dtype is not None and not check.dtype("from_pretrained", "dtype", dtype).is_floating_point:
         raise ArgumentTypeError(f"from_pretrained: dtype must be a float or None (got {dtype})")
     return loading.load(Source(name_or_path, revision), dtype)
+
+
+def load_tokenizer(name_or_path: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:
+    """The tokenizer of a model, a run or an adapter, as the commands use it. No weights are loaded."""
+    source = Source(name_or_path, revision)
+    return tokenizer.load_tokenizer(loading.outline(source), source.name)

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from opwright._signals import passing_on_signals
 from opwright.errors import ArgumentError, InputFileError
 
 Message = Mapping[str, Any]
@@ -30,6 +31,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **settings: Any) -> str:
 
 
 class ChatTemplate:
+    @passing_on_signals()
     def __init__(self, text: str, special_tokens: Mapping[str, str], origin: str) -> None:
         self.text = text
         jinja = ImmutableSandboxedEnvironment(

@@ -95,11 +95,11 @@ class LanguageModel(nn.Module):
         cap = self.config.logit_softcap
         return logits if cap is None else ops.tanh(logits / cap) * cap
 
-    def loss(self, ids: Tensor, targets: Tensor, *, examples: Tensor | None = None) -> Tensor:
-        """The mean cross entropy of `targets`, which are already shifted. Targets of -100 are ignored."""
-        hidden = self.model(ids, examples=examples)
+    def loss(self, ids: Tensor, targets: Tensor, *, examples: Tensor | None = None, reduction: str = "mean") -> Tensor:
+        """The cross entropy of `targets`, which are already shifted. Targets of -100 are ignored."""
+        hidden, head, cap = self.model(ids, examples=examples), self.lm_head, self.config.logit_softcap
         return linear_cross_entropy(
-            hidden, self.lm_head.weight, targets, linear_bias=self.lm_head.bias, softcap=self.config.logit_softcap
+            hidden, head.weight, targets, linear_bias=head.bias, softcap=cap, reduction=reduction
         )
 
     def gradient_checkpointing_enable(self, *, dtype: DType | None = None) -> None:

@@ -3,17 +3,46 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from opwright.errors import InputFileError
 from opwright.models import adapters, layout, pretrained, sampling, tensor_files
 from opwright.models.causal_lm import CausalLM
+from opwright.models.config import Config
 from opwright.models.families import parse_config
 from opwright.models.source import Source, read_settings
 from opwright.runtime.dtypes import DType, float32
 
 
+@dataclasses.dataclass(frozen=True)
+class Outline:
+    """What is known of a model without its weights."""
+
+    config: Config
+    name_or_path: str
+    revision: str | None
+    generation_config: dict[str, Any]
+    adapter: Source | None
+
+
+def outline(source: Source, adapter: Source | None = None) -> Outline:
+    base, adapter = _base_and_adapter(source, adapter)
+    path = base.file(pretrained.CONFIG)
+    config = parse_config(read_settings(path), str(path))
+    generation_config = sampling.read(adapter if adapter and adapter.find(sampling.FILE) else base, config.settings)
+    return Outline(config, base.lasting_name, base.revision, generation_config, adapter)
+
+
 def load(source: Source, dtype: DType | None, adapter: Source | None = None) -> CausalLM:
     """`adapter` takes the place of one that lies beside the model's weights."""
+    base, adapter = _base_and_adapter(source, adapter)
+    model = _load_weights(base, dtype)
+    if adapter is not None:
+        adapters.load(model, adapter)
+    return model
+
+
+def _base_and_adapter(source: Source, adapter: Source | None) -> tuple[Source, Source | None]:
     base = _base(source)
     if adapter is None:
         adapter = source if source.find(adapters.CONFIG) else None
@@ -21,10 +50,7 @@ def load(source: Source, dtype: DType | None, adapter: Source | None = None) -> 
         raise InputFileError(f"{source} is an adapter; name its base model, or `opwright merge` it first")
     elif (named := adapters.base_of(adapter)) and named[0] == source.name:
         base = Source(*named)  # at the revision that the adapter was trained on
-    model = _load_weights(base, dtype)
-    if adapter is not None:
-        adapters.load(model, adapter)
-    return model
+    return base, adapter
 
 
 def _base(source: Source) -> Source:

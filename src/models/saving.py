@@ -42,6 +42,8 @@ def together(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
             _move(folder)
             raise
     except OSError as error:
+        if error.errno is None:  # not the system's, but such as a signal handler's TimeoutError
+            raise
         raise InputFileError(f"cannot write to {folder}: {error.strerror}") from None
     finally:
         shutil.rmtree(stage, ignore_errors=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opwright._files import optional_package, read_json
+from opwright._signals import passing_on_signals
 from opwright.errors import ArgumentTypeError, InputFileError
 from opwright.models import saving
 from opwright.models.config import check_nesting
@@ -50,6 +51,7 @@ class Source:
             self._downloads[file] = self._download(file)
         return self._downloads[file]
 
+    @passing_on_signals()
     def _download(self, file: str) -> Path | None:
         hub = optional_package("huggingface_hub", "hf", f"{self.name} is not a folder, and loading from the hub")
         try:

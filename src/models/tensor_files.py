@@ -18,6 +18,7 @@ import safetensors
 from numpy.typing import NDArray
 
 from opwright._files import replacing
+from opwright._signals import passing_on_signals
 from opwright.errors import InputFileError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
@@ -79,6 +80,7 @@ class Stored:
         return Contents(self.code, self.shape, self.size, lambda: [data])
 
 
+@passing_on_signals()
 def read(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
     """A file's tensors and its metadata."""
     try:

@@ -8,13 +8,16 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any, overload
 
 from opwright._files import optional_package, read_text, write_bytes
+from opwright._signals import passing_on_signals
 from opwright.errors import InputFileError
 from opwright.models import sampling, tokenizer_files
-from opwright.models.chat import ChatTemplate
+from opwright.models.chat import ChatTemplate, Message
 from opwright.models.config import Fields
 from opwright.models.language_model import LanguageModel
+from opwright.models.loading import Outline
 from opwright.models.sampling import Stops
 from opwright.models.source import Source
 
@@ -31,10 +34,18 @@ class Tokenizer:
     stops: tuple[int, ...] = ()
     """The tokens with which the model ends a text."""
     _chosen: ChatTemplate | None = None
+    _template: str | None = None
     _special: Mapping[str, str] = MappingProxyType({})
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """With no special tokens added."""
+    @overload
+    def encode(self, texts: str) -> list[int]: ...  # type: ignore[overload-overlap]
+    @overload
+    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
+    def encode(self, texts: str | Sequence[str]) -> list[int] | list[list[int]]:
+        """The tokens of a text, or of each of several, with no special tokens added."""
+        return self._encode_all([texts])[0] if isinstance(texts, str) else self._encode_all(texts)
+
+    def _encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return [list(text.encode()) for text in texts]
 
     def prompt(self, text: str) -> list[int]:
@@ -43,12 +54,26 @@ class Tokenizer:
         opened = tuple(tokens[: len(self.opening)]) == self.opening
         return (tokens if opened else [*self.opening, *tokens]) or list(self.closing)
 
-    def decode(self, tokens: Sequence[int]) -> str:
+    @passing_on_signals()
+    def chat_prompt(self, messages: Sequence[Message], **variables: Any) -> list[int]:
+        """The tokens after which the assistant answers. `variables`, such as `tools`, go to the chat template."""
+        return self.encode(self.chat().render(messages, prompt=True, variables=variables))
+
+    @property
+    def chat_stops(self) -> tuple[int, ...]:
+        """The tokens with which the model ends a text or an answer."""
+        return self.turn_end(self.chat()).tokens
+
+    def decode(self, tokens: Sequence[int], skip_special_tokens: bool = True) -> str:
         return bytes(tokens).decode(errors="replace")
 
     def use_chat_template(self, text: str, origin: str) -> None:
         """In place of the model's own, for `chat` and `save`."""
         self._chosen = ChatTemplate(text, self._special, origin)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self._chosen is not None or self._template is not None
 
     def chat(self) -> ChatTemplate:
         if self._chosen:
@@ -64,6 +89,7 @@ class Tokenizer:
         """The added token, such as `<|im_end|>`, that has this text."""
         return None
 
+    @passing_on_signals()
     def turn_end(self, template: ChatTemplate) -> Stops:
         """The model's end tokens, with the added token that ends an assistant's turn, or else the text that does."""
         text = template.turn_end()
@@ -93,7 +119,7 @@ class Tokenizer:
 
 
 class _Pretrained(Tokenizer):
-    def __init__(self, source: Source, base: Source, model: LanguageModel) -> None:
+    def __init__(self, source: Source, base: Source, model: LanguageModel | Outline) -> None:
         library = optional_package("tokenizers", "hf", "reading tokenizer.json")
         self._source, self._base, recipe = source, base, tokenizer_files.read(source, model.config)
         self._special, self._template = recipe.special, recipe.chat_template
@@ -116,16 +142,16 @@ class _Pretrained(Tokenizer):
             raise InputFileError(f"{source.file(tokenizer_files.MAIN)}: {message}") from None
         self.opening = tuple(whole[: next((i for i in range(len(whole)) if whole[i : i + len(plain)] == plain), 0)])
         own = self._inner.token_to_id(self._special.get("eos_token", ""))
-        stops = Stops(() if own is None else (own,)) | Stops.read(sampling.saved_with(model))
+        stops = Stops(() if own is None else (own,)) | Stops.read(Fields(model.generation_config, sampling.FILE))
         stops |= Stops(Fields(model.config.settings, f"{base}: config.json").integers("eos_token_id"))
         self.stops = tuple(end for end in stops.tokens if 0 <= end < model.config.vocab_size)
         self.closing = self.stops[:1]
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+    def _encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return [found.ids for found in self._encode(texts, add_special_tokens=False)]
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._inner.decode(tokens))
+    def decode(self, tokens: Sequence[int], skip_special_tokens: bool = True) -> str:
+        return str(self._inner.decode(tokens, skip_special_tokens=skip_special_tokens))
 
     def token_for(self, text: str) -> int | None:
         token: int | None = self._inner.token_to_id(text)
@@ -153,7 +179,8 @@ class _Pretrained(Tokenizer):
         super().save(folder)
 
 
-def load_tokenizer(model: LanguageModel, *first: str) -> Tokenizer:
+@passing_on_signals()
+def load_tokenizer(model: LanguageModel | Outline, *first: str) -> Tokenizer:
     """From the first of these folders or hub ids that has one, or else from where the model came."""
     base = Source(model.name_or_path, model.revision)
     others = [source for source in map(Source, first) if source.lasting_name != base.lasting_name]
