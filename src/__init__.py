@@ -39,6 +39,7 @@ if TYPE_CHECKING:
         tensor,
     )
     from opwright.defined import define
+    from opwright.training.evaluation import evaluate
     from opwright.training.finetuning import finetune
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "define",
     "empty_cache",
     "enable_grad",
+    "evaluate",
     "finetune",
     "float16",
     "float32",
@@ -87,7 +89,8 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"opwright.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")
-        home = {"define": "defined", "finetune": "training.finetuning"}.get(name, "_public")
+        homes = {"define": "defined", "evaluate": "training.evaluation", "finetune": "training.finetuning"}
+        home = homes.get(name, "_public")
         value = globals()[name] = getattr(importlib.import_module(f"opwright.{home}"), name)
         return value
 

@@ -31,6 +31,8 @@ _fraction = _parsed(options.number("from 0 to 1", lambda x: 0 <= x <= 1))
 def _data_options(command: argparse.ArgumentParser, of: type[options.Options], data: str, required: bool) -> None:
     add = command.add_argument
     add("--data", nargs="+", action="extend", type=Path, required=required, metavar="FILE", help=data)
+    if issubclass(of, options.TrainOptions):
+        add("--eval-data", nargs="+", action="extend", type=Path, metavar="FILE", help="files or folders to hold out")
     for field in dataclasses.fields(of):
         kind, flag, about = field.metadata["kind"], options.flag_of(field.name), field.metadata["help"]
         if kind is options.FLAG:
@@ -84,8 +86,15 @@ def parser() -> argparse.ArgumentParser:
     _data_options(train, options.TrainOptions, "files or folders (default: Python's help topics)", False)
 
     finetune = command("finetune", "fine-tune a model on your own data")
-    finetune.add_argument("model", metavar="MODEL", help="a Hugging Face hub id, or a folder")
+    finetune.add_argument(
+        "model", metavar="MODEL", help="a Hugging Face hub id or a folder; an adapter is trained further"
+    )
     _data_options(finetune, options.FinetuneOptions, "files or folders, of text or of records", True)
+
+    evaluate = command("eval", "measure a model's loss and perplexity on your data")
+    evaluate.add_argument("model", metavar="MODEL", help="a hub id or a folder; an adapter's brings its base model")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    _data_options(evaluate, options.EvalOptions, "files or folders, of text or of records", True)
 
     _sampling_options(command("sample", "stream text from a model"))
 

@@ -10,5 +10,5 @@ from opwright.training.options import FinetuneOptions
 
 
 def run(arguments: argparse.Namespace) -> int:
-    finetune(arguments.model, arguments.data, **keywords(arguments, FinetuneOptions))
+    finetune(arguments.model, arguments.data, eval_data=arguments.eval_data, **keywords(arguments, FinetuneOptions))
     return 0

@@ -11,8 +11,8 @@ import opwright as ow
 from opwright import debug
 from opwright.errors import ArgumentError, LimitError
 from opwright.models import loading, sampling
-from opwright.models.source import Source
 from opwright.models.tokenizer import Tokenizer, load_tokenizer
+from opwright.training.starting_model import saved_source
 
 _OPTIONS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 
@@ -39,8 +39,8 @@ class _Writer:
     """A model with its tokenizer and the settings to sample with."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
-        adapter = Source(arguments.adapter) if arguments.adapter else None
-        self._model = model = loading.load(Source(arguments.model), None, adapter)
+        adapter = saved_source(arguments.adapter) if arguments.adapter else None
+        self._model = model = loading.load(saved_source(arguments.model), None, adapter)
         self.tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
         self.positions, self.most = model.config.max_position_embeddings, arguments.max_new_tokens
         saved, options = sampling.saved_with(model), {name: getattr(arguments, name) for name in _OPTIONS}

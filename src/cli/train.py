@@ -10,5 +10,5 @@ from opwright.training.options import TrainOptions
 
 
 def run(arguments: argparse.Namespace) -> int:
-    train(arguments.data, **keywords(arguments, TrainOptions))
+    train(arguments.data, arguments.eval_data, **keywords(arguments, TrainOptions))
     return 0

@@ -6,7 +6,6 @@ import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from opwright.errors import InputFileError
 from opwright.training import documents
 from opwright.training.data import Batch
-from opwright.training.records import MESSAGE_PARTS, Chat, Completion, Text, is_learnt
+from opwright.training.records import MESSAGE_PARTS, Chat, Completion, Preference, Text, is_learnt
 from opwright.training.report import Report
 
 Bytes = NDArray[np.uint8]
@@ -31,15 +30,19 @@ def default_text() -> bytes:
     return "\n\n".join(dict.fromkeys(paragraphs)).encode()
 
 
-def read_text(paths: Sequence[Path], report: Report) -> bytearray:
+def read_text(paths: Sequence[documents.Source], report: Report, columns: Sequence[str] = ()) -> bytearray:
     """The documents of these files as UTF-8, with one newline after each."""
     data = bytearray()
-    for document in documents.read(paths, report):
+    for document in documents.read(paths, report, columns):
         text = ""
         if isinstance(document, Text):
             text = document.text + "\n" * document.closes
         elif isinstance(document, Completion):
             text = f"{document.prompt}{document.completion}\n"
+        elif isinstance(document, Preference):
+            raise InputFileError(
+                f"{document.where}: `opwright train` cannot learn a preference; use `opwright finetune`"
+            )
         else:
             with report.record(document.where):
                 text = _chat_text(document, report)

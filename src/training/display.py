@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,9 @@ class Output:
             if self._stream:
                 self._stream.write(text)
                 self._stream.flush()
-        except OSError:
+        except OSError as error:
+            if error.errno is None:  # not the system's, but such as a signal handler's TimeoutError
+                raise
             self.lost = True
             with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())  # or the flush at exit fails too
@@ -52,7 +54,7 @@ def progress(console: Console, done: int, steps: int) -> Iterator[Callable[[Metr
 
         def show(metrics: Metrics) -> None:
             nonlocal started, tokens
-            status, left = f"loss {metrics.loss:.3f}", ""
+            status, left = figures(metrics.means), ""
             if metrics.step == done + 1:  # timing starts after the step that compiled
                 started = time.perf_counter()
             else:
@@ -66,6 +68,10 @@ def progress(console: Console, done: int, steps: int) -> Iterator[Callable[[Metr
                 console.print(f"step {metrics.step}/{steps}  {status}{left}")
 
         yield show
+
+
+def figures(means: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:.3f}" for name, value in means.items())
 
 
 def loss_curve(losses: Sequence[float], width: int = 64, height: int = 10, ascii_only: bool = False) -> str:

@@ -1,23 +1,39 @@
-"""The user's data files, read a piece at a time: plain text, JSON Lines, or a JSON array of records."""
+"""The user's data files, read a piece at a time: plain text, or records in JSON or in a table."""
 
 from __future__ import annotations
 
+import contextlib
+import gzip
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 from opwright.errors import InputFileError
-from opwright.training import records
+from opwright.training import records, tables
+from opwright.training.forms import Columns
 from opwright.training.records import Document, Text
 from opwright.training.report import Report
 
-RECORD_SUFFIXES = (".jsonl", ".ndjson", ".json")
+JSON_SUFFIXES, TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
+RECORD_SUFFIXES = (*JSON_SUFFIXES, ".parquet", *TABLE_SUFFIXES)
 UNSUPPORTED_SUFFIXES = (
-    *(".csv", ".tsv", ".parquet", ".arrow", ".pdf", ".docx", ".xlsx"),
-    *(".gz", ".zip", ".zst", ".xz", ".bz2"),
+    ".arrow",
+    ".pdf",
+    ".docx",
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".zip",
+    ".tar",
+    ".tgz",
+    ".zst",
+    ".xz",
+    ".bz2",
 )
 _BLOCK = 1 << 16
 _DECODER = json.JSONDecoder(object_pairs_hook=records.json_object)
@@ -27,27 +43,80 @@ _BETWEEN_WORDS = re.compile(r"(?s:.*)(?<=\S)(?= \w)")
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined end to end keep their byte-order marks
 
 
-def read(paths: Sequence[Path], report: Report) -> Iterator[Document]:
-    """Every document of these files. Each is opened once and read in order, so it may be a pipe."""
-    for path in paths:
-        suffix = path.suffix.lower()
-        if suffix in UNSUPPORTED_SUFFIXES:
-            raise InputFileError(f"{path}: {path.suffix} files are not supported; use text, JSON Lines or a JSON array")
-        try:
-            with path.open("rb") as raw:
-                encoding = json.detect_encoding(raw.peek(4)[:4])
-                with io.TextIOWrapper(raw, encoding, "surrogateescape" if "8" in encoding else "strict") as file:
-                    cursor = _Cursor(path, file, start := file.read(_BLOCK))
-                    if suffix in RECORD_SUFFIXES or (
-                        _OPENS_A_RECORD.match(start) and (not suffix or _NAMES_A_KEY.search(start))
-                    ):
-                        yield from records.documents(_records(cursor), report)
-                    else:
-                        yield from _plain_text(cursor)
-        except OSError as error:
-            raise InputFileError(f"cannot read {path}: {error.strerror}") from None
-        except UnicodeError:
-            raise InputFileError(f"{path}: not {encoding.upper()} text; save the file as UTF-8") from None
+@dataclass(frozen=True)
+class Records:
+    """Data that Python passes."""
+
+    name: str
+    rows: Iterable[Any]
+    from_arrow: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} from Python"
+
+
+Source = Path | Records
+
+
+def unzipped(path: Path) -> Path:
+    """The name that tells its format."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+def read(sources: Sequence[Source], report: Report, columns: Sequence[str] = ()) -> Iterator[Document]:
+    """Every document of these files. Each is opened once and, but for Parquet, read in order, so it may be a pipe."""
+    renamed = Columns(columns, records.FIELDS)
+    for source in sources:
+        if isinstance(source, Records):
+            rows = tables.from_python(f"{source.name}, record", source.rows, source.from_arrow)
+            yield from records.documents(rows, report, renamed)
+        else:
+            yield from _file(source, report, renamed)
+    renamed.check_seen(sources[0] if len(sources) == 1 else "the data")
+
+
+def _file(path: Path, report: Report, columns: Columns) -> Iterator[Document]:
+    suffix = unzipped(path).suffix.lower()
+    if suffix in UNSUPPORTED_SUFFIXES:
+        raise InputFileError(f"{path}: {suffix} files are not supported; use text, JSON Lines, JSON, CSV or Parquet")
+    try:
+        with contextlib.ExitStack() as stack:
+            raw: Any = stack.enter_context(path.open("rb"))
+            if raw.peek(2)[:2] == b"\x1f\x8b":
+                raw = stack.enter_context(gzip.open(raw))
+            if suffix == ".parquet":
+                yield from records.documents(tables.from_parquet(path, raw), report, columns)
+                return
+            encoding = json.detect_encoding(raw.peek(4)[:4])
+            file = stack.enter_context(
+                io.TextIOWrapper(raw, encoding, "surrogateescape" if "8" in encoding else "strict")
+            )
+            yield from _text_file(_Cursor(path, file, file.read(_BLOCK)), suffix, report, columns)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputFileError(f"{path}: a damaged gzip file ({error})") from None
+    except OSError as error:
+        if error.errno is None:  # not the system's, but such as a signal handler's TimeoutError
+            raise
+        raise InputFileError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputFileError(f"{path}: not {encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _text_file(cursor: _Cursor, suffix: str, report: Report, columns: Columns) -> Iterator[Document]:
+    """Where the name does not tell, as a pipe's and that of a spreadsheet saved as text do not, its start does."""
+    start = cursor.text
+    if suffix in JSON_SUFFIXES or (
+        _OPENS_A_RECORD.match(start) and (not suffix or columns or _NAMES_A_KEY.search(start))
+    ):
+        return records.documents(_records(cursor), report, columns)
+    header = (
+        tables.find_header(start, columns) if suffix in (*TABLE_SUFFIXES, ".txt", "") and not report.lenient else None
+    )
+    if header and (suffix in TABLE_SUFFIXES or columns or tables.is_plainly_one(header, start)):
+        return records.documents(tables.from_csv(cursor.path, cursor.lines(), header, report), report, columns)
+    if suffix in TABLE_SUFFIXES:
+        raise tables.no_header(cursor.path, start)
+    return _plain_text(cursor)
 
 
 def pieces(text: str) -> Iterator[str]:
@@ -84,6 +153,14 @@ class _Cursor:
         taken, self.at = self.text[self.at : end], end
         self.line += taken.count("\n")
         return taken
+
+    def lines(self) -> Iterator[str]:
+        while True:
+            if (end := self.text.find("\n", self.at)) >= 0:
+                yield self.take(end + 1)
+            elif not self.read_more():
+                yield from filter(None, [self.take(len(self.text))])
+                return
 
     def peek(self, skipped: re.Pattern[str] = _SPACE) -> str:
         """Pass what `skipped` matches, and give the next character; nothing at the end of the file."""

@@ -20,61 +20,66 @@ _WIDTHS = 8  # a batch is padded to one of so many lengths, each of which takes 
 
 
 class Examples:
-    """Without documents to hold out, it holds out some of those to train on."""
+    """Without documents to hold out, it holds out some of those to train on.
+
+    An example is a row, or for a preference the two rows of its answers, which a batch has side by side.
+    """
 
     def __init__(
         self, train: Iterable[Document], held_out: Iterable[Document] | None, encoding: Encoding, report: Report
     ) -> None:
-        self._length = encoding.length
-        self._rows = self._held_rows = Rows(train, encoding, report)
-        if not len(self._rows):
+        self.length = encoding.length
+        self.rows = self.held_rows = Rows(train, encoding, report)
+        if not len(self.rows):
             raise InputFileError("; ".join(["the data holds nothing to train on", *report.warnings]))
-        self._training = np.arange(len(self._rows))
+        self._group = 2 if self.rows.paired else 1
+        self._training = np.arange(0, len(self.rows), self._group)
         if held_out is None:
-            self._held_out = _share(self._rows)
-            self._training = np.delete(self._training, self._held_out)
+            self._held_out = _share(self.rows)[:: self._group]
+            self._training = np.setdiff1d(self._training, self._held_out)
         else:
-            self._held_rows = Rows(held_out, encoding, report)
-            self._held_out = np.arange(len(self._held_rows))
+            self.held_rows = Rows(held_out, encoding, report, self.rows.paired)
+            self._held_out = np.arange(0, len(self.held_rows), self._group)
         self._order = functools.lru_cache(2)(self._shuffled)
 
     def __len__(self) -> int:
         return len(self._training)
 
     @property
-    def tokens(self) -> int:
-        return len(self._rows.texts) + len(self._rows.answers)
-
-    @property
-    def has_chats(self) -> bool:
-        return self._rows.has_chats
+    def held_out_examples(self) -> int:
+        return len(self._held_out)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for rows in dict.fromkeys([self._rows, self._held_rows]):
+        for rows in dict.fromkeys([self.rows, self.held_rows]):
             for part in (rows.texts, rows.answers, rows.ends):
                 digest.update(part)
         return digest.hexdigest()
 
     def _padded(self, source: Rows, numbers: Iterable[int]) -> Batch:
-        rows = [source[number] for number in numbers]
-        unit = -(-self._length // _WIDTHS)
-        tokens = np.full((len(rows), min(-(-(max(map(len, rows)) - 1) // unit) * unit, self._length) + 1), -1, np.int32)
+        rows = [source[number + side] for number in numbers for side in range(self._group)]
+        unit = -(-self.length // _WIDTHS)
+        tokens = np.full((len(rows), min(-(-(max(map(len, rows)) - 1) // unit) * unit, self.length) + 1), -1, np.int32)
         for place, row in zip(tokens, rows, strict=True):
             place[: len(row)] = row
-        return np.where(tokens < 0, ~tokens, tokens)[:, :-1], np.where(tokens < 0, IGNORED, tokens)[:, 1:]
+        ids, targets = np.where(tokens < 0, ~tokens, tokens)[:, :-1], np.where(tokens < 0, IGNORED, tokens)[:, 1:]
+        return ids.reshape(len(rows) // self._group, -1), targets.reshape(len(rows) // self._group, -1)
 
     def _shuffled(self, seed: int, epoch: int) -> NDArray[np.int64]:
         return np.random.default_rng([seed, epoch]).permutation(self._training)
 
     def batch(self, size: int, seed: int, step: int) -> Batch:
         places = (divmod(place, len(self)) for place in range((step - 1) * size, step * size))
-        return self._padded(self._rows, (self._order(seed, epoch)[index] for epoch, index in places))
+        return self._padded(self.rows, (self._order(seed, epoch)[index] for epoch, index in places))
 
     def held_out_batches(self, size: int, most: int) -> Iterator[Batch]:
         rows = self._held_out[:: max(-(-len(self._held_out) // (size * most)), 1)]
-        return (self._padded(self._held_rows, rows[start : start + size]) for start in range(0, len(rows), size))
+        return (self._padded(self.held_rows, rows[start : start + size]) for start in range(0, len(rows), size))
+
+    def in_order(self, size: int) -> Iterator[Batch]:
+        """Each example that is not held out, once."""
+        return (self._padded(self.rows, self._training[start : start + size]) for start in range(0, len(self), size))
 
 
 def _share(rows: Rows) -> NDArray[np.int64]:

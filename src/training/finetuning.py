@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import itertools
+import math
 import os
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import opwright as ow
-from opwright import models
-from opwright.errors import TrainingError
+from opwright.errors import ArgumentTypeError, TrainingError
 from opwright.models import CausalLM, adapters
-from opwright.models.tokenizer import load_tokenizer
-from opwright.runtime.device import current
-from opwright.training import documents, job
+from opwright.training import documents, job, objectives, preview, sources
 from opwright.training.examples import Examples
-from opwright.training.options import FinetuneOptions
-from opwright.training.rows import Encoding
+from opwright.training.options import FinetuneOptions, flag_of
+from opwright.training.starting_model import StartingModel, default_batch_size
 
-_FEWEST_STEPS, _MOST_STEPS = 50, 1000
+_ENOUGH_STEPS, _MOST_EPOCHS = 100, 3
+_RATES = {False: (2e-5, 2e-4), True: (1e-6, 1e-5)}
+"""For answers and for preferences: of every weight, and of an adapter."""
+_Name = str | os.PathLike[str]
 
 
 class Result(NamedTuple):
@@ -31,67 +32,128 @@ class Result(NamedTuple):
     """The lines of metrics.jsonl."""
 
 
+@overload
+def finetune(model: _Name, data: sources.Given, *, dry_run: Literal[True], **options: Any) -> None: ...  # type: ignore[overload-overlap]
+@overload
 def finetune(
-    model: str | os.PathLike[str],
-    data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    model: _Name,
+    data: sources.Given,
     *,
+    eval_data: sources.Given | None = None,
     callback: job.Callback | None = None,
     **options: Any,
-) -> Result:
-    """Fine-tune the model in a folder or on the hub, and save it in `out`.
+) -> Result: ...
+def finetune(
+    model: _Name,
+    data: sources.Given,
+    *,
+    eval_data: sources.Given | None = None,
+    callback: job.Callback | None = None,
+    **options: Any,
+) -> Result | None:
+    """Fine-tune the model or the adapter in a folder or on the hub, and save it in `out`.
 
-    `options` are those of `opwright finetune`, as in `lora=16, batch_size=8`. `callback` gets each step's metrics.
+    `data` and `eval_data` are a path, several, or any iterable of records. `options` are those of `opwright finetune`,
+    as in `lora=16, batch_size=8`. `callback` gets each step's metrics. A dry run returns nothing.
     """
     chosen = FinetuneOptions.checked("finetune", options)
-    paths = [Path(data)] if isinstance(data, str | os.PathLike) else list(map(Path, data))
-    with job.start("finetune", chosen, paths, callback, chosen.chat_template) as run:
+    if not (callback is None or callable(callback)):
+        raise ArgumentTypeError(f"finetune: callback must be a function (got {type(callback).__name__})")
+    if chosen.epochs and chosen.steps and not chosen.resume:
+        raise TrainingError("--epochs and --steps both set the run's length; give one")
+    with job.start("finetune", chosen, data, eval_data, callback, chosen.chat_template) as run:
         return _finetune(run, model, chosen)
 
 
-def _finetune(run: job.Job, name: str | os.PathLike[str], options: FinetuneOptions) -> Result:
-    rank, software = run.option("lora"), current().facts.software
-    if options.lora_alpha and not rank:
-        raise TrainingError("--lora-alpha needs --lora")
-    train = documents.read(run.sources.train, run.report)
+def _read(run: job.Job, name: _Name, options: FinetuneOptions) -> tuple[StartingModel, Examples]:
+    train = documents.read(run.sources.train, run.report, run.reading.columns)
     first = list(itertools.islice(train, 1))  # a file of the wrong kind should not wait for a download
-    model = models.from_pretrained(name, dtype=None if rank else ow.float32)
-    if adapters.attached(model):
-        raise TrainingError(f"{name} is an adapter; name its base model, or `opwright merge` it first")
-    tokenizer, positions = load_tokenizer(model), model.config.max_position_embeddings
-    length = run.option("seq_len", min(128 if software else 512, positions))
-    if length > positions:
-        raise TrainingError(f"--seq-len {length} is more than the model's {positions} positions")
+    start = StartingModel(name, options)
     if run.reading.chat_template is not None:
-        tokenizer.use_chat_template(run.reading.chat_template, str(options.chat_template or run.out))
-    held_out = documents.read(run.sources.held_out, run.report) if run.sources.held_out else None
-    encoding = Encoding(tokenizer, length, model.config.vocab_size, datetime.date.fromisoformat(run.reading.date))
+        start.tokenizer.use_chat_template(run.reading.chat_template, str(options.chat_template or run.out))
+    held_out = documents.read(run.sources.held_out, run.report, run.reading.columns) if run.sources.held_out else None
+    encoding = start.encoding(
+        run.option("seq_len", start.default_length), datetime.date.fromisoformat(run.reading.date)
+    )
     data = Examples(itertools.chain(first, train), held_out, encoding, run.report)
+    if held_out is not None and not len(data.held_rows):
+        run.warn("the held-out data holds nothing to measure")
     run.describe_data()
-    ow.manual_seed(run.option("seed", 0))
-    alpha = run.option("lora_alpha", rank and 2.0 * rank)
+    return start, data
+
+
+def _check(run: job.Job, options: FinetuneOptions, has_adapter: bool, paired: bool) -> None:
+    for name in ("lora_alpha", "lora_targets", "lora_dropout"):
+        if getattr(options, name) is not None and not (run.option("lora") or has_adapter):
+            raise TrainingError(f"{flag_of(name)} needs --lora")
+    if options.lora_targets and has_adapter:
+        raise TrainingError("an adapter keeps its targets; drop --lora-targets, or `opwright merge` it first")
+    if options.beta and not paired:
+        raise TrainingError("--beta is for records with chosen and rejected, and the data has none")
+    if options.lora_dropout and paired:
+        raise TrainingError("DPO trains without dropout; drop --lora-dropout")
+
+
+def _adapt(run: job.Job, model: CausalLM) -> dict[str, Any]:
+    """Add an adapter, or go on with the model's own. Returns its settings."""
+    rank, dropout = run.option("lora"), run.option("lora_dropout")
+    if layers := [layer for _, _, layer in adapters.attached(model)]:
+        own = {"lora": layers[0].rank, "lora_alpha": layers[0].alpha}
+        for name, value in own.items():
+            if run.option(name, value) != value:
+                remedy = "drop the option, or `opwright merge` it first"
+                raise TrainingError(f"the adapter has {flag_of(name)} {value:g}, not {run.option(name)}; {remedy}")
+        for layer in layers if dropout is not None else ():
+            layer.dropout.p = dropout
+        return own
+    alpha, targets = run.option("lora_alpha", rank and 2.0 * rank), run.option("lora_targets")
     if rank:
-        model.add_adapter(rank, alpha)
-    batch = run.option("batch_size", 1 if software else 4)
-    epoch = -(-len(data) // (batch * run.option("accumulate", 1) * run.ranks.size))
-    defaults = {"steps": min(max(epoch, _FEWEST_STEPS), _MOST_STEPS), "lr": 2e-4 if rank else 2e-5, "beta2": 0.999}
-    defaults["share_rows"] = batch > 1 and model.model.shares_rows
-    trainer = run.trainer(model, data, **defaults, batch_size=batch, seq_len=length, lora_alpha=alpha, weight_decay=0.0)
+        model.add_adapter(rank, alpha, targets=targets and targets.replace(",", " ").split(), dropout=dropout or 0.0)
+    return {"lora_alpha": alpha}
+
+
+def _finetune(run: job.Job, name: _Name, options: FinetuneOptions) -> Result | None:
+    start, data = _read(run, name, options)
+    tokenizer, paired, adapted = start.tokenizer, data.rows.paired, bool(run.option("lora") or start.has_adapter)
+    _check(run, options, start.has_adapter, paired)
+    batch = run.option("batch_size", default_batch_size())
+    epoch = max(len(data) / (batch * run.option("accumulate", 1) * run.ranks.size), 1)
+    steps = math.ceil(round(epoch * (options.epochs or min(math.ceil(_ENOUGH_STEPS / epoch), _MOST_EPOCHS)), 6)) or 1
+    if options.epochs and not options.steps:  # so that it also changes the length of a run that is resumed
+        run.options = dataclasses.replace(options, steps=steps)
+    steps = run.option("steps", steps)
+    length = f"{steps:,} steps, which are {steps / epoch:.3g} epochs" + " of DPO" * paired
+    if options.dry_run:
+        run.console.print(f"It would train for {length}")
+        preview.show(run.console, data, tokenizer)
+        return None
+
+    model = start.load(None if adapted else ow.float32)
+    if adapted and not start.has_adapter:
+        model.requires_grad_(False)
+    reference = objectives.snapshot(model) if paired else None
+    ow.manual_seed(run.option("seed", 0))
+    defaults = {"lr": _RATES[paired][adapted], "beta2": 0.999, "weight_decay": 0.0, **_adapt(run, model)}
+    defaults["share_rows"] = batch > 1 and model.model.shares_rows and not paired
+    objective: objectives.Objective = objectives.NextToken(model)
+    if reference is not None:
+        defaults["beta"] = run.option("beta", 0.1)
+        objective = objectives.DirectPreference(model, reference, defaults["beta"])
+    trainer = run.trainer(objective, data, **defaults, steps=steps, batch_size=batch, seq_len=data.length)
     sizes = [sum(p.numel() for p in model.parameters() if p.requires_grad or every) for every in (False, True)]
     run.console.print(
-        f"Training {sizes[0]:,} of {name}'s {sizes[1]:,} parameters on {data.tokens:,} tokens, "
-        f"for {trainer.settings.steps / epoch:.3g} epochs"
+        f"Training {sizes[0]:,} of {name}'s {sizes[1]:,} parameters on {data.rows.tokens:,} tokens, for {length}"
     )
-
-    if data.has_chats:
+    if data.rows.has_chats:
         model.generation_config = tokenizer.turn_end(tokenizer.chat()).added_to(model.generation_config)
 
     def export(folder: Path) -> None:
-        (model.save_adapter if rank else model.save_pretrained)(folder)
+        (model.save_adapter if adapted else model.save_pretrained)(folder)
         tokenizer.save(folder)
 
-    run.train(trainer, tokenizer, export)
-    run.finish("adapter" if rank else "model")
+    run.train(trainer, tokenizer, export, math.ceil(epoch))
+    run.finish("adapter" if adapted else "model")
     run.console.print(
-        f"Try it: opwright sample {shlex.quote(str(run.out))} {'--chat' if data.has_chats else '--prompt TEXT'}"
+        f"Try it: opwright sample {shlex.quote(str(run.out))} {'--chat' if data.rows.has_chats else '--prompt TEXT'}"
     )
     return Result(model.eval(), run.history)

@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import json
 import os
 import re
+import shlex
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from opwright._files import write_bytes
+from opwright._signals import passing_on_signals
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
-from opwright.models import tensor_files, tokenizer_files
+from opwright.models import saving, tensor_files, tokenizer_files
 from opwright.runtime.device.tuning import Tuning
 from opwright.training.settings import Settings
 
 FORMAT = 2
 CHECKPOINT, METRICS, PROBES = "checkpoint.safetensors", "metrics.jsonl", "probes.jsonl"
 LOGS, PLOT, TRACE = (METRICS, PROBES), "loss.svg", "trace.json"
+BEST = "best"
+_OUTDATED = ".outdated"
+"""It is there while the checkpoint is newer than the model or the adapter beside it."""
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors")
 _RESULTS = (
     *(*_WEIGHTS, "model-?????-of-?????.safetensors", "config.json", "generation_config.json", "adapter_config.json"),
     *(*tokenizer_files.FILES, "tokenizer.model*", "*.tiktoken", "additional_chat_templates", PLOT, TRACE),
 )
 """What a run may write, once it has a checkpoint."""
+_MORE = rb"(margin|accuracy|(initial_)?held_out_(loss|margin|accuracy))"
 _LINES = {
-    METRICS: re.compile(rb'{"step": (\d+), "loss": [^,]+, "lr": [^,]+, "tokens": \d+(, "held_out_loss": [^,]+)?}\n'),
+    METRICS: re.compile(rb'{"step": (\d+), "loss": [^,]+, "lr": [^,]+, "tokens": \d+(, "' + _MORE + rb'": [^,]+)*}\n'),
     PROBES: re.compile(rb'{"step": (\d+), "stage": "[^"]+", "module": .*}\r?\n'),
 }
 
@@ -55,6 +63,7 @@ class Reading:
     """The run began under version 1, which took records that are now refused."""
     version: int = 2
     """Of the rules for reading data. Checkpoints from version 1 have no `reading`."""
+    columns: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +78,7 @@ class Checkpoint:
     """None if it was written before there was any."""
 
     @classmethod
+    @passing_on_signals()
     def read(cls, path: Path) -> Checkpoint:
         tensors, metadata = tensor_files.read(path)
         try:
@@ -98,12 +108,31 @@ def holds_results(folder: Path) -> bool:
     return any((folder / name).exists() for name in (CHECKPOINT, METRICS, *_WEIGHTS))
 
 
+def _has_weights(folder: Path) -> bool:
+    return any(saving.find(folder, name) for name in _WEIGHTS)
+
+
+def check_saved(folder: Path) -> str | None:
+    """Refuses a run that has its weights only in its checkpoint. Gives a warning if it has older ones beside that."""
+    if not (folder / CHECKPOINT).is_file() or (_has_weights(folder) and not (folder / _OUTDATED).exists()):
+        return None
+    saved = Checkpoint.read(folder / CHECKPOINT)
+    what, step = "adapter" if saved.settings.lora else "model", saved.progress["step"]
+    remedy = (
+        f"Give the run's `opwright {saved.origin.command}` command again with `--resume --out "
+        f"{shlex.quote(str(folder))}` to finish it, or add `--steps {step}` too, to write the {what} as it is"
+    )
+    if _has_weights(folder):
+        return f"the {what} in {folder} is older than the checkpoint there, of step {step}. {remedy}"
+    raise InputFileError(f"{folder} has a checkpoint of step {step}, but its run has not written the {what}. {remedy}")
+
+
 def find_checkpoint(folder: Path, resume: bool) -> Checkpoint | None:
     """The checkpoint to go on from. A run that was killed before its first one starts again.
 
     A folder is refused if it holds a file that the run could write over, and did not write itself.
     """
-    held = [path.name for pattern in (CHECKPOINT, *_RESULTS, *LOGS) for path in folder.glob(pattern)]
+    held = [path.name for pattern in (CHECKPOINT, *_RESULTS, *LOGS, BEST) for path in folder.glob(pattern)]
     if held and not resume:
         advice = "pass --resume, or another --out" if held[0] in (CHECKPOINT, METRICS) else "choose another --out"
         raise InputFileError(f"{folder} already holds a run or a model ({held[0]}); {advice}")
@@ -115,6 +144,7 @@ def find_checkpoint(folder: Path, resume: bool) -> Checkpoint | None:
 class RunFolder:
     """Open for writing, by one process at a time. Steps after `kept` leave the logs, to be taken again."""
 
+    @passing_on_signals()
     def __init__(self, path: Path, resume: bool, kept: int) -> None:
         self.path = path
         try:
@@ -137,6 +167,8 @@ class RunFolder:
         try:
             self._log.write(json.dumps(row).encode() + b"\n")
         except OSError as error:
+            if error.errno is None:  # not the system's, but such as a signal handler's TimeoutError
+                raise
             raise InputFileError(f"cannot write {self.path / METRICS}: {error.strerror}") from None
 
     def log_probes(self, lines: Iterable[str]) -> None:
@@ -155,7 +187,15 @@ class RunFolder:
         parts = {"origin": origin, "settings": settings, "reading": reading}
         saved = {"format": FORMAT, **{name: vars(part) for name, part in parts.items()}, "progress": progress}
         saved["tuning"] = tuning.to_json()
+        if _has_weights(self.path):
+            write_bytes(self.path / _OUTDATED, b"")
         tensor_files.write(self.path / CHECKPOINT, tensors, {"opwright": json.dumps(saved)})
+
+    @contextlib.contextmanager
+    def exporting(self) -> Iterator[Path]:
+        """For writing the model or the adapter of the last checkpoint."""
+        yield self.path
+        (self.path / _OUTDATED).unlink(missing_ok=True)
 
     def close(self) -> None:
         self._log.close()

@@ -12,20 +12,21 @@ from opwright import models
 from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
 from opwright.training import corpus, job
+from opwright.training.objectives import NextToken
 from opwright.training.options import TrainOptions
 from opwright.training.plan import default_plan
 
 _PROMPT_BYTES = 24
 
 
-def train(data: Sequence[Path] | None, **options: Any) -> None:
-    with job.start("train", TrainOptions.checked("train", options), data or []) as run:
-        _train(run)
+def train(data: Sequence[Path] | None, eval_data: Sequence[Path] | None, **options: Any) -> None:
+    with job.start("train", TrainOptions.checked("train", options), data or [], eval_data) as run:
+        _train(run, bool(data))
 
 
-def _train(run: job.Job) -> None:
-    text = corpus.read_text(run.sources.train, run.report) if run.sources.train else corpus.default_text()
-    held_out = corpus.read_text(run.sources.held_out, run.report) if run.sources.held_out else None
+def _train(run: job.Job, given: bool) -> None:
+    text = corpus.read_text(run.sources.train, run.report, run.reading.columns) if given else corpus.default_text()
+    held_out = corpus.read_text(run.sources.held_out, run.report, run.reading.columns) if run.sources.held_out else None
     run.describe_data()
     plan = default_plan(current())
     plan = dataclasses.replace(plan, seq_len=run.option("seq_len", plan.seq_len))
@@ -33,7 +34,7 @@ def _train(run: job.Job) -> None:
     ow.manual_seed(run.option("seed", 0))
     model = models.from_config(run.saved_config or plan.config())
     defaults = {name: getattr(plan, name) for name in ("steps", "batch_size", "seq_len", "lr")}
-    trainer = run.trainer(model, data, **defaults, weight_decay=0.1, beta2=0.95)
+    trainer = run.trainer(NextToken(model), data, **defaults, weight_decay=0.1, beta2=0.95)
     size = sum(parameter.numel() for parameter in model.parameters())
     run.console.print(f"Training a byte-level Llama of {size:,} parameters on {len(text):,} bytes of text")
     run.train(trainer, Tokenizer(), model.save_pretrained)

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -27,6 +27,7 @@ from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
 from opwright.training import display, folder, plot, precision, sources
 from opwright.training.data import Data
+from opwright.training.objectives import Objective
 from opwright.training.options import TrainOptions, flag_of
 from opwright.training.ranks import Ranks
 from opwright.training.report import Report
@@ -35,6 +36,7 @@ from opwright.training.trainer import Trainer
 
 _READ_EVERY = 0.1  # seconds; reading each loss at once would leave the device idle between steps
 _MOST_UNREAD = 16
+_MOST_EVALUATIONS = 10  # unless --eval-every is given
 _SAVE_EVERY = 300  # seconds
 _MOST_TOKENS = 1 << 27  # the host builds a step's whole batch, at about 20 bytes a token
 _SIGPIPE = 13
@@ -48,6 +50,7 @@ _OLDER_READING = (
 )
 
 
+Export = Callable[[Path], None]
 Callback = Callable[[dict[str, Any]], object]
 
 
@@ -59,14 +62,15 @@ class _Stopped(BaseException):
 def start(
     command: str,
     options: TrainOptions,
-    data: Sequence[Path],
+    data: sources.Given,
+    eval_data: sources.Given | None,
     callback: Callback | None = None,
     chat_template: Path | None = None,
 ) -> Iterator[Job]:
     """A signal that stopped the run goes on to its own handler. Under MPI, a rank that fails ends them all."""
     ranks = Ranks()
     try:
-        job = Job(command, options, data, ranks, callback, chat_template)
+        job = Job(command, options, data, eval_data, ranks, callback, chat_template)
         with job.at_end:
             yield job
     except _Stopped as stopped:
@@ -109,12 +113,18 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _frozen_part(model: CausalLM) -> str:
+def _frozen_part(*models: CausalLM) -> str:
     """A fingerprint of the last few values of each weight that is not trained."""
     digest = hashlib.sha256()
-    if corners := [p.detach().flatten()[-64:] for p in model.parameters() if not p.requires_grad]:
+    if corners := [p.detach().flatten()[-64:] for model in models for p in model.parameters() if not p.requires_grad]:
         digest.update(ow.ops.cat(corners).to(ow.float32).numpy().tobytes())
     return digest.hexdigest()
+
+
+def _best(history: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The step with the lowest held-out loss. A run that an earlier opwright began has kept none."""
+    measured = [row for row in history if "held_out_loss" in row and "initial_held_out_loss" in history[0]]
+    return min(measured, key=lambda row: row["held_out_loss"], default=None)
 
 
 class Job:
@@ -122,7 +132,8 @@ class Job:
         self,
         command: str,
         options: TrainOptions,
-        data: Sequence[Path],
+        data: sources.Given,
+        eval_data: sources.Given | None,
         ranks: Ranks,
         callback: Callback | None,
         chat_template: Path | None,
@@ -146,8 +157,11 @@ class Job:
             raise InputFileError(f"every rank must see the same {self.out / folder.CHECKPOINT}")
         self.reading = ranks.gather(self._reading(chat_template))[0]
         self.report = Report(self.reading.lenient)
-        self.sources = sources.find(data, self.out)
         self.at_end = contextlib.ExitStack()
+        self.sources = sources.find(data, self.out, eval_data)
+        self._evaluates_whole = eval_data is not None
+        self._failure: Exception | None = None
+        """What the callback raised."""
         self.history: list[dict[str, Any]] = []
         self._probe: debug.Probe | None = None
         self._anomalies: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
@@ -158,13 +172,12 @@ class Job:
             reading = dataclasses.replace(self._checkpoint.reading, version=folder.Reading.version)
         else:
             reading = folder.Reading(datetime.datetime.now().date().isoformat())
+        reading = dataclasses.replace(reading, columns=self.options.columns or reading.columns)
         return dataclasses.replace(reading, chat_template=read_text(path)) if path else reading
 
     def describe_data(self) -> None:
-        for line in self.sources.listing():
+        for line in (*self.sources.listing(), *self.report.listing()):
             self.console.print(line)
-        if self.report.fields_left:
-            self.console.print(f"Fields left: {', '.join(map(ascii, self.report.fields_left))}")
         for warning in self.report.warnings:
             self.warn(warning)
 
@@ -182,7 +195,7 @@ class Job:
     def option(self, name: str, default: Any = None) -> Any:
         """The value that was given, or else that of the run being resumed, or else the default."""
         given = getattr(self.options, name, None)
-        given = None if given == "auto" else given
+        given = None if given == "auto" else " ".join(sorted(set(given))) if isinstance(given, tuple) else given
         if self._checkpoint is None:
             return default if given is None else given
         saved = getattr(self._checkpoint.settings, name)
@@ -200,9 +213,10 @@ class Job:
             self.at_end.callback(device.use, device.tuning)
             device.use(wanted)
 
-    def trainer(self, model: CausalLM, data: Data, **defaults: Any) -> Trainer:
+    def trainer(self, objective: Objective, data: Data, **defaults: Any) -> Trainer:
         self._settle_tuning()
-        steps = self.option("steps", defaults["steps"])
+        model, steps = objective.model, self.option("steps", defaults["steps"])
+        self._origin = folder.Origin(self.command, model.config.given, _frozen_part(*objective.models))
         defaults = {
             "warmup_steps": steps // 20,
             "accumulate": 1,
@@ -214,7 +228,7 @@ class Job:
         names = [field.name for field in dataclasses.fields(Settings) if field.name not in ("ranks", "data")]
         chosen = {name: self.option(name, defaults.get(name)) for name in names}
         settings = Settings(**chosen, ranks=self.ranks.size, data=data.fingerprint)
-        if settings.warmup_steps > steps:
+        if settings.warmup_steps > steps and not self._checkpoint:
             raise TrainingError(f"--warmup-steps {settings.warmup_steps} is more than the run's {steps} steps")
         if (tokens := settings.rows * settings.seq_len) > _MOST_TOKENS:
             remedy = "lower --batch-size, --accumulate or --seq-len"
@@ -227,13 +241,13 @@ class Job:
             self._probe = debug.probes_from_file(model, self.options.probe)
         if self.options.detect_anomaly:
             self._anomalies = debug.detect_anomaly(model)
-        trainer = Trainer(model, data, settings, self.ranks, probed=bool(self.options.probe))
+        trainer = Trainer(objective, data, settings, self.ranks, probed=bool(self.options.probe))
         if saved := self._checkpoint:
             other_data, older = saved.settings.data != settings.data, saved.reading.version < self.reading.version
             faults = {
                 "had other data": other_data and not older,
                 f"had {saved.settings.ranks} ranks": saved.settings.ranks != settings.ranks,
-                "began from another model": saved.origin.frozen != _frozen_part(model)
+                "began from another model": saved.origin.frozen != self._origin.frozen
                 or parse_config(saved.origin.config, str(saved.path)) != parse_config(model.config.given),
                 f"is already at step {saved.progress['step']}": saved.progress["step"] > steps,
             }
@@ -244,8 +258,11 @@ class Job:
                 self.warn(_OLDER_READING)
         return trainer
 
-    def train(self, trainer: Trainer, tokenizer: Tokenizer, export: Callable[[Path], None]) -> None:
-        """Take the steps that are left, and save. It does not return if a signal ends it early."""
+    def train(self, trainer: Trainer, tokenizer: Tokenizer, export: Export, epoch: int | None = None) -> None:
+        """Take the steps that are left, and save. It does not return if a signal or the callback ends it early.
+
+        With the steps of an `epoch`, the held-out loss is measured as they end, and the best weights are kept too.
+        """
         settings, adapter = trainer.settings, current().adapter
         each = f" on each of {settings.ranks} ranks" * (settings.ranks > 1)
         self.console.print(
@@ -260,15 +277,19 @@ class Job:
                 files = folder.RunFolder(self.out, self.options.resume, trainer.steps_taken)
                 stack.callback(files.close)
                 self.history = files.history
-            stopped, profile = self._loop(trainer, tokenizer, files, caught)
+            every = epoch * -(-settings.steps // (epoch * _MOST_EVALUATIONS)) if epoch else settings.steps
+            best = export if epoch and files else None
+            stopped, profile = self._loop(trainer, tokenizer, files, caught, self.options.eval_every or every, best)
             if files:
-                export(self.out)
+                with files.exporting() as path:
+                    export(path)
                 if self.history:
                     write_bytes(self.out / folder.PLOT, plot.loss_plot(self.history).encode())
             self.ranks.gather(None)  # a rank that left early could make mpiexec end the one that is saving
         if stopped:
             self.console.print(f"Stopped after step {trainer.steps_taken}. Go on with --resume --out {self.out}")
-            raise _Stopped(stopped)
+        if self._failure or stopped:
+            raise self._failure or _Stopped(stopped)
         self._show_results(profile)
 
     def _step(self, trainer: Trainer, tokenizer: Tokenizer, files: folder.RunFolder | None) -> None:
@@ -278,18 +299,26 @@ class Job:
             files.log_probes(x.to_json(tokenizer.decode, step=trainer.steps_taken) for x in self._probe.take())
 
     def _loop(
-        self, trainer: Trainer, tokenizer: Tokenizer, files: folder.RunFolder | None, caught: list[int]
+        self,
+        trainer: Trainer,
+        tokenizer: Tokenizer,
+        files: folder.RunFolder | None,
+        caught: list[int],
+        eval_every: int,
+        export_best: Export | None,
     ) -> tuple[int, Any]:
         options, steps = self.options, trainer.settings.steps
-        origin = folder.Origin(self.command, trainer.model.config.given, _frozen_part(trainer.model))
         stopped, profile, read_at, saved_at = 0, None, 0.0, time.monotonic()
+        initial = self._evaluate(trainer, "initial_held_out_") if not trainer.steps_taken else {}
         with display.progress(self.console, trainer.steps_taken, steps) as show:
             while trainer.steps_taken < steps and not stopped:
                 number = trainer.steps_taken + 1
                 with ow.profile() if options.profile and number == steps else contextlib.nullcontext() as profile:
                     self._step(trainer, tokenizer, files)
-                stopped = max(self.ranks.gather(caught[0] if caught else _SIGPIPE * self._output.lost))
-                evaluates = not stopped and (number == steps or not number % (options.eval_every or steps))
+                stopped = max(
+                    self.ranks.gather(caught[0] if caught else _SIGPIPE * (self._output.lost or bool(self._failure)))
+                )
+                evaluates = number == steps or not number % eval_every
                 due = (
                     not number % options.save_every if options.save_every else time.monotonic() > saved_at + _SAVE_EVERY
                 )
@@ -300,18 +329,34 @@ class Job:
                     continue
                 read_at = time.monotonic()
                 for metrics in trainer.read():
-                    row = dataclasses.asdict(metrics)
                     show(metrics)
-                    if evaluates and metrics.step == number and (loss := trainer.held_out_loss()) is not None:
-                        row["held_out_loss"] = loss
+                    row = metrics.row() | (initial if metrics.step == 1 else {})
+                    if evaluates and metrics.step == number:
+                        row |= self._evaluate(trainer, "held_out_")
+                    if export_best and "held_out_loss" in row and _best([*self.history, row]) is row:
+                        export_best(self.out / folder.BEST)
                     if files:
                         files.log(row)
-                        if self._callback:
-                            self._callback(dict(row))
+                        self._call_back(row)
                 if saves and files:
-                    files.save(origin, trainer.settings, self.reading, current().tuning, *trainer.state())
+                    files.save(self._origin, trainer.settings, self.reading, current().tuning, *trainer.state())
                     saved_at = time.monotonic()
         return stopped, profile
+
+    def _evaluate(self, trainer: Trainer, prefix: str) -> dict[str, float]:
+        if means := trainer.held_out(self._evaluates_whole):
+            self.console.print(
+                f"step {trainer.steps_taken}/{trainer.settings.steps}  held-out {display.figures(means)}"
+            )
+        return {prefix + name: value for name, value in means.items()}
+
+    def _call_back(self, row: dict[str, Any]) -> None:
+        """What it raises stops the run as a signal does, and is raised again once the run is saved."""
+        try:
+            if self._callback and not self._failure:
+                self._callback(dict(row))
+        except Exception as error:
+            self._failure = error
 
     def _show_results(self, profile: Any) -> None:
         console, losses = self.console, [row["loss"] for row in self.history]
@@ -323,6 +368,11 @@ class Job:
         held_out = self.history[-1].get("held_out_loss")
         found = "not measured, since the data is too short" if held_out is None else f"{held_out:.3f}"
         console.print(f"\nHeld-out loss: {found} (training went from {losses[0]:.3f} to {losses[-1]:.3f})")
+        if (best := _best(self.history)) and (self.out / folder.BEST).exists():
+            console.print(
+                f"It began at {self.history[0]['initial_held_out_loss']:.3f}. The lowest after a step, "
+                f"{best['held_out_loss']:.3f} at step {best['step']}, is that of {self.out / folder.BEST}"
+            )
         if profile is not None:
             profile.export_chrome_trace(self.out / folder.TRACE)
             console.print("\nDevice time of the last step", style="bold")

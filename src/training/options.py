@@ -34,6 +34,8 @@ class Kind:
     """Whether it is one or more of these, as a tuple."""
 
     def checked(self, name: str, value: Any) -> Any:
+        if self is COLUMNS and isinstance(value, Mapping):
+            value = [f"{field}={'' if column is None else column}" for field, column in value.items()]
         items = list(value) if self.many and isinstance(value, list | tuple | set) else [value]
         fault = f"{name} must be {self.wanted} (got {value!r:.60})"
         if not all(isinstance(x, self.given_as) and isinstance(x, bool) == (self.given_as is bool) for x in items):
@@ -59,6 +61,9 @@ RATE = number("a positive number", lambda x: 0 < x < math.inf)
 AMOUNT = number("a number, 0 or more", lambda x: 0 <= x < math.inf)
 FILE = Kind("a path", "FILE", str | os.PathLike, Path)
 NAME = Kind("a folder or a hub id", "FOLDER", str | os.PathLike, os.fspath)
+PROBABILITY = number("0 or more, and below 1", lambda x: 0 <= x < 1)
+WORDS = Kind("one or more names", "NAME", str, str, bool, many=True)
+COLUMNS = Kind("FIELD=NAME, such as prompt=question", "FIELD=NAME", str, str, lambda x: "=" in x[1:], many=True)
 PRECISION = choice("auto", "mixed", "float32")
 
 
@@ -83,12 +88,29 @@ class Options:
 
 
 @dataclass(frozen=True)
-class TrainOptions(Options):
-    steps: int | None = option(POSITIVE, "optimizer steps")
+class DataOptions(Options):
+    columns: tuple[str, ...] | None = option(COLUMNS, "the data's own names for the fields, as in prompt=question")
     batch_size: int | None = option(POSITIVE, "sequences in one pass, on each rank")
-    accumulate: int | None = option(POSITIVE, "passes whose gradients make one step (default: 1)")
     seq_len: int | None = option(POSITIVE, "tokens in a sequence")
     precision: str | None = option(PRECISION, "default: auto, which is mixed where there are matrix units")
+    quiet: bool = option(FLAG, "print only warnings")
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    adapter: str | None = option(NAME, "a LoRA adapter to put on the model, ours or PEFT's")
+    chat_template: Path | None = option(FILE, "a Jinja template in place of the model's")
+
+
+@dataclass(frozen=True)
+class EvalOptions(DataOptions, ModelOptions):
+    pass
+
+
+@dataclass(frozen=True)
+class TrainOptions(DataOptions):
+    steps: int | None = option(POSITIVE, "optimizer steps")
+    accumulate: int | None = option(POSITIVE, "passes whose gradients make one step (default: 1)")
     lr: float | None = option(RATE, "the peak learning rate; it falls to a tenth along a cosine")
     warmup_steps: int | None = option(NATURAL, "default: a twentieth of the steps")
     weight_decay: float | None = option(AMOUNT, "AdamW's, for matrices")
@@ -97,15 +119,18 @@ class TrainOptions(Options):
     out: Path | None = option(FILE, "where the run goes (default: a new folder under runs/)", "FOLDER")
     resume: bool = option(FLAG, "go on from the checkpoint in --out, with its settings")
     save_every: int | None = option(POSITIVE, "steps between checkpoints (default: every five minutes)")
-    eval_every: int | None = option(POSITIVE, "steps between held-out losses (default: only at the end)")
+    eval_every: int | None = option(POSITIVE, "steps between held-out losses (default: an epoch)")
     probe: Path | None = option(FILE, "a JSON file of probes; their readings go to probes.jsonl")
     detect_anomaly: bool = option(FLAG, "stop at the first op that gives a NaN or an Inf; it is slow")
     profile: bool = option(FLAG, "also show a step's device time by op, and write trace.json")
-    quiet: bool = option(FLAG, "print only warnings")
 
 
 @dataclass(frozen=True)
-class FinetuneOptions(TrainOptions):
+class FinetuneOptions(TrainOptions, ModelOptions):
+    epochs: float | None = option(RATE, "passes over the data (default: 1, or up to 3 to reach 100 steps)")
     lora: int | None = option(POSITIVE, "train an adapter over the frozen weights", "RANK")
     lora_alpha: float | None = option(RATE, "default: twice the rank")
-    chat_template: Path | None = option(FILE, "a Jinja template in place of the model's; it is saved too")
+    lora_targets: tuple[str, ...] | None = option(WORDS, "the projections to adapt, such as q_proj (default: all)")
+    lora_dropout: float | None = option(PROBABILITY, "of the adapter's input (default: 0)")
+    beta: float | None = option(RATE, "DPO's, for records with chosen and rejected (default: 0.1)")
+    dry_run: bool = option(FLAG, "show what would be trained on; load no weights and write nothing")

@@ -15,7 +15,8 @@ def loss_plot(history: Sequence[Mapping[str, Any]]) -> str:
     """Of the lines of metrics.jsonl. A long run's losses are averaged over neighbouring steps."""
     curves = {}
     for key in _SERIES:
-        if points := [(row["step"], row[key]) for row in history if key in row]:
+        start = [(0, row[f"initial_{key}"]) for row in history[:1] if f"initial_{key}" in row]
+        if points := start + [(row["step"], row[key]) for row in history if key in row]:
             curves[key] = np.array([part.mean(0) for part in np.array_split(points, min(len(points), _MOST_POINTS))])
     every = np.concatenate(list(curves.values()))
     low, span = every.min(0), np.maximum(np.ptp(every, axis=0), (1, 1e-3))

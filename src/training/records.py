@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opwright.errors import InputFileError
+from opwright.training import forms
 from opwright.training.report import Report
 
-FORMS = ("text", "prompt", "completion", "messages")
+FORMS = ("text", "prompt", "completion", "messages", "conversations", "instruction", "chosen")
+FIELDS = frozenset((*FORMS, "input", "output", "rejected", "system", "tools", "chat_template_kwargs"))
+"""Those that are read."""
+NEEDS = (
+    "text, or prompt and completion, or messages, or conversations, or instruction and output, or chosen and rejected; "
+    "for other names, pass --columns, as in --columns prompt=question completion=answer"
+)
 REASONING = ("reasoning_content", "reasoning", "thinking")
 SURROGATE = re.compile("[\ud800-\udfff]")
 MESSAGE_PARTS = (
@@ -53,9 +60,18 @@ class Chat:
     """The messages to learn. The rest are context."""
     variables: Mapping[str, Any]
     """For the chat template: `tools`, and the record's `chat_template_kwargs`."""
+    plain: Completion | None = None
+    """What an instruction is for a model with no chat template."""
 
 
-Document = Text | Completion | Chat
+@dataclass(frozen=True)
+class Preference:
+    where: str
+    chosen: Completion | Chat
+    rejected: Completion | Chat
+
+
+Document = Text | Completion | Chat | Preference
 
 
 class _Ambiguous(dict[str, Any]):
@@ -73,33 +89,56 @@ def json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
-def documents(records: Iterable[tuple[str, Any]], report: Report) -> Iterator[Document]:
+def is_whole(fields: Collection[str]) -> bool:
+    """Whether a record could be made of these."""
+    pairs = ("prompt", "completion"), ("instruction", "output"), ("chosen", "rejected")
+    alone = "text", "messages", "conversations"
+    return any(name in fields for name in alone) or any(all(name in fields for name in pair) for pair in pairs)
+
+
+def documents(
+    records: Iterable[tuple[str, Any]], report: Report, columns: forms.Columns | None = None
+) -> Iterator[Document]:
     """From each record and the place where it stands."""
     for where, record in records:
         document = None
         with report.record(where):
-            document = _document(where, record, report)
+            document = _document(where, _renamed(record, columns, report) if columns else record, report)
         if document:
             yield document
 
 
+def _renamed(record: Any, columns: forms.Columns, report: Report) -> Any:
+    if not isinstance(record, dict) or isinstance(record, _Ambiguous):
+        return record
+    pairs = []
+    for name, value in record.items():
+        columns.note(name)
+        if field := columns.field(name):
+            pairs.append((field, value))
+        else:
+            report.leave_field(name)
+    return json_object(pairs)
+
+
 def _document(where: str, record: Any, report: Report) -> Document:
     if not isinstance(record, dict):
-        raise InputFileError("a record must be a JSON object")
+        raise InputFileError("a record must be a JSON object, or in Python a dict")
     fields = _fields(record, report)
+    if not is_whole(fields):
+        keys = ", ".join(f"{key}" + " (empty)" * (record[key] is None) for key in list(record)[:8]) or "none"
+        raise InputFileError(f"a record needs {NEEDS} (its keys: {keys})")
     document: Document
-    if "messages" in fields or (isinstance(fields.get("prompt"), list) and "completion" in fields):
-        document = _chat(where, fields, report)
-        used = [message["content"] for message in document.messages]
-    elif "prompt" in fields and "completion" in fields:
-        document = Completion(where, *(_string(key, fields.pop(key)) for key in ("prompt", "completion")))
-        used = [document.prompt, document.completion, document.prompt + document.completion]
-    elif "text" in fields:
+    older = report.lenient and is_whole(fields.keys() & {"text", "prompt", "completion", "messages"})
+    if "chosen" in fields and "rejected" in fields and not older:
+        document = _preference(where, fields, report)
+    elif "text" in fields and not is_whole(
+        fields.keys() & {"prompt", "completion", "messages"} if older else fields.keys() - {"text"}
+    ):
         document = Text(where, _string("text", fields.pop("text")))
-        used = [document.text]
     else:
-        keys = ", ".join(key + " (null)" * (record[key] is None) for key in list(record)[:8]) or "none"
-        raise InputFileError(f"a record needs text, or prompt and completion, or messages (its keys: {keys})")
+        document = _answered(where, fields, report)
+    used = _parts(document)
     label = fields.get("label")  # beside a text, a number is its class
     if label is False or (not isinstance(document, Text) and str(label).lower() in ("0", "0.0", "false")):
         raise InputFileError(f"its label is {json.dumps(label)}, so it is an example of what not to say; remove it")
@@ -109,10 +148,90 @@ def _document(where: str, record: Any, report: Report) -> Document:
         if name.strip().lower() not in _RECORD_PARTS:
             report.leave_field(name)
         elif value not in ("", [], {}) and not (isinstance(value, str) and value.strip() in map(str.strip, used)):
-            form = {Text: "text", Completion: "a prompt and completion", Chat: "messages"}[type(document)]
+            form = {Text: "text", Completion: "a prompt and completion", Chat: "messages", Preference: "a preference"}
             remedy = "write the record as messages, with a system turn" if name == "system" else "move it there"
-            report.refuse(f"{json.dumps(name)} would be dropped beside {form}; {remedy}, or remove the field")
+            report.refuse(
+                f"{json.dumps(name)} would be dropped beside {form[type(document)]}; {remedy}, "
+                f"or leave it with --columns {name}="
+            )
     return document
+
+
+def _parts(document: Document) -> list[str]:
+    """The texts that another field may repeat."""
+    if isinstance(document, Preference):
+        return _parts(document.chosen) + _parts(document.rejected)
+    if isinstance(document, Completion):
+        return [document.prompt, document.completion, document.prompt + document.completion]
+    return [document.text] if isinstance(document, Text) else [message["content"] for message in document.messages]
+
+
+def _answered(where: str, fields: dict[str, Any], report: Report) -> Completion | Chat:
+    """It takes the fields that it uses out of `fields`."""
+    if "messages" in fields:
+        return _chat(where, ["messages"], fields, report)
+    if "prompt" in fields and "completion" in fields:
+        if isinstance(fields["prompt"], list):
+            return _chat(where, ["prompt", "completion"], fields, report)
+        return Completion(where, *(_string(key, fields.pop(key)) for key in ("prompt", "completion")))
+    if "conversations" in fields:
+        return _chat(where, ["conversations"], fields, report)
+    return _instruction(where, fields, report)
+
+
+def _instruction(where: str, fields: dict[str, Any], report: Report) -> Chat:
+    """Alpaca's form. Its `text`, if it has one, is the three parts in a template, which the model's own replaces."""
+    *asked, answer = parts = [_string(key, fields.pop(key, "")) for key in ("instruction", "input", "output")]
+    if isinstance(fields.get("text"), str) and all(part.strip() in fields["text"] for part in parts):
+        del fields["text"]
+        report.leave_field("text")
+    fields["messages"] = [{"role": "user", "content": forms.alpaca(*asked)}, {"role": "assistant", "content": answer}]
+    chat = _chat(where, ["messages"], fields, report)
+    prompt = "".join(f"{message['content']}\n\n" for message in chat.messages[:-1])
+    return replace(chat, plain=None if chat.variables else Completion(where, prompt, answer))
+
+
+def _preference(where: str, fields: dict[str, Any], report: Report) -> Preference:
+    """Each answer makes a record with the other fields, of any form. Without a prompt, it is what the two share."""
+    answers = [fields.pop(key) for key in ("chosen", "rejected")]
+    if fields.get("messages") == answers[0]:
+        del fields["messages"]
+    key = next((key for key in ("messages", "conversations", "instruction", "prompt") if key in fields), "prompt")
+    prompt = fields.pop(key, "")
+    if all(isinstance(part, str) for part in (prompt, *answers)) and key in ("instruction", "prompt"):
+        records = [{key: prompt, "output" if key == "instruction" else "completion": answer} for answer in answers]
+    else:
+        if key == "instruction":
+            prompt = forms.alpaca(_string(key, prompt), _string("input", fields.pop("input", "")))
+        chosen, rejected = (
+            _turns(name, x, "assistant") for name, x in zip(("chosen", "rejected"), answers, strict=True)
+        )
+        shared = next(
+            (n for n, (a, b) in enumerate(zip(chosen[:-1], rejected[:-1], strict=False)) if a != b),
+            min(len(chosen), len(rejected)) - 1,
+        )
+        asked = _turns(key, prompt, "user") if prompt else []
+        if shared and (
+            chosen[: len(asked)] == asked
+            or (isinstance(prompt, str) and any(prompt == turn.get("content") for turn in chosen[:shared]))
+        ):
+            asked = []  # the answers are whole chats, which the prompt only repeats
+        records = [{"prompt": asked + chosen[:shared], "completion": turns[shared:]} for turns in (chosen, rejected)]
+    records = [{**fields, **record} for record in records]
+    preference = Preference(where, *(_answered(where, record, report) for record in records))
+    for name in fields.keys() - records[0].keys() - {"completion", "output"}:
+        del fields[name]
+    return preference
+
+
+def _turns(name: str, value: Any, role: str) -> list[dict[str, Any]]:
+    """A text, a message or several, as messages."""
+    turns = (
+        [{"role": role, "content": value}] if isinstance(value, str) else [value] if isinstance(value, dict) else value
+    )
+    if not (turns and isinstance(turns, list) and all(isinstance(turn, dict) for turn in turns)):
+        raise InputFileError(f"{name} must be a string, a message or a list of messages (got {json.dumps(value)[:40]})")
+    return turns
 
 
 def _fields(value: dict[str, Any], report: Report) -> dict[str, Any]:
@@ -157,13 +276,12 @@ def _objects(name: str, value: Any) -> list[dict[str, Any]]:
     return [_decoded(f"each of {name}", item, dict) for item in _decoded(name, value, list)]
 
 
-def _chat(where: str, fields: dict[str, Any], report: Report) -> Chat:
-    """It takes the fields that it uses out of `fields`."""
-    keys = ["messages"] if "messages" in fields else ["prompt", "completion"]
+def _chat(where: str, keys: list[str], fields: dict[str, Any], report: Report) -> Chat:
+    """Answers are learnt in the messages of the last of `keys`."""
     *prompt, rest = lists = [fields.pop(key) for key in keys]
     if not all(isinstance(part, list) and all(isinstance(message, dict) for message in part) for part in lists):
         raise InputFileError(f"{' and '.join(keys)} must be a list of objects, each with a role and content")
-    given = [_fields(message, report) for part in (*prompt, rest) for message in part]
+    given = [forms.sharegpt(_fields(message, report)) for part in (*prompt, rest) for message in part]
     messages = [_message(f"message {number}", message) for number, message in enumerate(given, 1)]
     if all(message["role"] != "assistant" for message in messages[len(messages) - len(rest) :]):
         raise InputFileError("no message has the role assistant, so there is nothing to learn")

@@ -14,10 +14,11 @@ class Report:
     """`lenient` is for a run from before records were refused so strictly: it must be able to go on."""
 
     def __init__(self, lenient: bool = False) -> None:
-        self._lenient = lenient
+        self.lenient = lenient
         self._counts: dict[str, tuple[str, int]] = {}
         self._fields: dict[str, None] = {}
         self._waived = ""
+        self.notes: list[str] = []
 
     def count(self, what: str, where: str) -> None:
         first, count = self._counts.get(what, (where, 0))
@@ -29,7 +30,7 @@ class Report:
 
     def refuse(self, reason: str) -> None:
         """Inside `record`. It returns only if lenient, and the record is then used as far as it can be."""
-        if not self._lenient:
+        if not self.lenient:
             raise InputFileError(reason)
         self._waived = self._waived or reason
 
@@ -40,7 +41,7 @@ class Report:
         try:
             yield
         except OpwrightError as error:
-            if not self._lenient:
+            if not self.lenient:
                 raise InputFileError(f"{where}: {error}") from None
             self.count("left out, which a new run would refuse", f"{where}: {error}")
         else:
@@ -50,6 +51,11 @@ class Report:
     @property
     def fields_left(self) -> list[str]:
         return list(self._fields)
+
+    def listing(self) -> Iterator[str]:
+        yield from self.notes[:_MOST_FIELDS]
+        if self._fields:
+            yield f"Fields left: {', '.join(map(ascii, self._fields))}"
 
     @property
     def warnings(self) -> list[str]:

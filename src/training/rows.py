@@ -8,12 +8,15 @@ import functools
 from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from opwright._signals import passing_on_signals
 from opwright.errors import ArgumentError, InputFileError
 from opwright.models.chat import ChatTemplate
 from opwright.models.tokenizer import Tokenizer
 from opwright.training import turns
 from opwright.training.documents import pieces
-from opwright.training.records import Chat, Completion, Document, Text
+from opwright.training.records import Chat, Completion, Document, Preference, Text
 from opwright.training.report import Report
 
 _CHARACTERS_AT_ONCE = 1 << 18
@@ -34,19 +37,31 @@ class Encoding:
 
 class Rows:
     """Texts are joined and cut into full rows. A record with answers has its own, each cut at the length.
+    Preferences, which mix with nothing else, have two each: the chosen answer's, and then the rejected one's.
 
     A token takes four bytes. One that is not to be predicted is kept as its complement, so it is negative.
     """
 
-    def __init__(self, documents: Iterable[Document], encoding: Encoding, report: Report) -> None:
+    @passing_on_signals()
+    def __init__(
+        self, documents: Iterable[Document], encoding: Encoding, report: Report, paired: bool | None = None
+    ) -> None:
         self._encoding, self._tokenizer, self._report = encoding, encoding.tokenizer, report
         self._template = functools.cache(self._load_template)
         self.texts, self.answers, self.ends = array.array("i"), array.array("i"), array.array("q", [0])
         self.record_sizes = array.array("q")
         """How many rows each record with answers has."""
+        self.records = self.cut = self.left_out = 0
         waiting: list[tuple[Text, str]] = []
         size, before = 0, ""
         for document in documents:
+            paired = isinstance(document, Preference) if paired is None else paired
+            if paired != isinstance(document, Preference):
+                fault = "has no chosen and rejected, and those before it do" if paired else "is the first preference"
+                raise InputFileError(
+                    f"{document.where}: it {fault}; train on the answers first, and then on preferences"
+                )
+            self.records += not isinstance(document, Text) or document.opens
             if not isinstance(document, Text):
                 with report.record(document.where):
                     self._add_record(document)
@@ -58,6 +73,7 @@ class Rows:
                     self._add_texts(waiting)
                     waiting, size = [], 0
         self._add_texts(waiting)
+        self.paired = bool(paired)
         self.text_rows = -(-max(len(self.texts) - 1, 0) // encoding.length)
 
     def __len__(self) -> int:
@@ -67,6 +83,15 @@ class Rows:
         if number < self.text_rows:
             return self.texts[number * self._encoding.length : (number + 1) * self._encoding.length + 1]
         return self.answers[self.ends[number - self.text_rows] : self.ends[number - self.text_rows + 1]]
+
+    @property
+    def tokens(self) -> int:
+        return len(self.texts) + len(self.answers)
+
+    @property
+    def targets(self) -> int:
+        """The tokens that are predicted."""
+        return sum(int(np.count_nonzero(np.frombuffer(part, np.int32)[1:] >= 0)) for part in (self.texts, self.answers))
 
     @property
     def has_chats(self) -> bool:
@@ -149,7 +174,10 @@ class Rows:
                 break
         yield row
 
-    def _add_record(self, record: Completion | Chat) -> None:
+    def _fitted(self, record: Completion | Chat) -> tuple[list[array.array[int]], bool]:
+        """Its rows that have something to learn within the length, and whether any was longer."""
+        if isinstance(record, Chat) and record.plain and not self._tokenizer.has_chat_template:
+            record = record.plain
         length = self._encoding.length
         rows, cut = [], False
         try:
@@ -160,6 +188,22 @@ class Rows:
                     rows.append(array.array("i", row[: length + 1]))
         except ArgumentError as error:  # the template's own
             raise InputFileError(f"{error}; change the record, or pass another with --chat-template FILE") from None
+        return rows, cut
+
+    def _pair(self, record: Preference) -> tuple[list[array.array[int]], bool]:
+        (chosen, cut), (rejected, also_cut) = map(self._fitted, (record.chosen, record.rejected))
+        if max(len(chosen), len(rejected)) > 1:
+            raise InputFileError(
+                "the chat template rewrites earlier turns, so chosen and rejected may have one answer each"
+            )
+        cut |= also_cut
+        differ = chosen and rejected and not (cut and chosen == rejected)
+        return chosen + rejected if differ else [], cut
+
+    def _add_record(self, record: Completion | Chat | Preference) -> None:
+        length = self._encoding.length
+        rows, cut = self._pair(record) if isinstance(record, Preference) else self._fitted(record)
+        self.cut, self.left_out = self.cut + (cut and bool(rows)), self.left_out + (not rows)
         if cut or not rows:
             what = "cut short by" if rows else "left out, with no answer within"
             self._report.count(f"{what} --seq-len {length}", record.where)

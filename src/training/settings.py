@@ -25,6 +25,11 @@ class Settings:
     """The data's fingerprint."""
     precision: str = "float32"
     """mixed or float32. Checkpoints of format 1 have none, and were all in float32."""
+    lora_targets: str | None = None
+    """Sorted, with spaces between."""
+    lora_dropout: float | None = None
+    beta: float | None = None
+    """None unless it trains on preferences."""
     share_rows: bool = False
     """Whether a batch's examples lie end to end in one row. In checkpoints of format 1 they did not."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +14,10 @@ import opwright as ow
 from opwright import optim
 from opwright.errors import TrainingError
 from opwright.generated import ops
-from opwright.models import CausalLM, tensor_files
-from opwright.models.generation import evaluating
-from opwright.training.data import IGNORED, Data
-from opwright.training.packing import Packer, Tokens
+from opwright.models import tensor_files
+from opwright.training.data import Data
+from opwright.training.objectives import Objective, measure, upload
+from opwright.training.packing import Packer
 from opwright.training.ranks import Ranks
 from opwright.training.settings import Settings
 
@@ -27,21 +28,27 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 @dataclass(frozen=True)
 class Metrics:
     step: int
-    loss: float
+    means: dict[str, float]
+    """The loss, and whatever else the objective gives."""
     lr: float
     tokens: int
     """All that the step read, with padding."""
 
+    def row(self) -> dict[str, Any]:
+        return {"step": self.step, "loss": self.means["loss"], "lr": self.lr, "tokens": self.tokens, **self.means}
+
 
 class Trainer:
-    """Each rank and each turn of accumulation takes its share of one batch, weighted by the tokens that it predicts."""
+    """Each rank and each turn of accumulation takes its share of one batch, weighted by the objective's count."""
 
-    def __init__(self, model: CausalLM, data: Data, settings: Settings, ranks: Ranks, probed: bool = False) -> None:
-        self.model, self.settings, self.steps_taken = model.train(), settings, 0
-        self._data, self._ranks = data, ranks
+    def __init__(
+        self, objective: Objective, data: Data, settings: Settings, ranks: Ranks, probed: bool = False
+    ) -> None:
+        self.model, self.settings, self.steps_taken = objective.model, settings, 0
+        self._objective, self._data, self._ranks = objective, data, ranks
         shares = settings.share_rows and not probed  # a probe chooses its tokens by their places in an example
         self._packer = Packer.fitted(data, settings.batch_size, settings.seq_len, settings.seed) if shares else None
-        self._parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self._parameters = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         groups = [
             {"params": [p for p in self._parameters.values() if (p.ndim > 1) == decays], "weight_decay": decay}
             for decays, decay in ((True, settings.weight_decay), (False, 0.0))
@@ -49,20 +56,12 @@ class Trainer:
         self._optimizer = optim.AdamW(groups, lr=settings.lr, betas=(0.9, settings.beta2), max_grad_norm=1.0)
         self._schedule = optim.lr_scheduler.WarmupCosineLR(self._optimizer, settings.warmup_steps, settings.steps, 0.1)
         self._learn, self._apply = ow.capture(self._backward), ow.capture(self._optimizer.step)
-        self._unread: list[tuple[int, ow.Tensor, float, int]] = []
+        self._unread: list[tuple[int, tuple[ow.Tensor, ...], float, int]] = []
         self._continue_drawing(ow.get_rng_state()[1])
 
     def _continue_drawing(self, draws: int) -> None:
         """The ranks start from the same weights, but each has its own dropout."""
         ow.set_rng_state((self.settings.seed + (self._ranks.rank << 32), draws))
-
-    def _upload(self, ids: Tokens, targets: Tokens) -> tuple[ow.Tensor, ow.Tensor, ow.Tensor | None]:
-        ids, targets, examples = self._packer.pack(ids, targets) if self._packer else (ids, targets, None)
-        return ow.tensor(ids), ow.tensor(targets), None if examples is None else ow.tensor(examples)
-
-    def _loss(self, ids: ow.Tensor, targets: ow.Tensor, examples: ow.Tensor | None) -> ow.Tensor:
-        with ow.autocast(self.settings.precision == "mixed"):
-            return self.model.loss(ids, targets, examples=examples)
 
     def _backward(
         self,
@@ -72,37 +71,37 @@ class Trainer:
         share: ow.Tensor,
         first: bool,
         finish: bool,
-    ) -> ow.Tensor:
+    ) -> tuple[ow.Tensor, ...]:
         if first:
             self._optimizer.zero_grad()
-        loss = self._loss(ids, targets, examples) * share
-        loss.backward()
+        with ow.autocast(self.settings.precision == "mixed"):
+            means = [mean * share for mean in self._objective(ids, targets, examples)]
+        means[0].backward()
         if finish:
             self._optimizer.step()
-        return loss.detach()
+        return tuple(mean.detach() for mean in means)
 
     def step(self) -> None:
         """Queue one optimizer step. `read` gives its metrics."""
         settings, ranks, number = self.settings, self._ranks, self.steps_taken + 1
         shape = (ranks.size, settings.accumulate, settings.batch_size, -1)
         ids, targets = (part.reshape(shape) for part in self._data.batch(settings.rows, settings.seed, number))
-        counts = (targets != IGNORED).sum((2, 3))
+        counts = np.array([[self._objective.count(part) for part in own] for own in targets])
         rate = self._schedule.rate(settings.lr, self.steps_taken, 0.0)
         for group in self._optimizer.param_groups:
             group["lr"] = rate
-        loss = None
+        means: tuple[ow.Tensor, ...] = ()
         for turn in range(settings.accumulate):
             own = ranks.rank, turn
-            tensors = *self._upload(ids[own], targets[own]), ow.tensor(counts[own] / counts.sum())
+            tensors = *upload(ids[own], targets[own], self._packer), ow.tensor(counts[own] / counts.sum())
             part = self._learn(*tensors, turn == 0, turn == settings.accumulate - 1 and ranks.size == 1)
-            loss = part if loss is None else loss + part
-        assert loss is not None
+            means = tuple(map(ops.add, means, part)) if means else part
         if ranks.size > 1:
-            ranks.add_up([loss, *(p.grad for p in self._parameters.values() if p.grad is not None)])
+            ranks.add_up([*means, *(p.grad for p in self._parameters.values() if p.grad is not None)])
             self._apply()
         self.steps_taken = number
         read = sum(map(self._packer.size_for, np.concatenate(targets))) if self._packer else ids.size
-        self._unread.append((number, loss, rate, read))
+        self._unread.append((number, means, rate, read))
 
     @property
     def unread(self) -> int:
@@ -111,27 +110,20 @@ class Trainer:
     def read(self) -> Iterator[Metrics]:
         """Wait for the steps that were queued."""
         unread, self._unread = self._unread, []
-        losses = ops.cat([loss.view(1) for _, loss, _, _ in unread]).tolist() if unread else []
-        for (number, _, rate, tokens), loss in zip(unread, losses, strict=True):
-            if not math.isfinite(loss):
-                raise TrainingError(f"the loss is {loss} at step {number}; try a lower --lr")
-            yield Metrics(number, loss, rate, tokens)
+        names = self._objective.names
+        values = ops.cat([mean.view(1) for _, means, _, _ in unread for mean in means]) if unread else ops.zeros(0)
+        for (number, _, rate, tokens), means in zip(unread, values.view(-1, len(names)).tolist(), strict=True):
+            if not math.isfinite(means[0]):
+                raise TrainingError(f"the loss is {means[0]} at step {number}; try a lower --lr")
+            yield Metrics(number, dict(zip(names, means, strict=True)), rate, tokens)
 
-    def held_out_loss(self) -> float | None:
-        """None if the data is too short to hold any out. Every rank takes part."""
-        total, count = 0.0, 0
-        batches = list(self._data.held_out_batches(self.settings.batch_size, _EVALUATION_BATCHES))
-        with evaluating(self.model):
-            for ids, targets in batches[self._ranks.rank :: self._ranks.size]:
-                tokens = int(np.sum(targets != IGNORED))
-                total, count = (
-                    total + self._loss(*self._upload(ids, targets)).item() * tokens,
-                    count + tokens,
-                )
-        total, count = np.sum(self._ranks.gather((total, count)), 0)
-        if not math.isfinite(total):
-            raise TrainingError(f"the held-out loss is {total} after step {self.steps_taken}; try a lower --lr")
-        return float(total / count) if count else None
+    def held_out(self, whole: bool) -> dict[str, float]:
+        """The objective's means; none if the data is too short to hold any out. Every rank takes part."""
+        batches = self._data.held_out_batches(self.settings.batch_size, sys.maxsize if whole else _EVALUATION_BATCHES)
+        means, count = measure(self._objective, batches, self._packer, self.settings.precision, self._ranks)
+        if not math.isfinite(means[0]):
+            raise TrainingError(f"the held-out loss is {means[0]} after step {self.steps_taken}; try a lower --lr")
+        return dict(zip(self._objective.names, means, strict=True)) if count else {}
 
     def _tensors(self) -> dict[str, ow.Tensor]:
         tensors = {}
