@@ -113,7 +113,8 @@ def _without_copies(paths: Sequence[Path]) -> set[Path]:
     """`a.csv` and `a.jsonl.gz` beside `a.jsonl` are taken for the same records, saved another way."""
 
     def name(path: Path) -> Path:
-        return plain.with_suffix("") if (plain := unzipped(path)).suffix.lower() in RECORD_SUFFIXES else plain
+        plain = unzipped(path)
+        return plain.with_name(plain.stem.lower()) if plain.suffix.lower() in RECORD_SUFFIXES else plain
 
     def order(path: Path) -> tuple[int, bool]:
         suffix = unzipped(path).suffix.lower()

@@ -57,7 +57,7 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(command, monkeyp
     status, output = command(*job, "--steps", 9, "--out", "broken")
     assert (status, "Stopped after step 4" in output, len(metrics("broken"))) == (128 + number, True, 4)
     assert command(*job, "--resume", "--out", "broken")[0] == 0
-    for name in os.listdir("whole"):
+    for name in (path.relative_to("whole") for path in Path("whole").rglob("*.*")):
         assert Path("broken", name).read_bytes() == Path("whole", name).read_bytes(), name
 
 
