@@ -27,7 +27,6 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel moe_place
-// Without `earlier` there is one chunk and no padding, and this launch is the whole sort.
 fn padded(count: u32) -> u32 { return (count + params.multiple - 1u) / params.multiple * params.multiple; }
 
 fn run(group: u32, lane: u32) {
@@ -37,19 +36,12 @@ fn run(group: u32, lane: u32) {
     let begin = i / params.num_experts * params.chunk;
     var start = 0u;
     var used = 0u;
-{% if earlier %}
     for (var other = 0u; other < params.num_experts; other++) {
         let size = padded(u32(load_counts(other)));
         start += select(0u, size, other < expert);
         used += size;
     }
-{% else %}
-    for (var route = 0u; route < params.count; route++) {
-        start += u32(u32(load_experts(route)) < expert);
-        used += u32(u32(load_experts(route)) < params.num_experts);
-    }
-{% endif %}
-    var row = start{{ " + u32(load_earlier(i))" if earlier else "" }};
+    var row = start + u32(load_earlier(i));
     for (var route = begin; route < min(begin + params.chunk, params.count); route++) {
         let chosen = load_experts(route);
         if (u32(chosen) == expert) {
@@ -62,9 +54,6 @@ fn run(group: u32, lane: u32) {
     }
     for (var spare = used + i; spare < params.capacity; spare += params.chunks * params.num_experts) { store_routes(spare, -1); }
     if (i / params.num_experts + 1u < params.chunks) { return; }
-{% if not earlier %}
-    store_counts(expert, i32(row - start));
-{% endif %}
     for (; row < padded(row); row++) { store_routes(row, -1); }
     store_offsets(expert, i32(row));
 }

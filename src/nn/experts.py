@@ -12,7 +12,7 @@ from opwright.nn.blocks import GatedMLP
 from opwright.nn.layers import Linear, uniform
 from opwright.nn.module import Module, Parameter
 from opwright.plans import experts as plans
-from opwright.runtime.autograd import autocast, no_grad
+from opwright.runtime.autograd import autocast, is_grad_enabled, no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.device import facts
 from opwright.runtime.dtypes import bfloat16
@@ -92,10 +92,16 @@ class Experts(Module):
         residual: Tensor | None = None,
         updates: Mapping[str, LowRank] | None = None,
     ) -> Tensor:
-        check.tensor("Experts", "experts", experts, check.INT32)
+        self._check(x, experts, weights, residual)
         first, second = ((updates or {}).get(name) for name in _PROJECTIONS)
-        if self._suits_units(experts, bool(updates)):
-            return self._on_units(x, experts, weights, first, second, residual)
+        # A probe may want a projection's rows, which only the plain path shows.
+        if not any(watcher.wants(part) for watcher in local.watchers for part in self.children()):
+            if not is_grad_enabled() and plans.are_few(experts.numel(), self.num_experts):
+                return self._by_route(x, experts, weights, first, second, residual)
+            layer = self.gate_up_proj
+            both = bool(updates) and layer.bias is not None
+            if plans.suit_units(experts.numel(), layer.groups, layer.out_features, layer.in_features, both, facts()):
+                return self._on_units(x, experts, weights, first, second, residual)
         _, offsets, routes, rows = ops.moe_plan(experts, self.num_experts)
 
         def project(layer: Module, input: Tensor, update: LowRank | None) -> Tensor:
@@ -106,12 +112,42 @@ class Experts(Module):
         hidden = self._gate(project(self.gate_up_proj, ops.moe_gather(x, routes, rows), first))
         return ops.moe_combine(project(self.down_proj, hidden, second), routes, rows, weights, residual=residual)
 
-    def _suits_units(self, experts: Tensor, adapted: bool) -> bool:
-        """Unless a probe looks at a projection, whose rows the fused op keeps to itself."""
-        first, both = self.gate_up_proj, adapted and self.gate_up_proj.bias is not None
-        if any(watcher.wants(part) for watcher in local.watchers for part in self.children()):
-            return False
-        return plans.suit_units(experts.numel(), self.num_experts, first.out_features, first.in_features, both, facts())
+    def _check(self, x: Tensor, experts: Tensor, weights: Tensor, residual: Tensor | None) -> None:
+        check.tensor("Experts", "x", x, check.FLOAT, min_rank=1)
+        check.tensor("Experts", "experts", experts, check.INT32, rank=x.ndim)
+        check.tensor("Experts", "weights", weights, check.FLOAT)
+        if x.shape != (*experts.shape[:-1], self.gate_up_proj.in_features) or weights.shape != experts.shape:
+            message = f"x must be [..., {self.gate_up_proj.in_features}], and experts and weights [..., k]"
+            raise check.failure("Experts", message, x=x, experts=experts, weights=weights)
+        if residual is not None and residual.shape != x.shape:
+            raise check.failure("Experts", "residual must have x's shape", x=x, residual=residual)
+
+    def _by_route(
+        self,
+        x: Tensor,
+        experts: Tensor,
+        weights: Tensor,
+        first: LowRank | None,
+        second: LowRank | None,
+        residual: Tensor | None,
+    ) -> Tensor:
+        """Three launches, which read only the chosen experts."""
+
+        def project(layer: GroupedLinear, input: Tensor, update: LowRank | None, activation: str = "none") -> Tensor:
+            added = update and ops.routed_linear(ops.routed_linear(input, update.down, experts), update.up, experts)
+            values, scales, format = arguments_of(layer.weight)
+            return ops.routed_linear(
+                input, values, experts, layer.bias, addend=added, activation=activation, scales=scales, format=format
+            )
+
+        if self.activation == "clamped":
+            hidden = self._gate(project(self.gate_up_proj, x.unsqueeze(-2), first))
+        else:
+            hidden = project(self.gate_up_proj, x.unsqueeze(-2), first, self.activation)
+        k, width = experts.shape[-1], x.shape[-1]
+        outputs = project(self.down_proj, hidden, second).view(-1, k, width)
+        addend = None if residual is None else residual.reshape(-1, 1, width)
+        return ops.gemm(weights.reshape(-1, 1, k), outputs, x.dtype, addend=addend).view(x.shape)
 
     def _on_units(
         self,
@@ -124,8 +160,10 @@ class Experts(Module):
     ) -> Tensor:
         one, two = arguments_of(self.gate_up_proj.weight), arguments_of(self.down_proj.weight)
         settings = self.activation, self.alpha, self.limit, bfloat16
-        others = self.gate_up_proj.bias, *(first or (None, None)), self.down_proj.bias, *(second or (None, None))
-        return ops.mixed_experts(x, experts, weights, *settings, one[0], two[0], *others, residual, *one[1:], *two[1:])
+        down_1, up_1 = first or (None, None)
+        down_2, up_2 = second or (None, None)
+        others = self.gate_up_proj.bias, down_1, up_1, self.down_proj.bias, down_2, up_2, residual
+        return ops.mixed_experts(x, experts, weights, *settings, one[0], two[0], *others, *one[1:], *two[1:])
 
     def _gate(self, projected: Tensor) -> Tensor:
         if self.activation == "clamped":

@@ -5,39 +5,30 @@ How many rows each group has is known only on the device, so these go by the mea
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from opwright.plans import quantized, units
 from opwright.plans.arithmetic import ceil_div, clip, next_power_of_two
-from opwright.plans.core import Candidate, DeviceFacts, planner, ranked
+from opwright.plans.core import DeviceFacts, planner, ranked
 from opwright.plans.gemm import TILES, Serial, Tiled, VectorAlongK
 from opwright.plans.quantized import Alone, Together
 from opwright.plans.units import BLOCK, Units
 
-_FEW = 4  # rows to a group, up to which reading a matrix for each row is quicker than filling tiles
+_FEW = 3  # rows to a group, up to which reading a matrix for each row is quicker than filling tiles
 
 
-@dataclass(frozen=True)
-class Sort(Candidate):
-    chunk: int  # routes
-    chunks: int
-
-
-@dataclass(frozen=True)
-class Whole(Sort):
-    """One launch, in which every expert's invocation reads all the routes."""
-
-
-@dataclass(frozen=True)
-class Chunked(Sort):
-    """Each chunk's routes are counted, the counts are summed, and the routes are placed."""
+def are_few(routes: int, groups: int) -> bool:
+    return 0 < routes <= _FEW * groups
 
 
 @planner
-def sort(routes: int, multiple: int, device: DeviceFacts) -> list[Whole | Chunked]:
-    chunk = max(256, ceil_div(routes, 4096))
-    chunked = Chunked(chunk, ceil_div(routes, chunk) or 1)
-    return [Whole(chunk, 1), chunked] if routes <= chunk and multiple == 1 else [chunked]
+def routed(
+    outputs: int, width: int, gated: bool, along_k: bool, packed: bool, device: DeviceFacts
+) -> list[VectorAlongK | Alone | Together]:
+    """`outputs` counts those of all the routes."""
+    if packed:
+        return [*quantized.thin(1, outputs, width, gated, device)]
+    lanes = clip(next_power_of_two(width // 8), 1, 32 if outputs >= 2048 else 128)
+    shared, alone = VectorAlongK(width, width, lanes), VectorAlongK(width, width, 1)
+    return [*ranked({shared: along_k and not device.software, alone: True})]
 
 
 def _tiles(m: int, n: int, groups: int, outer: bool, height: int, width: int) -> int:
@@ -50,36 +41,13 @@ def _covered(m: int, n: int, groups: int, outer: bool, height: int, width: int) 
     return rows * ceil_div(n, width) * width
 
 
-def _tiled(m: int, n: int, k: int, groups: int, outer: bool, device: DeviceFacts) -> list[Serial | Tiled]:
+@planner
+def grouped(m: int, n: int, k: int, groups: int, outer: bool, device: DeviceFacts) -> list[Serial | Tiled]:
     fitting = [tile for tile in TILES if tile.threads <= device.max_threads]
     best = min(fitting, key=lambda tile: _covered(m, n, groups, outer, tile.bm, tile.bn) / tile.rate)
     tiled = Tiled(k, k, *best[:4], best.threads, _tiles(m, n, groups, outer, best.bm, best.bn))
     options: dict[Serial | Tiled, bool] = {Serial(k, k, _tiles(m, n, groups, outer, 8, 8)): device.software}
     return ranked(options | {tiled: True})
-
-
-@planner
-def linear(
-    rows: int, n: int, k: int, groups: int, along_k: bool, device: DeviceFacts
-) -> list[VectorAlongK | Serial | Tiled]:
-    lanes = clip(next_power_of_two(k // 8), 1, 32 if rows * n >= 2048 else 128)
-    vector = VectorAlongK(k, k, lanes if along_k and not device.software else 1)
-    tiled = _tiled(rows, n, k, groups, False, device)
-    return [vector, *tiled] if rows <= _FEW * groups else [*tiled, vector]
-
-
-@planner
-def quantized_linear(
-    rows: int, n: int, k: int, groups: int, transposed: bool, device: DeviceFacts
-) -> list[Alone | Together | Serial | Tiled]:
-    thin = [] if transposed else quantized.thin(1, rows * n, k, False, device)
-    tiled = _tiled(rows, n, k, groups, False, device)
-    return [*thin, *tiled] if rows <= _FEW * groups else [*tiled, *thin]
-
-
-@planner
-def outer(rows: int, m: int, n: int, groups: int, device: DeviceFacts) -> list[Serial | Tiled]:
-    return _tiled(m, n, rows, groups, True, device)
 
 
 def suit_units(routes: int, groups: int, n: int, k: int, bias_and_tail: bool, device: DeviceFacts) -> bool:

@@ -90,6 +90,14 @@ def quantized_grouped_linear(
     return grouped_linear(input, weight.swapaxes(1, 2) if transposed else weight, offsets, bias, residual)
 
 
+def routed_linear(
+    x: Array, weight: Array, experts: Array, bias: Array, addend: Array, activation: str, scales: Array, format: str
+) -> Array:
+    result = (dequantize(weight, scales, format)[experts] @ x[..., None])[..., 0]
+    result = result + (0 if bias is None else bias[experts]) + (0 if addend is None else addend)
+    return result if activation == "none" else swiglu(result, None, activation)
+
+
 def grouped_outer(a: Array, b: Array, offsets: Array) -> Array:
     return np.stack([a[rows].T @ b[rows] for rows in _groups(offsets)])
 

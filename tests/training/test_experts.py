@@ -7,13 +7,15 @@ import opwright as ow
 from opwright import nn, optim
 from opwright.composites.quantized import Quantized
 from opwright.errors import ArgumentError
+from opwright.runtime.observe import observing
 
 WIDTH, HIDDEN, EXPERTS, K = 12, 8, 5, 2
 
 
 def mixture(rank=0, **settings):
     ow.manual_seed(0)
-    layer = nn.MoE(nn.Experts(EXPERTS, WIDTH, HIDDEN, **settings), K, shared_hidden=4, shared_gate=True)
+    shared = {} if settings.get("activation") == "clamped" else {"shared_hidden": 4, "shared_gate": True}
+    layer = nn.MoE(nn.Experts(EXPERTS, WIDTH, HIDDEN, **settings), K, **shared)
     if rank:
         layer.experts = nn.LoRAExperts(layer.experts, rank, 2 * rank)
     with ow.no_grad():
@@ -87,6 +89,10 @@ def test_the_lower_expert_wins_a_tie():
     ("make", "message"),
     [
         (lambda: nn.MoE(nn.Experts(2, 4, 4), 3), "k must be"),
+        (
+            lambda: nn.Experts(2, 4, 4)(ow.ops.ones(3, 5), ow.tensor([[0]] * 3), ow.ops.ones(3, 1)),
+            r"x must be \[..., 4",
+        ),
         (lambda: nn.MoE(nn.Experts(2, 4, 4), 1, shared_gate=True), "needs a shared expert"),
         (lambda: nn.Experts(2, 4, 4, layout="fused"), "layout must be"),
         (lambda: nn.LoRAExperts(nn.Experts(2, 4, 4), 2, parts=["up_proj"]), "parts must be"),
@@ -120,9 +126,7 @@ def test_autocast_takes_an_adapted_mixture_to_the_units_and_replays(activation):
             assert 1e-5 < np.linalg.norm(found - wanted.numpy()) / np.linalg.norm(found) < 1e-2
 
 
-@pytest.mark.parametrize(
-    ("tokens", "mixed"), [(1, False), (30, False), pytest.param(30, True, marks=pytest.mark.units)]
-)
+@pytest.mark.parametrize(("tokens", "mixed"), [(30, False), pytest.param(30, True, marks=pytest.mark.units)])
 def test_quantised_experts_are_their_unpacked_weights(tokens, mixed):
     ow.manual_seed(0)
     plain, packed = nn.MoE(nn.Experts(3, 128, 64), K), nn.MoE(nn.Experts(3, 128, 64), K)
@@ -137,5 +141,16 @@ def test_quantised_experts_are_their_unpacked_weights(tokens, mixed):
         with ow.autocast(mixed):
             y = layer(x)
         (y * y).sum().backward()
-        found.append([y.numpy(), x.grad.numpy()])
+        with ow.no_grad():
+            found.append(np.concatenate([y.numpy(), x.grad.numpy(), layer(x[:1]).numpy()]))
     np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("activation", ["silu", "clamped"])
+def test_decoding_needs_no_plan_and_gives_the_same(activation):
+    layer, x = mixture(rank=4, activation=activation, bias=True), ow.ops.randn(2, 1, WIDTH)
+    launched = []
+    with ow.no_grad(), observing(on_launch=launched.append):
+        decoded = layer(x, residual=x)
+    assert "moe_place" not in {one.work.kernel.name for one in launched}
+    np.testing.assert_allclose(decoded.numpy(), layer(x, residual=x).numpy(), rtol=1e-4, atol=1e-4)
