@@ -97,6 +97,7 @@ def test_inputs_kept_in_bfloat16_take_half_the_memory_and_give_the_same_loss(wra
 
     def measure(dtype):
         model.gradient_checkpointing_enable(dtype=dtype)
+        step()
         before, graph = allocated(), model.model(ids)
         held = allocated() - before
         del graph

@@ -67,7 +67,7 @@ class Recorder:
         self.grads_written: dict[int, TensorBase] = {}
 
     def allocate(self, size: int) -> Storage:
-        block = self._pool.acquire(size)
+        block = self._pool.acquire_exactly(size)
         self.sizes.append(size)
         block.home, self.numbers[block] = self, len(self.sizes) - 1
         storage = Storage(block)

@@ -20,11 +20,8 @@ from opwright.runtime.backends.protocol import Backend, Buffer
 
 _SMALLEST = 512
 _SLACK = 256 << 20
-_SPARE, _LEAST_SPARE, _MOST_SPARE = (
-    1 / 16,
-    16 << 20,
-    128 << 20,
-)  # past the peak, for blocks that fit their tensors exactly
+_SPARE, _LEAST_SPARE = 1 / 10, 16 << 20  # past the peak, for blocks that fit their tensors exactly
+_RECORDED_SPARE = 128 << 20  # at most, for a recorded run, which pays for a tight fit only once
 _MAX_WASTE = 8  # a free block serves a request down to this fraction of its size
 _serials = itertools.count()
 clock = itertools.count()
@@ -151,22 +148,32 @@ class Pool:
         """Return a block of at least `size` bytes, which came from `size_for`."""
         if block := self._reuse(size, size):
             return block
-        if self._is_crowded(size):
+        if self._is_crowded(size, self._spare):
             # A weight would keep a larger block for good, so this is for sizes that come and go, away from the peak.
             room = self.peak + self._spare - self.allocated - self._wasted if size in self._released else 0
             if block := self._reuse_any(size, room):
                 return block
             # Shapes have grown. Each size clears the pool only once, and then only smaller blocks, so a loop settles.
             below = size if size in self._outgrown or size < self._spare / 32 else math.inf
-            if self._make_way(below):
+            if self._make_way(below, self._spare):
                 self._outgrown.add(size)
+        return self._new(size)
+
+    def acquire_exactly(self, size: int) -> Block:
+        """For a run that is being recorded. It takes no larger block, so it needs little more than its peak."""
+        if block := self._reuse(size, size):
+            return block
+        if self._is_crowded(size, spare := min(self._spare, _RECORDED_SPARE)):
+            self._make_way(math.inf, spare)
         return self._new(size)
 
     def acquire_all(self, sizes: Sequence[int]) -> list[Storage]:
         """For a run whose needs are known. It takes larger blocks unless that leaves much to be made."""
         found = self._reuse_each(self._reuse_any, sizes)
         missing = sum(size for size, storage in zip(sizes, found, strict=True) if storage is None)
-        if missing < self._spare / 4 or not self._is_crowded(missing):
+        is_largest = self.allocated + missing > self.peak - self._spare
+        spare = min(self._spare, _RECORDED_SPARE) if is_largest else self._spare
+        if missing < spare / 4 or not self._is_crowded(missing, spare):
             with contextlib.suppress(OutOfMemoryError):
                 return [storage or Storage(self._new(size)) for size, storage in zip(sizes, found, strict=True)]
         del found
@@ -209,14 +216,14 @@ class Pool:
 
     @property
     def _spare(self) -> float:
-        return min(max(self.peak * _SPARE, _LEAST_SPARE), _MOST_SPARE)
+        return max(self.peak * _SPARE, _LEAST_SPARE)
 
-    def _is_crowded(self, more: int) -> bool:
-        return self.reserved + more > max(self.peak, self.allocated + more) + self._spare
+    def _is_crowded(self, more: int, spare: float) -> bool:
+        return self.reserved + more > max(self.peak, self.allocated + more) + spare
 
-    def _make_way(self, below: float) -> bool:
+    def _make_way(self, below: float, spare: float) -> bool:
         """Trim, if that frees enough to be worth a wait for the device."""
-        enough = sum(size * len(blocks) for size, blocks in list(self._free.items()) if size < below) > self._spare / 4
+        enough = sum(size * len(blocks) for size, blocks in list(self._free.items()) if size < below) > spare / 4
         if enough:
             self.trim(below)
         return enough
