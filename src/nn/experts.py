@@ -96,7 +96,8 @@ class Experts(Module):
         first, second = ((updates or {}).get(name) for name in _PROJECTIONS)
         # A probe may want a projection's rows, which only the plain path shows.
         if not any(watcher.wants(part) for watcher in local.watchers for part in self.children()):
-            if not is_grad_enabled() and plans.are_few(experts.numel(), self.num_experts):
+            differentiated = is_grad_enabled() or local.passes  # a checkpoint's two passes must run the same ops
+            if not differentiated and plans.are_few(experts.numel(), self.num_experts):
                 return self._by_route(x, experts, weights, first, second, residual)
             layer = self.gate_up_proj
             both = bool(updates) and layer.bias is not None

@@ -154,3 +154,12 @@ def test_decoding_needs_no_plan_and_gives_the_same(activation):
         decoded = layer(x, residual=x)
     assert "moe_place" not in {one.work.kernel.name for one in launched}
     np.testing.assert_allclose(decoded.numpy(), layer(x, residual=x).numpy(), rtol=1e-4, atol=1e-4)
+
+
+def test_a_few_tokens_can_be_checkpointed():
+    layer, x, found = mixture(), ow.ops.randn(1, WIDTH).requires_grad_(), []
+    for forward in (layer, lambda x: ow.checkpoint(layer, x)):
+        x.grad = None
+        forward(x).sum().backward()
+        found.append(x.grad.numpy())
+    np.testing.assert_allclose(*found, rtol=1e-6)
