@@ -158,7 +158,7 @@ def test_decoding_needs_no_plan_and_gives_the_same(activation):
 
 def test_a_few_tokens_can_be_checkpointed():
     layer, x, found = mixture(), ow.ops.randn(1, WIDTH).requires_grad_(), []
-    for forward in (layer, lambda x: ow.checkpoint(layer, x)):
+    for forward in (layer, lambda x: nn.utils.checkpoint(layer, x)):
         x.grad = None
         forward(x).sum().backward()
         found.append(x.grad.numpy())
