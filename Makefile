@@ -28,7 +28,7 @@ test-shaders: .venv/dev .venv/dawn
 test-install: .venv/dev adapter
 	$(BIN)/pytest -q --numprocesses 2 -m install
 
-test-peers: .venv/peers adapter
+test-peers: .venv/peers .venv/llama.cpp adapter
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m peer
 
 examples: .venv/examples adapter
@@ -64,6 +64,9 @@ adapter: .venv/base
 
 .venv/lavapipe: | .venv/base
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'mesa-lavapipe>=26.2,<27'
+
+.venv/llama.cpp: | .venv/base
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=9222=cpu*'
 
 .venv/dev .venv/peers .venv/examples: .venv/base
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,$(@F)]'

@@ -13,6 +13,8 @@ MODEL_PARTS = {
     "lora-135M": ("lora", "135M"),
     "lora-1B": ("lora", "1B"),
     "lora-8B": ("lora", "8B"),
+    "qlora-8B": ("qlora", "8B", "training"),
+    "loading-8B": ("qlora", "8B", "loading"),
     "chats-135M": ("chats", "135M"),
 }
 """Each is a module and its argument."""

@@ -48,13 +48,15 @@ def keywords(arguments: argparse.Namespace, of: type[options.Options]) -> dict[s
 
 
 def _model_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model", metavar="MODEL", help="a hub id or a folder; an adapter's brings its base model")
+    command.add_argument("model", metavar="MODEL", help="a hub id, a folder or a GGUF file; an adapter brings its base")
     command.add_argument("--adapter", metavar="FOLDER", help="a LoRA adapter, ours or PEFT's")
 
 
 def _sampling_options(command: argparse.ArgumentParser) -> None:
     _model_options(command)
     add = command.add_argument
+    add("--quantize", type=_parsed(options.QUANTIZE), metavar=options.QUANTIZE.metavar, help=options.QUANTIZE_HELP)
+    add("--tokenizer", metavar="FOLDER", help=options.TOKENIZER_HELP)
     add("--prompt", metavar="TEXT", help="the text to continue; with --chat, one question")
     add("--chat", action="store_true", help="use the chat template; with no --prompt, talk until Ctrl-D")
     add("--system", metavar="TEXT", help="the system message of a chat")
@@ -87,12 +89,14 @@ def parser() -> argparse.ArgumentParser:
 
     finetune = command("finetune", "fine-tune a model on your own data")
     finetune.add_argument(
-        "model", metavar="MODEL", help="a Hugging Face hub id or a folder; an adapter is trained further"
+        "model", metavar="MODEL", help="a hub id, a folder or a GGUF file; an adapter is trained further"
     )
     _data_options(finetune, options.FinetuneOptions, "files or folders, of text or of records", True)
 
     evaluate = command("eval", "measure a model's loss and perplexity on your data")
-    evaluate.add_argument("model", metavar="MODEL", help="a hub id or a folder; an adapter's brings its base model")
+    evaluate.add_argument(
+        "model", metavar="MODEL", help="a hub id, a folder or a GGUF file; an adapter brings its base"
+    )
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     _data_options(evaluate, options.EvalOptions, "files or folders, of text or of records", True)
 
@@ -101,6 +105,10 @@ def parser() -> argparse.ArgumentParser:
     merge = command("merge", "add an adapter into its model's weights")
     _model_options(merge)
     merge.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="a new folder for the merged model")
+
+    export = command("export", "write an adapter for llama.cpp and Ollama")
+    _model_options(export)
+    export.add_argument("--gguf", type=Path, required=True, metavar="FILE", help="a new file for the adapter")
 
     codegen = command("codegen", "regenerate the project in this folder from its schema")
     mode = codegen.add_mutually_exclusive_group()

@@ -16,9 +16,8 @@ from opwright.training.starting_model import saved_source
 def run(arguments: argparse.Namespace) -> int:
     if arguments.out.exists() and any(arguments.out.iterdir()):
         raise InputFileError(f"{arguments.out} is not empty; choose another --out")
-    model = loading.load(
-        saved_source(arguments.model), float32, saved_source(arguments.adapter) if arguments.adapter else None
-    )
+    adapter = saved_source(arguments.adapter) if arguments.adapter else None
+    model = loading.load(saved_source(arguments.model), float32, adapter, "none")
     tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
     with contextlib.suppress(OpwrightError):  # a model need not have a chat template that works
         # Only tokens: a stop text could cut plain text short, and an adapter tuned on chats here has its own.

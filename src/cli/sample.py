@@ -40,8 +40,8 @@ class _Writer:
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         adapter = saved_source(arguments.adapter) if arguments.adapter else None
-        self._model = model = loading.load(saved_source(arguments.model), None, adapter)
-        self.tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
+        self._model = model = loading.load(saved_source(arguments.model), None, adapter, arguments.quantize)
+        self.tokenizer = load_tokenizer(model, arguments.adapter or arguments.model, chosen=arguments.tokenizer)
         self.positions, self.most = model.config.max_position_embeddings, arguments.max_new_tokens
         saved, options = sampling.saved_with(model), {name: getattr(arguments, name) for name in _OPTIONS}
         self.stops = sampling.Stops(self.tokenizer.stops, tuple(map(_valid, arguments.stop))) | sampling.Stops.read(

@@ -32,15 +32,25 @@ def from_config(config: Mapping[str, Any]) -> CausalLM:
 
 
 def from_pretrained(
-    name_or_path: str | os.PathLike[str], *, dtype: DType | None = float32, revision: str | None = None
+    name_or_path: str | os.PathLike[str],
+    *,
+    dtype: DType | None = float32,
+    revision: str | None = None,
+    quantize: str | None = None,
 ) -> CausalLM:
-    """A model from a folder or a hub id, in evaluation mode. If it has an adapter, that is put on its base.
+    """A model from a folder, a GGUF file or a hub id, in evaluation mode. An adapter is put on its base.
 
     `dtype` is that of the weight matrices, and None keeps them as they are stored. Activations are float32.
+
+    `quantize="nf4"` packs the layers' projections as they load, and "none" unpacks a file's quantised weights. By
+    default they are as the file has them, or as the adapter was trained. A quantised model is frozen, and its other
+    matrices are not widened to float32.
     """
+    if quantize is not None:
+        check.choice("from_pretrained", "quantize", quantize, ("nf4", "none"))
     if dtype is not None and not check.dtype("from_pretrained", "dtype", dtype).is_floating_point:
         raise ArgumentTypeError(f"from_pretrained: dtype must be a float or None (got {dtype})")
-    return loading.load(Source(name_or_path, revision), dtype)
+    return loading.load(Source(name_or_path, revision), dtype, quantize=quantize)
 
 
 def load_tokenizer(name_or_path: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:

@@ -6,19 +6,21 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from opwright import nn
 from opwright._files import write_json
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
 from opwright.models import layout, pretrained, sampling, saving, tensor_files
-from opwright.models.config import Fields
+from opwright.models.config import Config, Fields
 from opwright.models.language_model import LanguageModel
 from opwright.models.source import Source, read_settings
 from opwright.runtime.calls import check
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PREFIX = "base_model.model."
+_QUANTIZE = "opwright.quantize"  # in the weights' metadata, since PEFT warns of settings that it does not know
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")  # the others also change the base's weights
 _VARIANTS = (
     *("use_dora", "use_qalora", "use_bdlora", "lora_bias", "rank_pattern", "alpha_pattern", "modules_to_save"),
@@ -80,10 +82,10 @@ def _module_of(name: str) -> str:
     return name.removeprefix(_PREFIX).rpartition(".lora_")[0]
 
 
-def _own_name(model: LanguageModel, name: str) -> str:
+def _own_name(config: Config, name: str) -> str:
     """transformers has loaded a text model beside a vision tower under each of these prefixes."""
     body = next((body for body in (*layout.WRAPPED, "model.") if name.startswith(_PREFIX + body)), None)
-    return _PREFIX + model._checkpoint_name("model.") + name.removeprefix(_PREFIX + body) if body else name
+    return _PREFIX + layout.state_name(config, "model.") + name.removeprefix(_PREFIX + body) if body else name
 
 
 def _target_modules(model: LanguageModel, modules: Collection[str]) -> list[str] | str:
@@ -131,7 +133,7 @@ def save(model: LanguageModel, folder: Path) -> None:
     outdated = [] if saving.find(folder, pretrained.CONFIG) else [sampling.FILE]
     with saving.together(folder, outdated) as stage:
         write_json(stage / CONFIG, settings)
-        tensor_files.write(stage / WEIGHTS, weights)
+        tensor_files.write(stage / WEIGHTS, weights, {_QUANTIZE: model._quantize} if model._quantize else None)
         if model.generation_config:
             write_json(stage / sampling.FILE, model.generation_config)
 
@@ -147,7 +149,24 @@ def base_of(source: Source) -> tuple[str, str | None] | None:
     return (base, fields.values.get("revision") or None) if base else None
 
 
-def load(model: LanguageModel, source: Source) -> None:
+def quantize_of(source: Source) -> str | None:
+    """The format that the base's projections were given when the adapter was trained."""
+    file = source.find(WEIGHTS)
+    found = tensor_files.read(file)[1].get(_QUANTIZE) if file else None
+    if found not in (None, "nf4"):
+        raise InputFileError(f"{file}: its base was quantised to {found!r:.40}, which this version does not know")
+    return found
+
+
+class Saved(NamedTuple):
+    rank: int
+    alpha: float
+    dropout: float
+    file: Path
+    stored: dict[str, tensor_files.Stored]
+
+
+def read(source: Source, config: Config) -> Saved:
     path = source.file(CONFIG)
     fields = Fields({name: value for name, value in read_settings(path).items() if value not in ({}, [])}, str(path))
     fields.only(peft_type="LORA", bias="none")
@@ -160,13 +179,18 @@ def load(model: LanguageModel, source: Source) -> None:
     alpha = fields.number("lora_alpha", 8) * (rank**0.5 if fields.flag("use_rslora") else 1)
     dropout = fields.share("lora_dropout")
     file = source.file(WEIGHTS, "pickled weights are never loaded")
-    stored = {_own_name(model, name): item for name, item in tensor_files.read(file)[0].items()}
+    stored = {_own_name(config, name): item for name, item in tensor_files.read(file)[0].items()}
+    if not stored:
+        raise InputFileError(f"{file}: it holds no tensors")
+    return Saved(rank, alpha, dropout, file, stored)
+
+
+def load(model: LanguageModel, source: Source) -> None:
+    rank, alpha, dropout, file, stored = read(source, model.config)
     known = {name for _, _, parts in _projections(model) for name in parts}
     for name in () if attached(model) else stored:
         if _module_of(name) not in known:
             raise InputFileError(f"{file}: the model's layers have no projection for {name}")
-    if not stored:
-        raise InputFileError(f"{file}: it holds no tensors")
     saved = source.find(sampling.FILE)
     generation_config = read_settings(saved) if saved else model.generation_config
     frozen = [(parameter, parameter.requires_grad) for parameter in model.parameters()]

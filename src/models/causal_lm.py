@@ -11,7 +11,7 @@ import numpy as np
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.models import adapters, generation, pretrained, saving
+from opwright.models import adapters, generation, pretrained, quantization, saving
 from opwright.models.language_model import LanguageModel
 from opwright.models.source import Source
 from opwright.runtime.calls import check
@@ -27,6 +27,8 @@ class CausalLM(LanguageModel):
             raise check.failure(
                 "save_pretrained", "the model has an adapter; call save_adapter, or merge_adapter first"
             )
+        if quantization.matrices(self):
+            raise check.failure("save_pretrained", 'the weights are quantised; load the model with quantize="none"')
         if saving.find(Path(folder), adapters.CONFIG):
             message = f"{folder} holds an adapter, which would be put on this model when it loads; use another folder"
             raise check.failure("save_pretrained", message)
@@ -51,6 +53,8 @@ class CausalLM(LanguageModel):
 
     def merge_adapter(self) -> None:
         """Add the adapter into the weights, rounded to their dtype, and remove it. The model is trainable again."""
+        if quantization.matrices(self):
+            raise check.failure("merge_adapter", 'the weights are quantised; load the model with quantize="none"')
         adapters.merge(self)
 
     def stream(

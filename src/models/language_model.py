@@ -21,12 +21,13 @@ from opwright.runtime.dtypes import DType, bfloat16
 class LanguageModel(nn.Module):
     """What a `CausalLM` computes. Saving, adapters and decoding are written against this."""
 
-    def __init__(self, config: Config, dtype: DType) -> None:
+    def __init__(self, config: Config, dtype: DType, hollow: bool = False) -> None:
         self.config = config
         self.name_or_path = ""
         self.revision: str | None = None
+        self._quantize: str | None = None  # the format that its projections were given as they were loaded
         self.generation_config: dict[str, Any] = {}
-        with unfilled(dtype):
+        with unfilled(dtype, hollow):
             self.model = FAMILIES[config.model_type](config)
             self.lm_head = nn.Linear(config.hidden_size, 0 if config.tie_word_embeddings else config.vocab_size, False)
         if config.tie_word_embeddings:

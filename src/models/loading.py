@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from opwright.errors import InputFileError
-from opwright.models import adapters, layout, pretrained, sampling, tensor_files
+from opwright.models import adapters, layout, pretrained, quantization, sampling, tensor_files
 from opwright.models.causal_lm import CausalLM
 from opwright.models.config import Config
 from opwright.models.families import parse_config
@@ -33,10 +33,10 @@ def outline(source: Source, adapter: Source | None = None) -> Outline:
     return Outline(config, base.lasting_name, base.revision, generation_config, adapter)
 
 
-def load(source: Source, dtype: DType | None, adapter: Source | None = None) -> CausalLM:
-    """`adapter` takes the place of one that lies beside the model's weights."""
+def load(source: Source, dtype: DType | None, adapter: Source | None = None, quantize: str | None = None) -> CausalLM:
+    """`adapter` takes the place of one that lies beside the model's weights. `quantize` is as in `from_pretrained`."""
     base, adapter = _base_and_adapter(source, adapter)
-    model = _load_weights(base, dtype)
+    model = _load_weights(base, dtype, quantize, adapters.quantize_of(adapter) if adapter else None)
     if adapter is not None:
         adapters.load(model, adapter)
     return model
@@ -64,17 +64,26 @@ def _base(source: Source) -> Source:
     raise InputFileError(f"{source.file(adapters.CONFIG)}: it names no base model; load that, and then the adapter")
 
 
-def _load_weights(source: Source, dtype: DType | None) -> CausalLM:
+def _load_weights(source: Source, dtype: DType | None, quantize: str | None, trained_on: str | None) -> CausalLM:
     path = source.file(pretrained.CONFIG)
     config = parse_config(read_settings(path), str(path))
-    tensors = pretrained.all_tensors(source)
+    tensors = pretrained.all_tensors(source, config)
     stored = pretrained.find_tensors(tensors, config)
     config = dataclasses.replace(
         config, tie_word_embeddings=config.tie_word_embeddings and "lm_head.weight" not in stored
     )
-    kinds = {item.dtype for item in stored.values() if len(item.shape) > 1}
-    model = CausalLM(config, dtype or (kinds.pop() if len(kinds) == 1 else float32))
-    tensor_files.fill(pretrained.weights_of(model), stored, source)
+    formats = {item.format for item in stored.values() if item.format}
+    if quantize not in (None, "none") and formats - {quantize}:
+        raise InputFileError(f"{source} is quantised already, to {', '.join(sorted(formats))}; it loads as it is")
+    if quantize != "none" and (formats or quantize or trained_on):
+        model = CausalLM(config, float32, hollow=True)
+        model._quantize = quantize or (None if formats else trained_on)
+        # Widening a frozen matrix to float32 would change nothing but its size.
+        quantization.fill(model, stored, model._quantize, None if dtype is float32 else dtype, source)
+    else:
+        kinds = {item.dtype for item in stored.values() if len(item.shape) > 1}
+        model = CausalLM(config, dtype or (kinds.pop() if len(kinds) == 1 else float32))
+        tensor_files.fill(pretrained.weights_of(model), stored, source)
     model._layout = layout.of(source, tensors, config)
     model.generation_config = sampling.read(source, config.settings)
     model._stored_in(source.lasting_name, source.revision)

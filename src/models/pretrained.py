@@ -11,9 +11,9 @@ import numpy as np
 from opwright._files import write_json
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
-from opwright.models import layout, sampling, saving, tensor_files
+from opwright.models import bitsandbytes_files, layout, sampling, saving, tensor_files
 from opwright.models.config import Config
-from opwright.models.families import parse_config
+from opwright.models.families import FAMILIES, parse_config
 from opwright.models.language_model import LanguageModel
 from opwright.models.layout import HEAD
 from opwright.models.source import Source, read_settings
@@ -27,7 +27,14 @@ def has_model(source: Source) -> bool:
     return bool(source.find(CONFIG) and (source.find(_SINGLE) or source.find(_INDEX)))
 
 
-def all_tensors(source: Source) -> dict[str, Stored]:
+def all_tensors(source: Source, config: Config) -> dict[str, Stored]:
+    transposed = FAMILIES[config.model_type].transposed
+    if source.gguf:
+        return source.gguf.tensors(config, transposed)
+    return bitsandbytes_files.joined(_safetensors(source), transposed)
+
+
+def _safetensors(source: Source) -> dict[str, Stored]:
     if path := source.find(_SINGLE):
         return tensor_files.read(path)[0]
     if not (index := source.find(_INDEX)):
@@ -56,14 +63,14 @@ def weights_of(model: LanguageModel) -> dict[str, Tensor]:
     """Without those of an adapter."""
     weights = {name: tensor for name, tensor in model.state_dict().items() if ".lora_" not in name}
     if model.lm_head.weight is model.model.embed_tokens.weight:
-        del weights[HEAD]
+        return {name: tensor for name, tensor in weights.items() if not name.startswith(HEAD)}
     return weights
 
 
 def holds(source: Source, model: LanguageModel) -> bool:
     """Whether it has the config and the weights that are under the adapter, once rounded to their dtypes."""
     config = parse_config(source.settings(CONFIG), str(source))
-    stored, weights = find_tensors(all_tensors(source), config), weights_of(model)
+    stored, weights = find_tensors(all_tensors(source, config), config), weights_of(model)
     if dataclasses.replace(config, tie_word_embeddings=model.config.tie_word_embeddings) != model.config:
         return False
     return stored.keys() == weights.keys() and all(

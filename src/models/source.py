@@ -1,4 +1,4 @@
-"""Where a model's files are: a folder, or a repository on the Hugging Face hub."""
+"""Where a model's files are: a folder, a GGUF file, or a repository on the Hugging Face hub."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from opwright._signals import passing_on_signals
 from opwright.errors import ArgumentTypeError, InputFileError
 from opwright.models import saving
 from opwright.models.config import check_nesting
+from opwright.models.gguf.file import is_gguf, open_file
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -30,9 +31,15 @@ class Source:
         self.folder = path if path.is_dir() else None
         self._unreachable = False
         self._downloads: dict[str, Path | None] = {}
-        if self.folder is None and path.exists():
+        named_gguf = self.folder is None and path.suffix.lower() == ".gguf"
+        self.gguf = open_file(path) if path.is_file() and (named_gguf or is_gguf(path)) else None
+        if self.folder or self.gguf:
+            return
+        if path.exists():
             raise InputFileError(f"{self.name} is a file; name the folder that holds it")
-        if self.folder is None and not (isinstance(name, str) and _HUB_ID.fullmatch(name)):
+        if named_gguf:
+            raise InputFileError(f"{self.name}: there is no such file")
+        if not (isinstance(name, str) and _HUB_ID.fullmatch(name)):
             raise InputFileError(f"{self.name}: there is no such folder")
 
     def __str__(self) -> str:
@@ -41,10 +48,12 @@ class Source:
     @property
     def lasting_name(self) -> str:
         """A name that works from any working folder."""
-        return self.name if self.folder is None else str(self.folder.resolve())
+        return str(self.gguf.path if self.gguf else self.folder.resolve() if self.folder else self.name)
 
     def find(self, file: str) -> Path | None:
         """The file, downloaded if need be, or None if the model has none of that name."""
+        if self.gguf:
+            return self.gguf.find(file)
         if self.folder is not None:
             return saving.find(self.folder, file)
         if file not in self._downloads:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from opwright._files import replacing
 from opwright._signals import passing_on_signals
+from opwright.composites.quantized import Quantized
 from opwright.errors import InputFileError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
@@ -27,6 +28,7 @@ from opwright.runtime.tensor import host, synchronize, upload
 
 _CODES = {float32: "F32", float16: "F16", bfloat16: "BF16"}
 _ROWS_AT_ONCE = 4096
+_BYTES_AT_ONCE = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,26 @@ class Stored:
 
     def load(self) -> Tensor:
         return upload(Tensor, self.bits(), self.dtype)
+
+    @property
+    def format(self) -> str | None:
+        """That of `quantized`, if the file holds it so. `load` then unpacks it."""
+        return None
+
+    def quantized(self) -> Quantized:
+        raise NotImplementedError
+
+    def slices(self) -> Iterator[tuple[slice, Stored]]:
+        """Runs of its rows, each small enough for the host to hold."""
+        if self.columns or self.size <= _BYTES_AT_ONCE:
+            yield slice(None), self
+            return
+        each = self.size // self.shape[0]
+        step = max(_BYTES_AT_ONCE // each, 1)
+        for first in range(0, self.shape[0], step):
+            count = min(step, self.shape[0] - first)
+            run = replace(self, shape=(count, *self.shape[1:]), start=self.start + first * each, size=count * each)
+            yield slice(first, first + count), run
 
     def contents(self) -> Contents:
         """Whatever its dtype, in the host's memory."""
@@ -141,8 +163,7 @@ def write(path: Path, tensors: Mapping[str, Tensor | Contents], metadata: Mappin
             file.writelines(item.chunks())
 
 
-def fill(targets: Mapping[str, Tensor], stored: Mapping[str, Stored], where: object) -> None:
-    """Copy each stored tensor into the target of its name. If any is missing, spare or misshapen, none is copied."""
+def check(targets: Mapping[str, Tensor], stored: Mapping[str, Stored], where: object) -> None:
     faults = {
         "missing": [name for name in targets if name not in stored],
         "unexpected": [name for name in stored if name not in targets],
@@ -157,7 +178,13 @@ def fill(targets: Mapping[str, Tensor], stored: Mapping[str, Stored], where: obj
         raise InputFileError(f"{where}: its tensors do not fit the model: {'; '.join(found)}")
     for item in stored.values():
         _ = item.dtype
+
+
+def fill(targets: Mapping[str, Tensor], stored: Mapping[str, Stored], where: object) -> None:
+    """Copy each stored tensor into the target of its name. If any is missing, spare or misshapen, none is copied."""
+    check(targets, stored, where)
     for name, target in targets.items():
-        target.copy_(stored[name].load())
-        if size_of(target) > 1 << 20:
-            synchronize()  # or the driver holds a second copy of the whole model
+        for rows, item in stored[name].slices():
+            (target[rows] if target.ndim else target).copy_(item.load())
+            if size_of(target) > 1 << 20:
+                synchronize()  # or the driver holds a second copy of the whole model

@@ -180,13 +180,22 @@ class _Pretrained(Tokenizer):
 
 
 @passing_on_signals()
-def load_tokenizer(model: LanguageModel | Outline, *first: str) -> Tokenizer:
-    """From the first of these folders or hub ids that has one, or else from where the model came."""
+def load_tokenizer(model: LanguageModel | Outline, *first: str, chosen: str | None = None) -> Tokenizer:
+    """From `chosen`, or else the first of these folders or hub ids that has one, or else from where the model came."""
     base = Source(model.name_or_path, model.revision)
     others = [source for source in map(Source, first) if source.lasting_name != base.lasting_name]
+    if chosen:
+        others = [Source(chosen)]
+        others[0].file(tokenizer_files.MAIN)
     for source in (*others, base):
         if source.find(tokenizer_files.MAIN):
+            if base.gguf and source is not base:
+                base.gguf.check_vocabulary(Fields(source.settings(tokenizer_files.MAIN), str(source)))
             return _Pretrained(source, base, model)
+    if base.gguf:
+        raise InputFileError(
+            f"{base}: {base.gguf.obstacle}; name the original model's folder or hub id with --tokenizer"
+        )
     if model.config.vocab_size != 256:
         raise base.lacks(tokenizer_files.MAIN, "a tokenizer's save_pretrained in transformers writes one")
     tokenizer = Tokenizer()

@@ -32,7 +32,7 @@ class LowRank(NamedTuple):
 class GroupedLinear(Module):
     """A linear layer for each group of rows, with `weight` of `[groups, out_features, in_features]`."""
 
-    _quantizable = ("weight",)
+    _quantizable: tuple[str, ...] = ("weight",)
 
     def __init__(self, groups: int, in_features: int, out_features: int, bias: bool = True) -> None:
         self.groups, self.in_features, self.out_features = groups, in_features, out_features

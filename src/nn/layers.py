@@ -12,25 +12,35 @@ from opwright.nn import weights
 from opwright.nn.module import Module, Parameter
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType
-from opwright.runtime.tensor import empty
+from opwright.runtime.tensor import empty, make
 
-_unfilled: ContextVar[DType | None] = ContextVar("unfilled", default=None)
+_unfilled: ContextVar[tuple[DType, bool] | None] = ContextVar("unfilled", default=None)
 
 
 @contextlib.contextmanager
-def unfilled(dtype: DType) -> Iterator[None]:
-    """Layers made in the block get matrices of this dtype with no values yet, for a caller that fills them all."""
-    token = _unfilled.set(dtype)
+def unfilled(dtype: DType, hollow: bool = False) -> Iterator[None]:
+    """Layers made in the block get matrices of this dtype with no values yet, for a caller that fills them all.
+
+    A hollow matrix has one element for each row, so that a view's offset tells its first row. The caller replaces it.
+    """
+    token = _unfilled.set((dtype, hollow))
     try:
         yield
     finally:
         _unfilled.reset(token)
 
 
+def _unfilled_matrix(shape: tuple[int, ...], dtype: DType, hollow: bool) -> Parameter:
+    if not hollow:
+        return Parameter(empty(Tensor, shape, dtype))
+    rows = empty(Tensor, shape[:-1], dtype)
+    return make(Parameter, rows._storage, 0, shape, (*rows.strides, 0), dtype, False)
+
+
 def uniform(shape: tuple[int, ...], fan_in: int) -> Parameter:
     """As PyTorch initialises the weights and biases of linear layers and convolutions."""
-    if len(shape) > 1 and (dtype := _unfilled.get()):
-        return Parameter(empty(Tensor, shape, dtype))
+    if len(shape) > 1 and (how := _unfilled.get()):
+        return _unfilled_matrix(shape, *how)
     bound = fan_in**-0.5 if fan_in else 0.0
     return Parameter(ops.rand(shape).mul_(2 * bound).sub_(bound))
 
@@ -38,7 +48,7 @@ def uniform(shape: tuple[int, ...], fan_in: int) -> Parameter:
 class Linear(Module):
     """`input @ weight.T + bias`, initialised as in PyTorch."""
 
-    _quantizable = ("weight",)
+    _quantizable: tuple[str, ...] = ("weight",)
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = in_features, out_features
@@ -75,15 +85,14 @@ class MergedLinear(Linear):
 class Embedding(Module):
     """A table with a row for each index."""
 
-    _quantizable = ("weight",)
+    _quantizable: tuple[str, ...] = ("weight",)
 
     def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
         shape = num_embeddings, embedding_dim
-        weight = empty(Tensor, shape, dtype) if (dtype := _unfilled.get()) else ops.randn(shape)
-        if padding_idx is not None:
-            weight[padding_idx] = 0
-        self.weight = Parameter(weight)
+        self.weight = _unfilled_matrix(shape, *how) if (how := _unfilled.get()) else Parameter(ops.randn(shape))
+        if padding_idx is not None and not how:
+            self.weight.detach()[padding_idx] = 0
 
     def forward(self, input: Tensor, *, dtype: DType | None = None) -> Tensor:
         return weights.embedding(input, self.weight, self.padding_idx, dtype)

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, overload
 
 import opwright as ow
 from opwright.errors import ArgumentTypeError, TrainingError
-from opwright.models import CausalLM, adapters
+from opwright.models import CausalLM, adapters, quantization
 from opwright.training import documents, job, objectives, preview, sources
 from opwright.training.examples import Examples
 from opwright.training.options import FinetuneOptions, flag_of
@@ -68,7 +68,7 @@ def finetune(
 def _read(run: job.Job, name: _Name, options: FinetuneOptions) -> tuple[StartingModel, Examples]:
     train = documents.read(run.sources.train, run.report, run.reading.columns)
     first = list(itertools.islice(train, 1))  # a file of the wrong kind should not wait for a download
-    start = StartingModel(name, options)
+    start = StartingModel(name, dataclasses.replace(options, **{x: run.option(x) for x in ("quantize", "tokenizer")}))
     if run.reading.chat_template is not None:
         start.tokenizer.use_chat_template(run.reading.chat_template, str(options.chat_template or run.out))
     held_out = documents.read(run.sources.held_out, run.report, run.reading.columns) if run.sources.held_out else None
@@ -86,6 +86,8 @@ def _check(run: job.Job, options: FinetuneOptions, has_adapter: bool, paired: bo
     for name in ("lora_alpha", "lora_targets", "lora_dropout"):
         if getattr(options, name) is not None and not (run.option("lora") or has_adapter):
             raise TrainingError(f"{flag_of(name)} needs --lora")
+    if options.quantize == "nf4" and not (run.option("lora") or has_adapter):
+        raise TrainingError("--quantize needs --lora, since quantised weights are frozen")
     if options.lora_targets and has_adapter:
         raise TrainingError("an adapter keeps its targets; drop --lora-targets, or `opwright merge` it first")
     if options.beta and not paired:
@@ -129,6 +131,8 @@ def _finetune(run: job.Job, name: _Name, options: FinetuneOptions) -> Result | N
         return None
 
     model = start.load(None if adapted else ow.float32)
+    if not adapted and quantization.count(model):
+        raise TrainingError(f"{name} is quantised, so it needs --lora; or --quantize none unpacks it to float32")
     if adapted and not start.has_adapter:
         model.requires_grad_(False)
     reference = objectives.snapshot(model) if paired else None
@@ -141,6 +145,7 @@ def _finetune(run: job.Job, name: _Name, options: FinetuneOptions) -> Result | N
         objective = objectives.DirectPreference(model, reference, defaults["beta"])
     trainer = run.trainer(objective, data, **defaults, steps=steps, batch_size=batch, seq_len=data.length)
     sizes = [sum(p.numel() for p in model.parameters() if p.requires_grad or every) for every in (False, True)]
+    sizes[1] += quantization.count(model)
     run.console.print(
         f"Training {sizes[0]:,} of {name}'s {sizes[1]:,} parameters on {data.rows.tokens:,} tokens, for {length}"
     )

@@ -21,7 +21,7 @@ import opwright as ow
 from opwright import debug
 from opwright._files import read_text, write_bytes
 from opwright.errors import InputFileError, OpwrightError, TrainingError
-from opwright.models import CausalLM
+from opwright.models import CausalLM, quantization
 from opwright.models.families import parse_config
 from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
@@ -116,7 +116,9 @@ def _deferred_signals() -> Iterator[list[int]]:
 def _frozen_part(*models: CausalLM) -> str:
     """A fingerprint of the last few values of each weight that is not trained."""
     digest = hashlib.sha256()
-    if corners := [p.detach().flatten()[-64:] for model in models for p in model.parameters() if not p.requires_grad]:
+    frozen = [p.detach() for model in models for p in model.parameters() if not p.requires_grad]
+    frozen += [matrix.scales for model in models for matrix in quantization.matrices(model)]
+    if corners := [tensor.flatten()[-64:] for tensor in frozen]:
         digest.update(ow.ops.cat(corners).to(ow.float32).numpy().tobytes())
     return digest.hexdigest()
 

@@ -65,6 +65,11 @@ PROBABILITY = number("0 or more, and below 1", lambda x: 0 <= x < 1)
 WORDS = Kind("one or more names", "NAME", str, str, bool, many=True)
 COLUMNS = Kind("FIELD=NAME, such as prompt=question", "FIELD=NAME", str, str, lambda x: "=" in x[1:], many=True)
 PRECISION = choice("auto", "mixed", "float32")
+QUANTIZE = choice("nf4", "none")
+QUANTIZE_HELP = (
+    "nf4 holds the projections in 4 bits; none unpacks them (default: as stored, or as the adapter was trained)"
+)
+TOKENIZER_HELP = "a folder or a hub id whose tokenizer to use, as some GGUF files need"
 
 
 def option(kind: Kind, help: str, metavar: str = "") -> Any:
@@ -100,6 +105,8 @@ class DataOptions(Options):
 class ModelOptions(Options):
     adapter: str | None = option(NAME, "a LoRA adapter to put on the model, ours or PEFT's")
     chat_template: Path | None = option(FILE, "a Jinja template in place of the model's")
+    quantize: str | None = option(QUANTIZE, QUANTIZE_HELP)
+    tokenizer: str | None = option(NAME, TOKENIZER_HELP)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ class Settings:
     lora_dropout: float | None = None
     beta: float | None = None
     """None unless it trains on preferences."""
+    quantize: str | None = None
+    tokenizer: str | None = None
     share_rows: bool = False
     """Whether a batch's examples lie end to end in one row. In checkpoints of format 1 they did not."""
 

@@ -31,7 +31,8 @@ class StartingModel:
         self._adapter = saved_source(options.adapter) if options.adapter else None
         self._outline = loading.outline(self._source, self._adapter)
         self.has_adapter = self._outline.adapter is not None
-        self.tokenizer = load_tokenizer(self._outline, (self._adapter or self._source).name)
+        self.tokenizer = load_tokenizer(self._outline, (self._adapter or self._source).name, chosen=options.tokenizer)
+        self._quantize = options.quantize
 
     @property
     def default_length(self) -> int:
@@ -46,7 +47,7 @@ class StartingModel:
         return Encoding(self.tokenizer, length, config.vocab_size, today)
 
     def load(self, dtype: DType | None) -> CausalLM:
-        return loading.load(self._source, dtype, self._adapter)
+        return loading.load(self._source, dtype, self._adapter, self._quantize)
 
 
 def default_batch_size() -> int:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from opwright.errors import ArgumentTypeError
+from opwright.models import bitsandbytes_files
 from opwright.models.config import Config, Fields, check_nesting
 from opwright.models.decoder import Decoder
 from opwright.models.families import (
@@ -72,11 +73,13 @@ def parse_config(given: Mapping[str, Any], caller: str = "from_config") -> Confi
         raise ArgumentTypeError(f"{caller}: config must be a dict (got {type(given).__name__})")
     check_nesting(given, caller)
     values = json.loads(json.dumps(given, default=_plain))
+    if packing := Fields(values, caller).table("quantization_config"):  # the tensors themselves say the rest
+        bitsandbytes_files.check_settings(Fields(packing, f"{caller}: in quantization_config"))
+        del values["quantization_config"]
     fields = Fields(values, caller)
     model_type = fields.choice("model_type", sorted([*FAMILIES, *_TOWERS]), "llama")
     if model_type in FAMILIES:
         return _text_model(values, model_type, caller)
-    fields.only(quantization_config=None)
     if not (text := fields.table("text_config")):
         raise fields.fault("the config needs text_config")
     tower, caller = _TOWERS[model_type], f"{caller}: in text_config"

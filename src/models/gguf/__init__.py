@@ -1,0 +1,1 @@
+"""GGUF, the format of llama.cpp and Ollama: models to read, and adapters to write."""
