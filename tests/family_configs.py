@@ -20,6 +20,8 @@ _GEMMA4 |= {
     "hidden_size_per_layer_input": 0,
     "layer_types": [_SLIDING, _FULL, _FULL],
 }
+_EXPERTS = {"num_experts": 7, "num_experts_per_tok": 2, "moe_intermediate_size": 28}
+_SHARED = _EXPERTS | {"shared_expert_intermediate_size": 22}
 
 TEXT = {
     "gemma2": _WIDE
@@ -28,6 +30,10 @@ TEXT = {
     | {"num_hidden_layers": 5, "layer_types": [_SLIDING, _FULL, _SLIDING, _SLIDING, _FULL], "num_kv_shared_layers": 2}
     | {"hidden_size_per_layer_input": 6, "use_double_wide_mlp": True},
     "gemma4_text, keys as values": _GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    "gemma4_text, mixture": _GEMMA4 | _EXPERTS | {"enable_moe_block": True, "top_k_experts": 2},
+    "gpt_oss": _WIDE
+    | {"num_local_experts": 7, "num_experts_per_tok": 2, "sliding_window": 5, "swiglu_limit": 1.5}
+    | {"rope_theta": 50.0, "rope_scaling": _YARN | {"truncate": False}},
     "granite": BASE
     | {"embedding_multiplier": 3.0, "logits_scaling": 2.5, "residual_multiplier": 0.4, "attention_multiplier": 0.1},
     "lfm2": BASE | {"full_attn_idxs": [1], "conv_bias": True, "conv_L_cache": 5, "block_multiple_of": 9},
@@ -37,6 +43,9 @@ TEXT = {
     "olmo3": BASE | {"sliding_window": 5, "layer_types": [_SLIDING, _FULL, _SLIDING], "rope_scaling": _YARN},
     "phi3": BASE | {"partial_rotary_factor": 0.75, "original_max_position_embeddings": 12, "rope_scaling": _LONG},
     "qwen3_5_text": _HYBRID,
+    "qwen3_5_moe_text": _HYBRID | _SHARED,
+    "qwen3_moe": _WIDE | _EXPERTS | {"mlp_only_layers": [1], "use_sliding_window": True, "sliding_window": 5},
+    "qwen3_next": _HYBRID | _SHARED | {"decoder_sparse_step": 2},
     "smollm3": BASE | {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 5},
 }
 TEXT = {name: config | {"model_type": name.split(",")[0]} for name, config in TEXT.items()}
@@ -56,5 +65,6 @@ TOWERS = {
         "image_token_index": 500,
     },
     "qwen3_5": {"text_config": TEXT["qwen3_5_text"], "vision_config": _EYE | {"out_hidden_size": 64}},
+    "qwen3_5_moe": {"text_config": TEXT["qwen3_5_moe_text"], "vision_config": _EYE | {"out_hidden_size": 64}},
 }
 TOWERS = {name: config | {"model_type": name} for name, config in TOWERS.items()}

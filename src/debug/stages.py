@@ -17,7 +17,7 @@ _STAGES: dict[str, tuple[tuple[type[nn.Module], ...], str]] = {  # the modules, 
     "embedding": ((Decoder,), "embedding"),
     **{name: ((nn.Attention,), name) for name in "qkv"},
     "attention_output": ((nn.Attention, nn.GatedDeltaNet, nn.ShortConv), ""),
-    "mlp_output": ((nn.GatedMLP, MLP), ""),
+    "mlp_output": ((nn.GatedMLP, nn.MoE, MLP), ""),
     "layer_output": ((DecoderLayer,), ""),
 }
 
@@ -60,6 +60,7 @@ def find_sites(model: nn.Module, stage: str, layers: Sequence[int] | None) -> li
     elif stage in _STAGES:
         kinds, point = _STAGES[stage]
         sites = [Site(path, module, point) for path, module in model.named_modules() if isinstance(module, kinds)]
+        sites = [site for site in sites if not site.path.endswith(".shared_expert")]  # a part of its mixture's output
     else:
         sites = []
     sites = sites or [site for site in every if fnmatch.fnmatchcase(site.path, stage)]

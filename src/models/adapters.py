@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opwright import nn
 from opwright._files import write_json
@@ -21,30 +20,39 @@ from opwright.runtime.calls import check
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PREFIX = "base_model.model."
 _QUANTIZE = "opwright.quantize"  # in the weights' metadata, since PEFT warns of settings that it does not know
+_EXPERTS = ("gate_up_proj", "down_proj")
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")  # the others also change the base's weights
 _VARIANTS = (
     *("use_dora", "use_qalora", "use_bdlora", "lora_bias", "rank_pattern", "alpha_pattern", "modules_to_save"),
-    *("layer_replication", "trainable_token_indices", "target_parameters", "alora_invocation_tokens", "arrow_config"),
+    *("layer_replication", "trainable_token_indices", "alora_invocation_tokens", "arrow_config"),
     *("kasa_config", "monteclora_config"),
 )
 
 
 def _projections(model: LanguageModel) -> Iterator[tuple[nn.Module, str, dict[str, str]]]:
-    """For each linear layer in the decoder: its owner, its attribute, and its parts by their checkpoint names."""
+    """For each linear layer or set of experts: its owner, its attribute, and its parts by their checkpoint names."""
     for path, owner in list(model.model.layers.named_modules("model.layers")):
         for attribute, child in owner.named_children():
-            if isinstance(child, nn.Linear):
+            if isinstance(child, nn.Experts):
+                yield owner, attribute, {model._checkpoint_name(f"{path}.{attribute}.{x}"): x for x in _EXPERTS}
+            elif isinstance(child, nn.Linear):
                 parts = child.parts if isinstance(child, nn.MergedLinear) else {attribute: 0}
                 yield owner, attribute, {model._checkpoint_name(f"{path}.{part}"): part for part in parts}
 
 
-def attached(model: LanguageModel) -> list[tuple[nn.Module, str, nn.LoRALinear]]:
+def attached(model: LanguageModel) -> list[tuple[nn.Module, str, nn.LoRALinear | nn.LoRAExperts]]:
     return [
         (owner, attribute, child)
         for owner in model.modules()
         for attribute, child in owner.named_children()
-        if isinstance(child, nn.LoRALinear)
+        if isinstance(child, nn.LoRALinear | nn.LoRAExperts)
     ]
+
+
+def _adapted(base: Any, parts: list[str], rank: int, alpha: float | None, dropout: float) -> nn.Module:
+    if isinstance(base, nn.Experts):
+        return nn.LoRAExperts(base, rank, alpha, parts=parts)
+    return nn.LoRALinear(base, rank, alpha, dropout=dropout, parts=parts if isinstance(base, nn.MergedLinear) else None)
 
 
 def add(model: LanguageModel, rank: int, alpha: float | None, targets: Collection[str] | None, dropout: float) -> None:
@@ -63,12 +71,12 @@ def add(model: LanguageModel, rank: int, alpha: float | None, targets: Collectio
         chosen |= found
     if not chosen:
         raise check.failure("add_adapter", "targets cannot be empty")
+    if dropout and any(".experts." in name for name in chosen):
+        message = "an adapter on the experts has no dropout, as in PEFT; set it to 0, or name other targets"
+        raise check.failure("add_adapter", message, dropout=dropout)
     for owner, attribute, parts in projections:
         if own := [part for name, part in parts.items() if name in chosen]:
-            base = getattr(owner, attribute)
-            layer = nn.LoRALinear(
-                base, rank, alpha, dropout=dropout, parts=own if isinstance(base, nn.MergedLinear) else None
-            )
+            layer = _adapted(getattr(owner, attribute), own, rank, alpha, dropout)
             setattr(owner, attribute, layer.train(owner.training))
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(".lora_" in name)
@@ -79,7 +87,7 @@ def _weights(model: LanguageModel) -> dict[str, Tensor]:
 
 
 def _module_of(name: str) -> str:
-    return name.removeprefix(_PREFIX).rpartition(".lora_")[0]
+    return name.removeprefix(_PREFIX).rpartition(".lora_")[0].removesuffix(".base_layer")
 
 
 def _own_name(config: Config, name: str) -> str:
@@ -88,10 +96,9 @@ def _own_name(config: Config, name: str) -> str:
     return _PREFIX + layout.state_name(config, "model.") + name.removeprefix(_PREFIX + body) if body else name
 
 
-def _target_modules(model: LanguageModel, modules: Collection[str]) -> list[str] | str:
-    if model.config.tower:  # a pattern, since the tower's layers have the same short names
-        paths = sorted(re.escape(name.removeprefix(model._checkpoint_name("model."))) for name in modules)
-        return rf"model\.(language_model\.)?({'|'.join(paths)})"
+def _target_modules(model: LanguageModel, modules: Collection[str]) -> list[str]:
+    if model.config.tower or model.config.mixture:  # PEFT would find the short names in the tower or the experts too
+        return sorted(modules)
     short = {name.rpartition(".")[2] for name in modules}
     owners = (name.rpartition(".")[0] for name in model.state_dict())
     return sorted(short if {owner for owner in owners if owner.rpartition(".")[2] in short} == modules else modules)
@@ -109,14 +116,22 @@ def _check_base(model: LanguageModel, folder: Path) -> None:
 
 def save(model: LanguageModel, folder: Path) -> None:
     layers = [layer for _, _, layer in attached(model)]
-    if len({(layer.rank, layer.alpha, layer.dropout.p) for layer in layers}) != 1:
+    dropouts = {layer.dropout.p if isinstance(layer, nn.LoRALinear) else 0 for layer in layers}
+    if len({(layer.rank, layer.alpha) for layer in layers}) != 1 or len(dropouts) != 1:
         raise check.failure("save_adapter", "the model needs an adapter, with one rank, one alpha and one dropout")
     if isinstance(model.lm_head, nn.LoRALinear):
         raise check.failure("save_adapter", "an adapter on lm_head cannot be loaded; call merge_adapter")
     model._check_layout("save_adapter")
     _check_base(model, folder)
     weights = _weights(model)
-    modules = set(map(_module_of, weights))
+    modules = {name for name in map(_module_of, weights) if not name.endswith(".experts")}
+    stacks = model.named_modules()
+    parameters = [
+        model._checkpoint_name(f"{path}.{part}")
+        for path, x in stacks
+        if isinstance(x, nn.LoRAExperts)
+        for part in x.parts
+    ]
     settings = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -124,8 +139,9 @@ def save(model: LanguageModel, folder: Path) -> None:
         "revision": model.revision,
         "r": int(layers[0].rank),
         "lora_alpha": int(layers[0].alpha) if layers[0].alpha.is_integer() else layers[0].alpha,
-        "lora_dropout": float(layers[0].dropout.p),
+        "lora_dropout": float(dropouts.pop()),
         "target_modules": _target_modules(model, modules),
+        **({"target_parameters": parameters} if parameters else {}),
         "fan_in_fan_out": model.model.transposed,
         "bias": "none",
         "inference_mode": True,
@@ -164,6 +180,8 @@ class Saved(NamedTuple):
     dropout: float
     file: Path
     stored: dict[str, tensor_files.Stored]
+    stacks: list[str]
+    """The names of the experts\' matrices that it is for."""
 
 
 def read(source: Source, config: Config) -> Saved:
@@ -182,19 +200,25 @@ def read(source: Source, config: Config) -> Saved:
     stored = {_own_name(config, name): item for name, item in tensor_files.read(file)[0].items()}
     if not stored:
         raise InputFileError(f"{file}: it holds no tensors")
-    return Saved(rank, alpha, dropout, file, stored)
+    if not isinstance(stacks := fields.values.get("target_parameters", []), list):
+        raise fields.fault("target_parameters must be a list", "target_parameters")
+    return Saved(rank, alpha, dropout, file, stored, stacks)
 
 
 def load(model: LanguageModel, source: Source) -> None:
-    rank, alpha, dropout, file, stored = read(source, model.config)
+    rank, alpha, dropout, file, stored, stacks = read(source, model.config)
     known = {name for _, _, parts in _projections(model) for name in parts}
+    targets = set()
     for name in () if attached(model) else stored:
-        if _module_of(name) not in known:
+        module = _module_of(name)
+        named = {x for x in (f"{module}.{part}" for part in _EXPERTS) if any(f".{x}".endswith(f".{y}") for y in stacks)}
+        if not (found := ({module} | named) & known):
             raise InputFileError(f"{file}: the model's layers have no projection for {name}")
+        targets |= found
     saved = source.find(sampling.FILE)
     generation_config = read_settings(saved) if saved else model.generation_config
     frozen = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
-    add(model, rank, alpha, set(map(_module_of, stored)), dropout)
+    add(model, rank, alpha, targets, dropout)
     try:
         tensor_files.fill(_weights(model), stored, file)
     except InputFileError:

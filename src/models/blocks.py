@@ -9,7 +9,7 @@ from typing import Any
 from opwright import nn
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.models.config import Config
+from opwright.models.config import Config, Mixture
 
 Cache = nn.PagedCache | nn.StateCache | None
 
@@ -39,6 +39,18 @@ def attention(config: Config, index: int, **more: Any) -> nn.Attention:
 
 def mlp(config: Config) -> nn.GatedMLP:
     return nn.GatedMLP(config.hidden_size, config.intermediate_size, activation=config.activation, bias=config.mlp_bias)
+
+
+def experts(config: Config, mixture: Mixture) -> nn.Experts:
+    layout = "separate" if mixture.separate else "stacked"
+    return nn.Experts(mixture.experts, config.hidden_size, mixture.hidden, activation=config.activation, layout=layout)
+
+
+def moe(config: Config, mixture: Mixture) -> nn.MoE:
+    shared = mixture.shared_hidden
+    return nn.MoE(
+        experts(config, mixture), mixture.k, normalize=mixture.normalize, shared_hidden=shared, shared_gate=bool(shared)
+    )
 
 
 def new_caches(layers: Iterable[nn.Module], batch: int, max_tokens: int) -> list[Cache]:
@@ -124,6 +136,20 @@ class DecoderLayer(nn.Module):
 
     def feed(self, norm: nn.Module, x: Tensor, cache: Cache, residual: Tensor | None = None) -> Tensor:
         return _after_norm(self.mlp, norm, x, cache is not None, residual=residual)
+
+
+class SparseLayer(DecoderLayer):
+    """Its MLP is an `nn.MoE`. With `routing`, it returns the router's logits too."""
+
+    mlp: nn.MoE
+
+    def forward(self, x: Tensor, cache: Cache = None, examples: Tensor | None = None, routing: bool = False) -> Any:
+        x = self.mix(x, cache, examples, residual=x)
+        normed = self.post_attention_layernorm(x)
+        if not routing:
+            return self.mlp(normed, residual=x)
+        logits = self.mlp.gate(normed)
+        return self.mlp(normed, logits=logits, residual=x), logits
 
 
 class SandwichLayer(DecoderLayer):

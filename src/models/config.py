@@ -32,6 +32,21 @@ class Layer:
     scale: float | None = None
     recurrent: bool = False
     """Whether a block with a state of fixed size stands in the place of attention."""
+    sparse: bool = False
+    """Whether it has the config's mixture of experts."""
+
+
+@dataclass(frozen=True)
+class Mixture:
+    experts: int
+    k: int
+    hidden: int
+    normalize: bool = True
+    shared_hidden: int = 0
+    balancing: float = 0.0
+    """The weight of the load-balancing loss, while training."""
+    separate: bool = field(default=False, compare=False)
+    """Whether the checkpoint has each expert's matrices apart, and not stacked."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +81,7 @@ class Config:
     attention_softcap: float | None = None
     logit_softcap: float | None = None
     logit_scale: float = 1.0
+    mixture: Mixture | None = None
     tower: bool = False
     """Whether `given` is that of a model that also sees or hears, and has this one as its `text_config`."""
 

@@ -74,12 +74,18 @@ class Decoder(nn.Module):
         return blocks.attention(self.config, index)
 
     def new_mlp(self, index: int) -> nn.Module:
-        return blocks.mlp(self.config)
+        config = self.config
+        return (
+            blocks.moe(config, config.mixture) if config.mixture and config.layers[index].sparse else blocks.mlp(config)
+        )
 
     def new_layer(self, index: int) -> nn.Module:
-        name = self.recurrent_name if self.config.layers[index].recurrent else "self_attn"
-        mixer, mlp = self.new_mixer(index), self.new_mlp(index)
-        return self.layer_kind(mixer, mlp, self.new_norm, name=name, dropout=self.config.residual_dropout)
+        layer = self.config.layers[index]
+        kind = blocks.SparseLayer if layer.sparse else self.layer_kind
+        name = self.recurrent_name if layer.recurrent else "self_attn"
+        return kind(
+            self.new_mixer(index), self.new_mlp(index), self.new_norm, name=name, dropout=self.config.residual_dropout
+        )
 
     def initialise(self, name: str, matrix: Tensor) -> None:
         """Draw a matrix of a model that is trained from the start."""
@@ -93,7 +99,14 @@ class Decoder(nn.Module):
         """Whether it takes `examples`."""
         return all(getattr(layer, "keeps_examples_apart", False) for layer in self.layers)
 
-    def forward(self, ids: Tensor, caches: Sequence[Cache] | None = None, examples: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        ids: Tensor,
+        caches: Sequence[Cache] | None = None,
+        examples: Tensor | None = None,
+        routing: list[Tensor] | None = None,
+    ) -> Tensor:
+        """Each router's logits are appended to `routing`."""
         check.tensor("model", "ids", ids, check.INT32, rank=2)
         if examples is not None:
             check.tensor("model", "examples", examples, check.INT32)
@@ -104,17 +117,30 @@ class Decoder(nn.Module):
         x = self.embed(ids, caches, examples)
         if local.watchers:
             show(self, "embedding", x)
-        x = self.norm(self.run_layers(x, ids, caches, examples))
+        x = self.norm(self.run_layers(x, ids, caches, examples, routing))
         return x if self.config.logit_scale == 1 else x * self.config.logit_scale
 
     def embed(self, ids: Tensor, caches: Sequence[Cache] | None, examples: Tensor | None) -> Tensor:
         x: Tensor = self.embed_tokens(ids, dtype=float32)
         return x if self.config.embedding_scale == 1 else x * self.config.embedding_scale
 
-    def run_layers(self, x: Tensor, ids: Tensor, caches: Sequence[Cache] | None, examples: Tensor | None) -> Tensor:
+    def run_layers(
+        self,
+        x: Tensor,
+        ids: Tensor,
+        caches: Sequence[Cache] | None,
+        examples: Tensor | None,
+        routing: list[Tensor] | None,
+    ) -> Tensor:
         apart = {} if examples is None else {"examples": examples}
         for index, layer in enumerate(self.layers):
-            x = layer(x, caches[index]) if caches else self.run(layer, x, **apart)
+            if caches:
+                x = layer(x, caches[index])
+            elif routing is not None and isinstance(layer, blocks.SparseLayer):
+                x, logits = self.run(layer, x, routing=True, **apart)
+                routing.append(logits)
+            else:
+                x = self.run(layer, x, **apart)
         return x
 
     def run(self, layer: nn.Module, x: Tensor, **arguments: Any) -> Any:

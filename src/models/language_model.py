@@ -15,7 +15,7 @@ from opwright.nn.layers import unfilled
 from opwright.nn.weights import linear_cross_entropy
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
-from opwright.runtime.dtypes import DType, bfloat16
+from opwright.runtime.dtypes import DType, bfloat16, int32
 
 
 class LanguageModel(nn.Module):
@@ -45,7 +45,7 @@ class LanguageModel(nn.Module):
         shapes = self._base_shapes()
         changed = [name for name in shapes | self._shapes if shapes.get(name) != self._shapes.get(name)]
         for path, module in self.named_modules():
-            kind = type(module.base if isinstance(module, nn.LoRALinear) else module)
+            kind = type(module.base if isinstance(module, nn.LoRALinear | nn.LoRAExperts) else module)
             changed += [path] * (self._kinds.get(path, kind) is not kind)
         if changed:
             raise check.failure(caller, f"{changed[0]} is not as the config describes it, so it would not load again")
@@ -97,11 +97,21 @@ class LanguageModel(nn.Module):
         return logits if cap is None else ops.tanh(logits / cap) * cap
 
     def loss(self, ids: Tensor, targets: Tensor, *, examples: Tensor | None = None, reduction: str = "mean") -> Tensor:
-        """The cross entropy of `targets`, which are already shifted. Targets of -100 are ignored."""
-        hidden, head, cap = self.model(ids, examples=examples), self.lm_head, self.config.logit_softcap
-        return linear_cross_entropy(
+        """The cross entropy of `targets`, which are already shifted. Targets of -100 are ignored.
+
+        While training, a mixture whose config has `output_router_logits` adds its load-balancing loss to the mean.
+        """
+        head, cap, mixture, routing = self.lm_head, self.config.logit_softcap, self.config.mixture, list[Tensor]()
+        balanced = mixture and mixture.balancing and self.training and reduction == "mean"
+        hidden = self.model(ids, examples=examples, routing=routing if balanced else None)
+        loss = linear_cross_entropy(
             hidden, head.weight, targets, linear_bias=head.bias, softcap=cap, reduction=reduction
         )
+        if mixture is None or not routing:
+            return loss
+        counted = (targets != -100).to(int32)
+        text = counted.cumsum(1) - counted < counted.sum(1, keepdim=True)  # what follows a row's last target is padding
+        return loss + mixture.balancing * ops.load_balancing_loss(ops.stack(routing), mixture.k, text)
 
     def gradient_checkpointing_enable(self, *, dtype: DType | None = None) -> None:
         """Keep only each layer's input for the backward pass, and run the layer again there.

@@ -49,6 +49,13 @@ class Layout:
         return {**arranged, **self.kept}
 
 
+def suited(config: Config, tensors: Mapping[str, Stored]) -> Config:
+    """The config of a model whose state dict shows the experts as these files have them."""
+    if config.mixture is None or not any(".experts.0." in name for name in text_model(tensors, config)):
+        return config
+    return dataclasses.replace(config, mixture=dataclasses.replace(config.mixture, separate=True))
+
+
 def _prefix(tensors: Mapping[str, Stored]) -> str | None:
     return next((prefix for prefix in WRAPPED if any(name.startswith(prefix) for name in tensors)), None)
 

@@ -68,6 +68,7 @@ def _load_weights(source: Source, dtype: DType | None, quantize: str | None, tra
     path = source.file(pretrained.CONFIG)
     config = parse_config(read_settings(path), str(path))
     tensors = pretrained.all_tensors(source, config)
+    config = layout.suited(config, tensors)
     stored = pretrained.find_tensors(tensors, config)
     config = dataclasses.replace(
         config, tie_word_embeddings=config.tie_word_embeddings and "lm_head.weight" not in stored

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from opwright.models.config import FULL, SLIDING, Config, Fields, Layer
+from opwright.models.config import FULL, SLIDING, Config, Fields, Layer, Mixture
 
 _GATES = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
 _MOST_LAYERS = 4096
@@ -28,6 +28,14 @@ def layer_types(fields: Fields, is_full: Callable[[int], bool], other: str = SLI
 
 def window(fields: Fields, kind: str) -> int | None:
     return fields.count("sliding_window") if kind == SLIDING else None
+
+
+def mixture(fields: Fields, k: str = "num_experts_per_tok", hidden: str = "moe_intermediate_size") -> Mixture:
+    count = "num_local_experts" if "num_local_experts" in fields.values else "num_experts"
+    if fields.count(k) > fields.count(count):
+        raise fields.fault(f"{k} can be at most {count}", k, count)
+    balancing = fields.number("router_aux_loss_coef", 0.001) * fields.flag("output_router_logits")
+    return Mixture(fields.count(count), fields.count(k), fields.count(hidden), balancing=balancing)
 
 
 def llama_like(fields: Fields, layers: Iterable[Layer], activation: str = "hidden_act", capped: bool = False) -> Config:

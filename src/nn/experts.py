@@ -251,7 +251,7 @@ class LoRAExperts(Module):
         return f"rank={self.rank}, alpha={self.alpha}"
 
 
-class _Router(Module):
+class Router(Module):
     """Not a `Linear`, so it is neither quantised nor adapted. It keeps to float32, as rounding changes routes."""
 
     def __init__(self, width: int, num_experts: int, bias: bool) -> None:
@@ -294,7 +294,7 @@ class MoE(Module):
             raise check.failure("MoE", "a shared expert cannot have the clamped activation")
         width = experts.gate_up_proj.in_features
         self.k, self.normalize = k, normalize
-        self.gate = _Router(width, experts.num_experts, router_bias)
+        self.gate = Router(width, experts.num_experts, router_bias)
         self.experts: Module = experts
         self.shared_expert = GatedMLP(width, shared_hidden, activation=experts.activation) if shared_hidden else None
         self.shared_expert_gate = Linear(width, 1, bias=False) if shared_gate else None

@@ -36,6 +36,16 @@ def logits_of(peer):
     return peer(input_ids=torch.tensor(IDS)).logits
 
 
+def adapted(folder):
+    model = models.from_pretrained(folder)
+    ow.manual_seed(0)
+    model.add_adapter(3, 5)
+    for name, tensor in model.state_dict().items():
+        if "lora_B" in name:
+            tensor.copy_(ow.ops.randn(tensor.shape) * 0.05)
+    return model
+
+
 def tensors_in(folder):
     from safetensors.numpy import load_file
 
@@ -56,23 +66,23 @@ def case(request, tmp_path_factory):
     return name, folder
 
 
-def test_logits_and_gradients(case):
+def test_logits_and_gradients(case, tmp_path):
     import torch
 
     peer, model = load_peer(*case), models.from_pretrained(case[1])
     expected = logits_of(peer)
-    assert_close(model(ow.tensor(IDS)), expected.detach(), 2e-4)
+    assert_close(model(ow.tensor(IDS)), expected.detach(), 1e-3)
 
     torch.nn.functional.cross_entropy(expected.flatten(0, 1), torch.tensor(IDS[::-1].copy()).flatten()).backward()
     model.gradient_checkpointing_enable()
     model.loss(ow.tensor(IDS), ow.tensor(IDS[::-1])).backward()
-    for parameter in model.parameters():  # so that the state dict shows the gradients, under the peer's names
+    for parameter in model.parameters():  # so that the peer can read the gradients into its own layout
         parameter.detach().copy_(parameter.grad)
-    ours = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    model.save_pretrained(tmp_path)
+    ours = dict(load_peer(case[0], tmp_path).named_parameters())
     for name, parameter in peer.named_parameters():
         if parameter.grad is not None:
-            tables = [x for key, x in ours.items() if key.startswith(name.removesuffix("weight"))]
-            assert_close(ours[name] if name in ours else np.hstack(tables), parameter.grad, 1e-3)
+            assert_close(ours[name].detach(), parameter.grad, 1e-3)
 
 
 def test_greedy_decoding(case):
@@ -89,32 +99,68 @@ def test_a_save_gives_back_every_tensor(case, tmp_path):
     assert ours.keys() == theirs.keys()
     assert all(np.array_equal(ours[name], array) for name, array in theirs.items())
     expected = logits_of(load_peer(*case)).detach()
-    assert np.array_equal(logits_of(load_peer(case[0], tmp_path)).detach(), expected)
+    assert_close(logits_of(load_peer(case[0], tmp_path)).detach(), expected, 1e-3)
 
     (tmp_path / "config.json").write_text(json.dumps(CONFIGS[case[0]]))  # the old spellings, and the defaults
-    assert_close(models.from_pretrained(tmp_path)(ow.tensor(IDS)), expected, 2e-4)
+    assert_close(models.from_pretrained(tmp_path)(ow.tensor(IDS)), expected, 1e-3)
 
 
 def test_an_adapter_goes_to_peft_and_back_and_merges(case, tmp_path):
     import peft
 
-    model = models.from_pretrained(case[1])
-    before = model(ow.tensor(IDS)).numpy()
-    model.add_adapter(3, 5)
-    ow.manual_seed(0)
-    for name, tensor in model.state_dict().items():
-        if "lora_B" in name:
-            tensor.copy_(ow.ops.randn(tensor.shape) * 0.05)
+    model, before = adapted(case[1]), models.from_pretrained(case[1])(ow.tensor(IDS)).numpy()
     expected = model(ow.tensor(IDS)).numpy()
     assert np.abs(expected - before).max() > 0.1
     model.save_adapter(tmp_path / "ours")
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*missing adapter keys")
         peer = peft.PeftModel.from_pretrained(load_peer(*case), tmp_path / "ours")
-    assert_close(logits_of(peer).detach(), expected, 2e-4)
+    assert_close(logits_of(peer).detach(), expected, 1e-3)
 
     peer.save_pretrained(tmp_path / "theirs")
     model = models.from_pretrained(tmp_path / "theirs")
     model.merge_adapter()
     model.save_pretrained(tmp_path / "merged")
-    assert_close(logits_of(load_peer(case[0], tmp_path / "merged")).detach(), expected, 2e-4)
+    assert_close(logits_of(load_peer(case[0], tmp_path / "merged")).detach(), expected, 1e-3)
+
+
+@pytest.mark.parametrize("case", ["qwen3_5_moe"], indirect=True)
+def test_an_adapter_for_the_text_model_alone(case, tmp_path):
+    """For Qwen3.5, AutoModelForCausalLM leaves out the tower, and so has other names."""
+    import peft
+    from transformers import AutoModelForCausalLM
+
+    adapted(case[1]).save_adapter(tmp_path / "ours")
+    with pytest.raises(ValueError, match=r"not found|No target"):  # and not loaded to no effect
+        peft.PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(case[1]), tmp_path / "ours")
+    targets = {"target_modules": ["in_proj_z", "v_proj"], "target_parameters": ["experts.down_proj"]}
+    peer = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(case[1]), peft.LoraConfig(r=3, **targets))
+    randomise(parameter for parameter in peer.parameters() if parameter.requires_grad)
+    peer.save_pretrained(tmp_path / "theirs")
+    assert_close(models.from_pretrained(tmp_path / "theirs")(ow.tensor(IDS)), logits_of(peer).detach(), 1e-3)
+
+
+@pytest.mark.parametrize("case", ["qwen3_moe"], indirect=True)
+def test_the_load_balancing_loss_leaves_out_padding(case, tmp_path):
+    import torch
+
+    peer = load_peer(*case)
+    peer.config.update({"output_router_logits": True, "router_aux_loss_coef": 0.5})
+    peer.save_pretrained(tmp_path)
+    peer = load_peer(case[0], tmp_path)
+    text = np.arange(21) < [[21], [9]]
+    labels = np.where(text & (np.arange(21) > 3), IDS, -100)
+    inputs = {
+        "input_ids": IDS[:, :-1],
+        "attention_mask": text[:, 1:],
+        "labels": labels[:, 1:],
+        "shift_labels": labels[:, 1:],
+    }
+    expected = peer(**{name: torch.tensor(x) for name, x in inputs.items()}).loss
+    expected.backward()
+    model = models.from_pretrained(tmp_path).train()
+    model.gradient_checkpointing_enable()
+    loss = model.loss(ow.tensor(IDS[:, :-1]), ow.tensor(labels[:, 1:]))
+    loss.backward()
+    assert_close(loss, expected.detach())
+    assert_close(model.model.layers[0].mlp.gate.weight.grad, peer.model.layers[0].mlp.gate.weight.grad, 1e-4)

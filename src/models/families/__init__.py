@@ -16,6 +16,7 @@ from opwright.models.families import (
     gemma3,
     gemma4,
     gpt2,
+    gpt_oss,
     granite,
     lfm2,
     llama,
@@ -26,6 +27,9 @@ from opwright.models.families import (
     qwen2,
     qwen3,
     qwen3_5,
+    qwen3_5_moe,
+    qwen3_moe,
+    qwen3_next,
     smollm3,
 )
 
@@ -34,6 +38,7 @@ FAMILIES: dict[str, type[Decoder]] = {
     "gemma3_text": gemma3.Gemma3,
     "gemma4_text": gemma4.Gemma4,
     "gpt2": gpt2.GPT2,
+    "gpt_oss": gpt_oss.GptOss,
     "granite": granite.Granite,
     "lfm2": lfm2.LFM2,
     "llama": llama.Llama,
@@ -43,7 +48,10 @@ FAMILIES: dict[str, type[Decoder]] = {
     "phi3": phi3.Phi3,
     "qwen2": qwen2.Qwen2,
     "qwen3": qwen3.Qwen3,
+    "qwen3_5_moe_text": qwen3_5_moe.Qwen3_5MoE,
     "qwen3_5_text": qwen3_5.Qwen3_5,
+    "qwen3_moe": qwen3_moe.Qwen3MoE,
+    "qwen3_next": qwen3_next.Qwen3Next,
     "smollm3": smollm3.SmolLM3,
 }
 
@@ -60,6 +68,7 @@ _TOWERS = {
     "gemma4": _Tower("gemma4_text", tied=True),
     "mistral3": _Tower("mistral", tied=True),
     "qwen3_5": _Tower("qwen3_5_text", tied=False),
+    "qwen3_5_moe": _Tower("qwen3_5_moe_text", tied=False),
 }
 
 

@@ -11,8 +11,9 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models import blocks, reading, ropes
 from opwright.models.blocks import Cache
-from opwright.models.config import FULL, SLIDING, Config, Fields, Layer
+from opwright.models.config import FULL, SLIDING, Config, Fields, Layer, Mixture
 from opwright.models.decoder import Decoder
+from opwright.nn.experts import Router
 from opwright.runtime.dtypes import float32
 
 _ROPES = {
@@ -58,6 +59,21 @@ def _lenders(fields: Fields, kinds: Sequence[str]) -> tuple[int, ...]:
     return tuple(index if index < owners else last[kind] for index, kind in enumerate(kinds))
 
 
+class Routing(nn.Module):
+    def __init__(self, config: Config, mixture: Mixture) -> None:
+        self.k, self.eps = mixture.k, config.norm_eps
+        self.proj = Router(config.hidden_size, mixture.experts, bias=False)
+        self.scale = nn.Parameter(ops.ones(config.hidden_size))
+        self.per_expert_scale = nn.Parameter(ops.ones(mixture.experts))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's experts, and their weights."""
+        width = x.shape[-1]
+        logits = self.proj(ops.rms_norm(x, width, self.scale * width**-0.5, self.eps))
+        weights, experts = ops.moe_route(logits, self.k, True)
+        return experts, weights * ops.embedding(experts, self.per_expert_scale.unsqueeze(1)).squeeze(-1)
+
+
 class Gemma4Layer(blocks.SandwichLayer):
     def __init__(self, mixer: nn.Module, mlp: nn.Module, new_norm: Callable[[], nn.Module], config: Gemma4Config):
         super().__init__(mixer, mlp, new_norm)
@@ -68,6 +84,11 @@ class Gemma4Layer(blocks.SandwichLayer):
             self.per_layer_input_gate = nn.Linear(config.hidden_size, config.per_layer_width, bias=False)
             self.per_layer_projection = nn.Linear(config.per_layer_width, config.hidden_size, bias=False)
             self.post_per_layer_input_norm = new_norm()
+        self.router = config.mixture and Routing(config, config.mixture)
+        if config.mixture:
+            self.experts = blocks.experts(config, config.mixture)
+            self.pre_feedforward_layernorm_2 = new_norm()
+            self.post_feedforward_layernorm_1, self.post_feedforward_layernorm_2 = new_norm(), new_norm()
 
     def forward(
         self,
@@ -93,7 +114,12 @@ class Gemma4Layer(blocks.SandwichLayer):
         return (x, kv) if lend else x
 
     def fed(self, x: Tensor, cache: Cache) -> Tensor:
-        return self.feed(self.pre_feedforward_layernorm, x, cache)
+        dense = self.feed(self.pre_feedforward_layernorm, x, cache)
+        if self.router is None:
+            return dense
+        sparse = self.experts(self.pre_feedforward_layernorm_2(x), *self.router(x))
+        result: Tensor = self.post_feedforward_layernorm_2(sparse, residual=self.post_feedforward_layernorm_1(dense))
+        return result
 
 
 class Gemma4(Decoder):
@@ -107,15 +133,16 @@ class Gemma4(Decoder):
 
     @classmethod
     def read(cls, fields: Fields) -> Config:
-        fields.only(attn_logit_softcapping=None, rope_scaling=None, enable_moe_block=False)
+        fields.only(attn_logit_softcapping=None, rope_scaling=None)
         fields.choice("use_bidirectional_attention", ("vision",), "vision")  # which leaves text causal
         fields.values.setdefault("rope_parameters", _ROPES)
         rope = ropes.by_kind(fields, 1e6, 1e4)
         kinds = [*reading.layer_types(fields, lambda index: index % 6 == 5)[:-1], FULL]
         layers = [Layer(rope[kind], reading.window(fields, kind), 1.0) for kind in kinds]
         config = reading.llama_like(fields, layers, "hidden_activation", capped=True)
+        mixture = reading.mixture(fields, "top_k_experts") if fields.flag("enable_moe_block") else None
         return Gemma4Config(
-            **vars(replace(config, qk_norm=True, embedding_scale=config.hidden_size**0.5)),
+            **vars(replace(config, qk_norm=True, embedding_scale=config.hidden_size**0.5, mixture=mixture)),
             head_sizes=_head_sizes(fields, config, kinds),
             lenders=_lenders(fields, kinds),
             keys_are_values=fields.flag("attention_k_eq_v"),
@@ -175,7 +202,14 @@ class Gemma4(Decoder):
             for part, table in zip(normed.split(1, 2), self.embed_tokens_per_layer, strict=True)
         ]
 
-    def run_layers(self, x: Tensor, ids: Tensor, caches: Sequence[Cache] | None, examples: Tensor | None) -> Tensor:
+    def run_layers(
+        self,
+        x: Tensor,
+        ids: Tensor,
+        caches: Sequence[Cache] | None,
+        examples: Tensor | None,
+        routing: list[Tensor] | None,
+    ) -> Tensor:
         lenders, lent = self.config.lenders, dict[int, Tensor]()
         for index, (layer, own) in enumerate(zip(self.layers, self._own_inputs(x, ids), strict=True)):
             if caches:
