@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import os
 import sys
 from collections.abc import Sequence
 
 from opwright.cli.arguments import parser
-from opwright.errors import OpwrightError
+from opwright.errors import OpwrightError, OutOfMemoryError
+
+_SAVES_MEMORY = {
+    "train": ("--checkpoint-activations", "a lower --batch-size with --accumulate", "a lower --seq-len"),
+    "finetune": ("--lora RANK", "--quantize nf4", "a lower --seq-len"),
+    "eval": ("--quantize nf4", "a lower --batch-size", "a lower --seq-len"),
+    "sample": ("--quantize nf4", "a shorter --prompt", "a lower --max-new-tokens"),
+}
+
+
+def _remedies(arguments: argparse.Namespace) -> str:
+    """Without the options that are already on."""
+    given = {f"--{name.replace('_', '-')}" for name, value in vars(arguments).items() if value}
+    left = [remedy for remedy in _SAVES_MEMORY.get(arguments.command, ()) if remedy.split()[0] not in given]
+    return f"; try {', or '.join(left)}" if left else ""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = importlib.import_module(f"opwright.cli.{arguments.command}").run(arguments)
         print(end="", flush=True)  # there may be no standard output
+    except OutOfMemoryError as error:
+        print(f"opwright: {error}{_remedies(arguments)}", file=sys.stderr)
+        return 2
     except OpwrightError as error:
         print(error if hasattr(error, "problems") else f"opwright: {error}", file=sys.stderr)
         return 2

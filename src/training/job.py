@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
+import functools
 import hashlib
 import signal
 import sys
@@ -25,7 +26,7 @@ from opwright.models import CausalLM, quantization
 from opwright.models.families import parse_config
 from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
-from opwright.training import display, folder, plot, precision, sources
+from opwright.training import display, fitting, folder, plot, precision, sources
 from opwright.training.data import Data
 from opwright.training.objectives import Objective
 from opwright.training.options import TrainOptions, flag_of
@@ -224,6 +225,8 @@ class Job:
             "accumulate": 1,
             "seed": 0,
             "share_rows": False,
+            "passes": 1,
+            "activations": "all",
             "precision": precision.default(),
             **defaults,
         }
@@ -237,13 +240,14 @@ class Job:
             raise TrainingError(f"a step may read {_MOST_TOKENS:,} tokens, not {tokens:,}; {remedy}")
         if len(set(self.ranks.gather(settings))) > 1:
             raise TrainingError("the ranks do not have the same data, or their adapters give them different defaults")
-        if self.options.checkpoint_activations:
-            model.gradient_checkpointing_enable()
+        if self.options.checkpoint_activations and settings.activations == "all":
+            settings = dataclasses.replace(settings, activations="inputs")
         if self.options.probe and self.ranks.leads:
             self._probe = debug.probes_from_file(model, self.options.probe)
         if self.options.detect_anomaly:
             self._anomalies = debug.detect_anomaly(model)
-        trainer = Trainer(objective, data, settings, self.ranks, probed=bool(self.options.probe))
+        new = functools.partial(Trainer, objective, data, ranks=self.ranks, probed=bool(self.options.probe))
+        trainer = fitting.fit(model, settings, self.ranks, new) if self.command == "finetune" else new(settings)
         if saved := self._checkpoint:
             other_data, older = saved.settings.data != settings.data, saved.reading.version < self.reading.version
             faults = {
@@ -272,6 +276,8 @@ class Job:
             f"tokens a step{each}" + f", resuming after step {trainer.steps_taken}" * self.options.resume
         )
         self.console.print(precision.describe(settings.precision))
+        if thrift := fitting.describe(settings, self.options.checkpoint_activations):
+            self.console.print(thrift)
         with contextlib.ExitStack() as stack:
             caught = stack.enter_context(_deferred_signals())
             files = None

@@ -95,7 +95,7 @@ class Options:
 @dataclass(frozen=True)
 class DataOptions(Options):
     columns: tuple[str, ...] | None = option(COLUMNS, "the data's own names for the fields, as in prompt=question")
-    batch_size: int | None = option(POSITIVE, "sequences in one pass, on each rank")
+    batch_size: int | None = option(POSITIVE, "sequences in a batch, on each rank")
     seq_len: int | None = option(POSITIVE, "tokens in a sequence")
     precision: str | None = option(PRECISION, "default: auto, which is mixed where there are matrix units")
     quiet: bool = option(FLAG, "print only warnings")
@@ -117,7 +117,7 @@ class EvalOptions(DataOptions, ModelOptions):
 @dataclass(frozen=True)
 class TrainOptions(DataOptions):
     steps: int | None = option(POSITIVE, "optimizer steps")
-    accumulate: int | None = option(POSITIVE, "passes whose gradients make one step (default: 1)")
+    accumulate: int | None = option(POSITIVE, "batches whose gradients make one step (default: 1)")
     lr: float | None = option(RATE, "the peak learning rate; it falls to a tenth along a cosine")
     warmup_steps: int | None = option(NATURAL, "default: a twentieth of the steps")
     weight_decay: float | None = option(AMOUNT, "AdamW's, for matrices")

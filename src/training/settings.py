@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field but `beta2`, `ranks`, `data` and `share_rows` is the command-line option of that name."""
+    """Each field but `beta2`, `ranks`, `data` and the last three is the command-line option of that name."""
 
     steps: int
     batch_size: int
@@ -34,6 +34,10 @@ class Settings:
     tokenizer: str | None = None
     share_rows: bool = False
     """Whether a batch's examples lie end to end in one row. In checkpoints of format 1 they did not."""
+    passes: int = 1
+    """Into which each batch is split, to fit in memory."""
+    activations: str = "all"
+    """What a layer keeps for the backward pass: "all", or only its "inputs" or "rounded inputs"."""
 
     @property
     def rows(self) -> int:

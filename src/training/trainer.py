@@ -15,13 +15,15 @@ from opwright import optim
 from opwright.errors import TrainingError
 from opwright.generated import ops
 from opwright.models import tensor_files
-from opwright.training.data import Data
+from opwright.runtime.device import current
+from opwright.training.data import Batch, Data
 from opwright.training.objectives import Objective, measure, upload
-from opwright.training.packing import Packer
+from opwright.training.packing import Packer, lengths_of
 from opwright.training.ranks import Ranks
 from opwright.training.settings import Settings
 
 _EVALUATION_BATCHES = 16
+_STEPS_FORESEEN = 4096
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -38,8 +40,13 @@ class Metrics:
         return {"step": self.step, "loss": self.means["loss"], "lr": self.lr, "tokens": self.tokens, **self.means}
 
 
+def _split(batch: Batch, rows: int) -> Iterator[Batch]:
+    ids, targets = batch
+    return ((ids[start : start + rows], targets[start : start + rows]) for start in range(0, len(ids), rows))
+
+
 class Trainer:
-    """Each rank and each turn of accumulation takes its share of one batch, weighted by the objective's count."""
+    """Each rank and each pass takes its share of one batch, weighted by the objective's count."""
 
     def __init__(
         self, objective: Objective, data: Data, settings: Settings, ranks: Ranks, probed: bool = False
@@ -47,7 +54,10 @@ class Trainer:
         self.model, self.settings, self.steps_taken = objective.model, settings, 0
         self._objective, self._data, self._ranks = objective, data, ranks
         shares = settings.share_rows and not probed  # a probe chooses its tokens by their places in an example
-        self._packer = Packer.fitted(data, settings.batch_size, settings.seq_len, settings.seed) if shares else None
+        self._rows, self._turns = settings.batch_size // settings.passes, settings.accumulate * settings.passes
+        self._packer = Packer.fitted(data, self._rows, settings.seq_len, settings.seed) if shares else None
+        if settings.activations != "all":
+            self.model.gradient_checkpointing_enable(dtype=None if settings.activations == "inputs" else ow.bfloat16)
         self._parameters = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         groups = [
             {"params": [p for p in self._parameters.values() if (p.ndim > 1) == decays], "weight_decay": decay}
@@ -81,20 +91,46 @@ class Trainer:
             self._optimizer.step()
         return tuple(mean.detach() for mean in means)
 
+    def rehearse(self) -> None:
+        """Take the memory of the run's largest pass, recorded and replayed, and of the optimizer. Nothing is learnt."""
+        random_state = ow.get_rng_state()
+        try:
+            moments = [ops.zeros(p.shape) for p in self._parameters.values() for _ in _MOMENTS]
+            tensors = *upload(*self._largest_pass(), self._packer), ow.tensor(1.0)
+            for first in (True, True) if self._turns == 1 else (True, False, False):
+                self._learn(*tensors, first, False)
+            del moments
+        finally:
+            self._optimizer.zero_grad()
+            current().pool.recall()
+            ow.set_rng_state(random_state)
+
+    def _largest_pass(self) -> Batch:
+        """In a run too long to look through, one with the longest row so far in every place."""
+        settings = self.settings
+        rows = self._rows if settings.steps <= _STEPS_FORESEEN else 1
+        steps = range(1, min(settings.steps, _STEPS_FORESEEN) + 1)
+        batches = (self._data.batch(settings.rows, settings.seed, step) for step in steps)
+        ids, targets = max(
+            (part for batch in batches for part in _split(batch, rows)),
+            key=lambda part: lengths_of(part[1]).sum() if self._packer else part[1].size,
+        )
+        return np.tile(ids, (self._rows // rows, 1)), np.tile(targets, (self._rows // rows, 1))
+
     def step(self) -> None:
         """Queue one optimizer step. `read` gives its metrics."""
         settings, ranks, number = self.settings, self._ranks, self.steps_taken + 1
-        shape = (ranks.size, settings.accumulate, settings.batch_size, -1)
+        shape = (ranks.size, self._turns, self._rows, -1)
         ids, targets = (part.reshape(shape) for part in self._data.batch(settings.rows, settings.seed, number))
         counts = np.array([[self._objective.count(part) for part in own] for own in targets])
         rate = self._schedule.rate(settings.lr, self.steps_taken, 0.0)
         for group in self._optimizer.param_groups:
             group["lr"] = rate
         means: tuple[ow.Tensor, ...] = ()
-        for turn in range(settings.accumulate):
+        for turn in range(self._turns):
             own = ranks.rank, turn
             tensors = *upload(ids[own], targets[own], self._packer), ow.tensor(counts[own] / counts.sum())
-            part = self._learn(*tensors, turn == 0, turn == settings.accumulate - 1 and ranks.size == 1)
+            part = self._learn(*tensors, turn == 0, turn == self._turns - 1 and ranks.size == 1)
             means = tuple(map(ops.add, means, part)) if means else part
         if ranks.size > 1:
             ranks.add_up([*means, *(p.grad for p in self._parameters.values() if p.grad is not None)])
@@ -120,7 +156,9 @@ class Trainer:
     def held_out(self, whole: bool) -> dict[str, float]:
         """The objective's means; none if the data is too short to hold any out. Every rank takes part."""
         batches = self._data.held_out_batches(self.settings.batch_size, sys.maxsize if whole else _EVALUATION_BATCHES)
-        means, count = measure(self._objective, batches, self._packer, self.settings.precision, self._ranks)
+        current().pool.recall()
+        parts = (part for batch in batches for part in _split(batch, self._rows))
+        means, count = measure(self._objective, parts, self._packer, self.settings.precision, self._ranks)
         if not math.isfinite(means[0]):
             raise TrainingError(f"the held-out loss is {means[0]} after step {self.steps_taken}; try a lower --lr")
         return dict(zip(self._objective.names, means, strict=True)) if count else {}

@@ -66,7 +66,15 @@ def _with_our_features(adapter: Adapter) -> Adapter:
         offered = extras.get_adapter_properties(adapter.handle).get("subgroup_matrix_configs", [])
         units = matrix_units(offered, _SIZE_CONTROL in adapter.features)
     ours = {name for name, found in (("subgroup", "subgroups" in adapter.features), ("matrix", units)) if found}
-    return dataclasses.replace(adapter, features=adapter.features | ours, matrix=units)
+    return dataclasses.replace(adapter, features=adapter.features | ours, matrix=units, memory=_memory(adapter))
+
+
+def _memory(adapter: Adapter) -> int:
+    """Except on Metal, an integrated GPU's own heap is only a part of what it can use."""
+    if adapter.kind != "DiscreteGPU" and adapter.api != "Metal":
+        return 0
+    heaps = extras.get_adapter_properties(adapter.handle).get("memory_heaps", [])
+    return max((int(heap["size"]) for heap in heaps if "device-local" in heap["properties"]), default=0)
 
 
 def matrix_units(offered: Sequence[dict[str, Any]], size_control: bool) -> MatrixUnits | None:

@@ -41,6 +41,8 @@ class Adapter:
     limits: dict[str, int]
     handle: Any = field(repr=False)
     matrix: MatrixUnits | None = None
+    memory: int = 0
+    """The bytes that it has for buffers, or 0 if that is not known."""
 
     @property
     def description(self) -> str:
