@@ -1,19 +1,21 @@
 {# For kernels of common/row.wgsl on short lines, whose scattered stores would each cost a GPU a whole transfer. (Its
    cache makes scattered loads cheap.) Import it `with context`. STAGED is how many lines are interleaved in memory, or
    0 to store directly. #}
-{% from "common/tile.wgsl" import tile, copy_out %}
 {% from "common/row.wgsl" import ROWS with context %}
 
 {# Defines `write_result`, to use in place of `store_result`, and `finish`, which every invocation calls last. #}
 {% macro staging() %}
 {% if STAGED %}
-{{ tile("f32", THREADS, ITEMS) }}
+var<workgroup> tile: array<f32, {{ THREADS * ITEMS }}>;
 fn write_result(group: u32, i: u32, value: Vec) { tile[i - group * {{ ROWS }}u * params.width] = value; }
 
 fn finish(group: u32, lane: u32) {
     let start = group * {{ ROWS }}u * params.width;
     let size = min({{ ROWS }}u, params.rows - group * {{ ROWS }}u) * params.width;
-{{ copy_out(THREADS, ITEMS) }}
+    workgroupBarrier();
+  {% for i in range(0, ITEMS * THREADS, THREADS) %}
+    if (lane + {{ i }}u < size) { store_result(start + lane + {{ i }}u, tile[lane + {{ i }}u]); }
+  {% endfor %}
 }
 {% else %}
 fn write_result(group: u32, i: u32, value: Vec) { store_result(i, value); }

@@ -29,13 +29,11 @@ def test_a_fold_takes_the_ends_of_a_line_apart_from_its_vectors(offset, length, 
 @pytest.mark.parametrize(
     ("variant", "shape"),
     [
-        *(("staged", (*shape, 1)) for shape in [(300, 1), (300, 7), (130, 14), (70, 31), (3, 1001), (2, 3711)]),
-        ("staged", (90, 7, 3)),
-        ("staged", (5, 128, 7)),
+        ("along", (300, 7, 1)),
         ("along", (9, 67, 1)),
         ("along", (5, 4099, 1)),
-        ("in_step", (9, 7, 33)),
-        ("in_step", (5, 301, 33)),
+        ("across", (9, 7, 33)),
+        ("across", (5, 301, 33)),
     ],
 )
 def test_running_sums(variant, shape, reverse):

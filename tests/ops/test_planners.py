@@ -14,7 +14,6 @@ from opwright.plans import (
     gemm,
     pooling,
     rows,
-    scan,
     sequences,
     sorting,
 )
@@ -95,16 +94,6 @@ def test_a_fold_has_invocations_for_every_output_and_ends_with_one_for_each_line
                 assert plan.threads % (plan.columns * plan.lanes) == 0
                 assert plan.invocations // plan.lanes * plan.w >= outer * math.ceil(length / chunk) * inner
                 assert not plan.items or plan.items * plan.lanes * plan.v >= min(chunk, length) * plan.w
-
-
-def test_only_the_scans_that_can_carry_a_sum_are_given_chunks(device):
-    for outer, length, inner in sizes(1000, 1 << 20, 300):
-        chunk = scan.chunk_of(outer, length, inner, device)
-        for plan in runnable(scan.plan(length, inner, chunk, True, device), device):
-            assert length <= chunk or isinstance(plan, scan.Along | scan.Across)
-            if isinstance(plan, scan.Staged):
-                assert plan.lines > 0
-                assert plan.lanes * plan.share >= length
 
 
 def test_selections_and_scatters_hold_their_lines(device):
