@@ -64,7 +64,8 @@ class Trainer:
             for decays, decay in ((True, settings.weight_decay), (False, 0.0))
         ]
         self._optimizer = optim.AdamW(groups, lr=settings.lr, betas=(0.9, settings.beta2), max_grad_norm=1.0)
-        self._schedule = optim.lr_scheduler.WarmupCosineLR(self._optimizer, settings.warmup_steps, settings.steps, 0.1)
+        last = max(settings.steps, settings.warmup_steps)  # a run may be resumed only to end it
+        self._schedule = optim.lr_scheduler.WarmupCosineLR(self._optimizer, settings.warmup_steps, last, 0.1)
         self._learn, self._apply = ow.capture(self._backward), ow.capture(self._optimizer.step)
         self._unread: list[tuple[int, tuple[ow.Tensor, ...], float, int]] = []
         self._continue_drawing(ow.get_rng_state()[1])
