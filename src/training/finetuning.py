@@ -33,7 +33,7 @@ class Result(NamedTuple):
 
 
 @overload
-def finetune(model: _Name, data: sources.Given, *, dry_run: Literal[True], **options: Any) -> None: ...  # type: ignore[overload-overlap]
+def finetune(model: _Name, data: sources.Given, *, dry_run: Literal[True], **options: Any) -> None: ...
 @overload
 def finetune(
     model: _Name,
@@ -124,7 +124,10 @@ def _finetune(run: job.Job, name: _Name, options: FinetuneOptions) -> Result | N
     if options.epochs and not options.steps:  # so that it also changes the length of a run that is resumed
         run.options = dataclasses.replace(options, steps=steps)
     steps = run.option("steps", steps)
-    length = f"{steps:,} steps, which are {steps / epoch:.3g} epochs" + " of DPO" * paired
+    length = (
+        f"{steps:,} steps, which are {steps / epoch:.3g} epoch{'s' * (round(steps / epoch, 2) != 1)}"
+        + " of DPO" * paired
+    )
     if options.dry_run:
         run.console.print(f"It would train for {length}")
         preview.show(run.console, data, tokenizer)

@@ -58,7 +58,7 @@ class DirectPreference:
         self.models: tuple[CausalLM, ...] = (model, reference)
 
     def count(self, targets: Tokens) -> int:
-        return targets.size // targets.shape[-1]
+        return len(targets)
 
     def __call__(self, ids: ow.Tensor, targets: ow.Tensor, examples: ow.Tensor | None) -> tuple[ow.Tensor, ...]:
         assert examples is None  # pairs share no rows

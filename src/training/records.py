@@ -16,9 +16,10 @@ FORMS = ("text", "prompt", "completion", "messages", "conversations", "instructi
 FIELDS = frozenset((*FORMS, "input", "output", "rejected", "system", "tools", "chat_template_kwargs"))
 """Those that are read."""
 NEEDS = (
-    "text, or prompt and completion, or messages, or conversations, or instruction and output, or chosen and rejected; "
-    "for other names, pass --columns, as in --columns prompt=question completion=answer"
+    "text, or prompt and completion, or messages, or conversations, or instruction and output, or chosen and rejected"
 )
+RENAMING = "for other names, pass --columns, as in --columns prompt=question completion=answer"
+_PAIRS = ("prompt", "completion"), ("instruction", "output"), ("chosen", "rejected")
 REASONING = ("reasoning_content", "reasoning", "thinking")
 SURROGATE = re.compile("[\ud800-\udfff]")
 MESSAGE_PARTS = (
@@ -91,9 +92,8 @@ def json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def is_whole(fields: Collection[str]) -> bool:
     """Whether a record could be made of these."""
-    pairs = ("prompt", "completion"), ("instruction", "output"), ("chosen", "rejected")
     alone = "text", "messages", "conversations"
-    return any(name in fields for name in alone) or any(all(name in fields for name in pair) for pair in pairs)
+    return any(name in fields for name in alone) or any(all(name in fields for name in pair) for pair in _PAIRS)
 
 
 def documents(
@@ -126,8 +126,9 @@ def _document(where: str, record: Any, report: Report) -> Document:
         raise InputFileError("a record must be a JSON object, or in Python a dict")
     fields = _fields(record, report)
     if not is_whole(fields):
-        keys = ", ".join(f"{key}" + " (empty)" * (record[key] is None) for key in list(record)[:8]) or "none"
-        raise InputFileError(f"a record needs {NEEDS} (its keys: {keys})")
+        keys = ", ".join(f"{key!s:.40}" + " (empty)" * (record[key] is None) for key in list(record)[:8]) or "none"
+        halves = [f"{b} beside its {a}" for pair in _PAIRS for a, b in (pair, pair[::-1]) if a in fields]
+        raise InputFileError(f"a record needs {halves[0] if halves else NEEDS}; {RENAMING} (its keys: {keys})")
     document: Document
     older = report.lenient and is_whole(fields.keys() & {"text", "prompt", "completion", "messages"})
     if "chosen" in fields and "rejected" in fields and not older:

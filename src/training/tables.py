@@ -19,7 +19,7 @@ from opwright.training.report import Report
 
 _SEPARATORS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # the separator of a table that has none, so that a text keeps its commas
-_MOST_TITLE_LINES = 20
+_MOST_TITLE_LINES, _LONGEST_HEADER = 20, 1 << 16
 _LONGEST_CELL = (1 << 31) - 1
 _MESSAGES = re.compile(r"""\s*\[?\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _ROWS_AT_ONCE = 256
@@ -38,11 +38,15 @@ class Header:
 def find_header(start: str, columns: Columns) -> Header | None:
     """Of a file's first lines and the separators, the pair that names the most fields, if those make a record."""
     found: list[tuple[int, Header]] = []
-    for number, line in enumerate(start.split("\n", _MOST_TITLE_LINES + 1)[: _MOST_TITLE_LINES + 1]):
+    lines = [line[:_LONGEST_HEADER] for line in start.split("\n", _MOST_TITLE_LINES + 1)[: _MOST_TITLE_LINES + 1]]
+    for number, line in enumerate(lines):
         for separator in (_ONE_COLUMN, *_SEPARATORS):
-            names = _names(next(csv.reader([line[: 1 << 16]], delimiter=separator, skipinitialspace=True), []))
+            names = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
             fields = {field for name in names if (field := columns.field(name)) in records.FIELDS}
-            if records.is_whole(fields):
+            # One name alone, below rows of several cells, may be a cell that happens to say "text".
+            marks = _SEPARATORS if len(names) == 1 else separator
+            below_rows = any(mark in above.strip(_SEPARATORS + " ") for above in lines[:number] for mark in marks)
+            if records.is_whole(fields) and not (len(fields) == 1 and below_rows):
                 spaced = separator in ",;|" and line.count(separator) == line.count(separator + " ")
                 found.append((len(fields), Header(number, names, separator, spaced)))
     return max(found, key=lambda pair: pair[0])[1] if found else None
@@ -66,7 +70,7 @@ def no_header(path: Path, start: str) -> InputFileError:
     lines = (line for line in start.split("\n")[:_MOST_TITLE_LINES] if line.strip(_SEPARATORS + " "))
     return InputFileError(
         f"{path}: no header among its first lines names the columns of a record (it begins {next(lines, '')[:60]!r}). "
-        f"A record needs {records.NEEDS}"
+        f"A record needs {records.NEEDS}; {records.RENAMING}"
     )
 
 

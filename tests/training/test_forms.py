@@ -99,8 +99,9 @@ def test_columns_give_other_names_and_leave_fields():
     ("name", "text", "message"),
     [
         ("a.csv", "question,answer\nQ,A", "no header .*'question,answer'.*--columns prompt=question"),
+        ("a.csv", "question,kind\nQ,text\nR,image", "no header"),
         ("a.csv", 'title\nprompt,completion\n"Q\nQ",A\nQ,A,B', ":5: the row has 3 cells, and the header 2"),
-        ("a.csv", "prompt,completion\nQ,", r":2: a record needs .*completion \(empty\)"),
+        ("a.csv", "prompt,completion\nQ,", r":2: a record needs completion beside its prompt.*completion \(empty\)"),
         ("a.csv", 'prompt,completion\nQ,"A\nQ,B', ":2: not valid CSV"),
         ("a.csv", "prompt,completion,Prompt\nQ,A,R", ':2: "prompt" is given twice'),
         ("a.csv", "prompt,completion,context\nQ,A,C", ':2: "context" would be dropped.*--columns context='),
