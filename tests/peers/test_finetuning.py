@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from checkpoints import peer_model, write_tokenizer
-from support import assert_close, metrics, run, wait_for_steps
+from support import ROOT, assert_close, metrics, run, wait_for_steps
 from training_data import assistant, rows_of, user, write_records
 from training_data import examples as examples_of
 
@@ -204,6 +205,19 @@ def test_a_template_cannot_leave_the_sandbox(work, command):
     Path("base/chat_template.jinja").write_text("{{ messages.__class__.__mro__[1].__subclasses__() }}")
     status, output = command("finetune", "base", "--data", "data.jsonl", "--out", "out")
     assert (status, "data.jsonl:1: the chat template fails" in output, Path("out").exists()) == (2, True, False)
+
+
+def test_the_example_logs_for_tensorboard_and_the_public_tokenizer_is_transformers(work, monkeypatch):
+    from transformers import AutoTokenizer
+
+    monkeypatch.setattr(sys, "argv", ["finetune.py", "base"])
+    monkeypatch.setattr("tempfile.tempdir", str(work))
+    found = runpy.run_path(ROOT / "examples/finetune.py")
+    [events] = (found["folder"] / "logs").iterdir()
+    assert events.read_bytes().count(b"tokens") == len(found["history"]) == 5
+    peer = AutoTokenizer.from_pretrained(found["folder"] / "run")
+    assert found["prompt"] == peer.apply_chat_template([user("Double 21.")], add_generation_prompt=True)["input_ids"]
+    assert found["tokenizer"].decode(found["prompt"], skip_special_tokens=False) == peer.decode(found["prompt"])
 
 
 JOB = ["finetune", "base", "--data", "data.jsonl", "--lr", "3e-3"]
