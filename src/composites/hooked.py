@@ -13,6 +13,10 @@ from opwright.runtime.v1 import Hooks, device
 
 
 def product(result: Tensor, a: Tensor, b: Tensor, hooks: Hooks | None) -> Tensor:
+    if not a.ndim == b.ndim <= 3:
+        kept = 1 + (b.ndim > 2)
+        product(_merged(result, kept), _merged(a, kept), b if kept == 1 else _merged(b, kept), hooks)
+        return result
     if hooks is None:
         return ops.gemm(a, b, result.dtype, out=result)
     facts, (*batch, m, n) = device(), result.shape
@@ -30,6 +34,11 @@ def product(result: Tensor, a: Tensor, b: Tensor, hooks: Hooks | None) -> Tensor
             operands.append(operand.detach())  # another object, since a and b may be one
             outer = outer.on(function, operands[-1])
     return ops.gemm(operands[0], operands[1], result.dtype, hooks=outer, out=result)
+
+
+def _merged(tensor: Tensor, kept: int) -> Tensor:
+    """A view with all but its last `kept` dimensions as one."""
+    return ops.view(tensor, (math.prod(tensor.shape[:-kept]), *tensor.shape[-kept:]))
 
 
 def _by_rows(matrix: Tensor) -> tuple[Tensor, bool]:

@@ -89,6 +89,20 @@ def test_on_matrix_units(k, last):
     assert (kernels[:3], kernels[-1]) == (["to_blocks", "to_blocks", "gemm_units"], last)
 
 
+@pytest.mark.parametrize(("rows", "batch"), [((2, 3), ()), ((), ()), ((2, 1, 3), (2, 1))])
+def test_leading_dimensions_are_merged(rows, batch):
+    op = {
+        "name": "negated",
+        "kernels": [{"name": "negated", "source": "negated.wgsl", "product": ["epilogue"]}],
+        "inputs": [{"name": "a", "dtype": "float"}, {"name": "b", "dtype": "float"}],
+        "outputs": [{"name": "result", "shape": "[*a.shape[:-1], b.shape[-1]]", "dtype": "a.dtype"}],
+        "launches": [{"kernel": "negated"}],
+    }
+    lib = ow.define({"ops": [op]}, {"negated.wgsl": "fn epilogue(value: f32, i: u32) -> f32 { return -value; }"})
+    a, b = integers(*rows, 5), integers(*batch, 5, 4)
+    assert_close(lib.negated(ow.tensor(a), ow.tensor(b)).numpy(), -(a @ b), 0)
+
+
 def test_one_tensor_as_both_operands_and_a_replay():
     x, values = ow.tensor(integers(3, 3)), integers(3, 3)
     lib = define()

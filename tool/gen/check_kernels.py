@@ -13,6 +13,9 @@ from opwright.gen.project import Project
 from opwright.gen.vocabulary import WGSL_RESERVED
 
 MAX_PUSH_BYTES = 128
+_MAP_ADVICE = (
+    ". A map has room for five bindings: use two maps, or a kernel with `fn run`, whose bindings take 4 bytes each"
+)
 _SECTION = re.compile(r"^// @kernel (.+)$")
 _USE = re.compile(r"\b(params\.|(?:load|store)_(?=\w+\())(\w+)\b(?!\{)")
 
@@ -32,7 +35,7 @@ def check_kernels(schema: Schema, project: Project, problems: Problems) -> None:
             sink.add(
                 where / "push",
                 f"the push block takes {kernel.push_bytes} bytes, with the words that the runtime adds for the "
-                f"bindings; the limit is {MAX_PUSH_BYTES}",
+                f"bindings; the limit is {MAX_PUSH_BYTES}" + _MAP_ADVICE * kernel.map,
             )
         _check_names(kernel, sink)
         path = (project.kernels / kernel.source).resolve()

@@ -71,7 +71,8 @@ def _lay_out(code: str) -> str:
 def _joined_imports(lines: Iterable[str]) -> Iterator[str]:
     """Neighbouring imports of composites are one statement, as ruff wants them."""
     for start, run in itertools.groupby(lines, lambda line: "".join(_COMPOSITE_IMPORT.findall(line))):
-        yield from [start + ", ".join(sorted(line.removeprefix(start) for line in run))] if start else run
+        rests = [line.removeprefix(start) for line in run]
+        yield from [start + ", ".join(sorted(rests))] if start else rests
 
 
 def _nest(code: str, width: int = 4) -> str:
