@@ -7,6 +7,7 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import itertools
 import json
 import os
@@ -117,8 +118,11 @@ def define(
     for name, function in references.items():
         if name not in names:
             raise ArgumentError(f"define: there is a reference for {name!r}, but no such op{suggest(str(name), names)}")
-        if not callable(function):
-            raise ArgumentTypeError(f"define: the reference of {name} must be a function")
+        try:
+            inspect.signature(function)
+        except (TypeError, ValueError):
+            message = f"define: the reference of {name} must be a function whose parameters name the op's arguments"
+            raise ArgumentTypeError(message) from None
     _import(package, root / package / "__init__.py")
     return Library(project, entries, sources, references)
 
@@ -174,15 +178,20 @@ def _pack_files(schema: dict[str, Any], sources: Mapping[str, str]) -> dict[str,
 
 def _restated(error: SchemaError, text: str, package: str) -> str:
     """The mistakes with their lines quoted, since the user has never seen the file that the numbers are of."""
-    lines = text.splitlines()
-    found = [f"define: {one.message}\n    {lines[one.line - 1].strip()[:200]}" for one in error.problems]
+    lines = {(SCHEMA_FILE, n): line.strip()[:200] for n, line in enumerate(text.split("\n"), 1)}
+    found = [f"define: {x.message}\n    {lines.get((x.file, x.line), 'in a form of opwright')}" for x in error.problems]
     return re.sub(rf"{package}/kernels/|( at | \(){SCHEMA_FILE}:\d+:\d+\)?", "", "\n".join(found))
 
 
 @functools.cache
 def _scratch(process: int) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="opwright-")).resolve()
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # not in a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder
 
 

@@ -83,7 +83,8 @@ def _definition(tree: ast.AST, code: types.CodeType) -> ast.FunctionDef | ast.La
     found: list[ast.FunctionDef | ast.Lambda] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            found += [node] * (min(part.lineno for part in (node, *node.decorator_list)) == code.co_firstlineno)
+            line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            found += [node] * (line == code.co_firstlineno)
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:
             first, last = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
             found += [node] * all(first <= span < last for span in spans)

@@ -107,7 +107,8 @@ def _examined(subject: Subject, trial: Trial, first: Failure, kind: type[Excepti
                 _outcome(trial, spec)
             if not isinstance(error := _outcome(trial, spec), kind):
                 return False
-        found = replace(first, spec=spec, message=_describe(error), steady=True)
+            message = _describe(error)
+        found = replace(first, spec=spec, message=message, steady=True)
         return True
 
     passes_now = _outcome(trial, trial.spec) is None

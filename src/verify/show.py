@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from opwright.gen.jsontext import Node, dumps
 from opwright.gen.load import json_schema_text
 from opwright.runtime.autograd import autocast
+from opwright.runtime.device.program import Bound
 from opwright.runtime.observe.timing import launches
 from opwright.verify import cases
 from opwright.verify.cases import Spec
@@ -59,6 +60,6 @@ def shaders(subject: Subject, case: Spec | None, mixed: bool) -> str:
     given, _ = cases.for_device(subject.op, cases.draw(subject.op, subject.example(case), subject.seed), "dense")
     with autocast(mixed or subject.op.autocast):
         found = launches(lambda: subject.call(given))
-    sources = {one.command[0].program.source: one.work.kernel.label for one in found}
+    sources = {cast("Bound", one.command[0]).program.source: one.work.kernel.label for one in found}
     texts = (f"// ---- {label}\n{source.strip()}" for source, label in sources.items())
     return "\n\n".join(texts) or "// This call launches no kernel."

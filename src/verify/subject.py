@@ -167,7 +167,7 @@ class Subject:
                 caller = replace(self, op=op)
                 for spec in op.entry.get("samples", ()):
                     seen: set[str] = set()
-                    with observing(on_op=lambda name, *_, seen=seen: seen.add(name)):  # type: ignore[misc]
+                    with observing(on_op=lambda name, *_, seen=seen: seen.add(name)):
                         caller._results_and_gradients(spec)
                     found += [(caller, spec)] * (self.op.name in seen and bool(caller.gradient_inputs(spec)))
         return found

@@ -95,6 +95,8 @@ def test_a_saved_library_is_a_pack_with_its_references(tmp_path):
         ((CUBE, {"cube.wgsl": b""}), "must be its text"),
         ((CUBE, {"cube.wgsl": "fn apply() {}"}, {"cub": abs}), "did you mean 'cube'"),
         (({"ops": [CUBE["ops"][0] | {"launches": [{"kernel": "tube"}]}]},), r'kernel .tube.\n +"launches"'),
+        ((CUBE, {"cube.wgsl": "fn apply() {}"}, {"cube": 3}), "must be a function"),
+        ((CUBE | {"ops": [CUBE["ops"][0] | {"form": "rowwise"}]},), "unknown name 'width'"),
         (({"ops": 3},), "not of type 'array'"),
         (({"ops": {1, 2}},), "what JSON can hold"),
         (("{,}",), "schema:1:2"),

@@ -39,7 +39,9 @@ def body(kernel: Kernel, context: Mapping[str, Any], marked: bool = False) -> st
     guest, sites = kernel.hooked
     own = {name.removeprefix(PREFIX): value for name, value in context.items() if name.startswith(PREFIX)}
     added = shader.render(guest, f"{guest.source}#{guest.name}", {**own, "kernel": guest.name}, marked)
-    names = {name: PREFIX + name for name in re.findall(r"\b(?:fn|const|alias|struct)\s+(\w+)", _code(added))}
+    names = {
+        name: PREFIX + name for name in re.findall(r"\b(?:fn|const|alias|struct|var<private>)\s+(\w+)", _code(added))
+    }
     for one in guest.bindings:
         names |= {form % one.name: form % (PREFIX + one.name) for form in ("load_%s", "store_%s", "%s_t")}
     hooked = {f"{verb}_{binding}": f"hooked_{binding}" for binding, _ in sites for verb in ("load", "store")}
