@@ -13,7 +13,8 @@ import numpy as np
 import opwright as ow
 from opwright import models
 from opwright.training.data import IGNORED, Batch
-from opwright.training.packing import lengths_of
+from opwright.training.objectives import NextToken
+from opwright.training.packing import Packer
 from opwright.training.ranks import Ranks
 from opwright.training.settings import Settings
 from opwright.training.trainer import Trainer
@@ -48,11 +49,11 @@ class Chats:
 
 
 def _measure(shape: Llama, chats: Chats, settings: Settings) -> tuple[list[float], float, int]:
-    """The first losses; and once every shape is recorded, the seconds and the tokens read in one period."""
+    """The first losses; and once every shape is recorded, the seconds and the examples' tokens in one period."""
     ow.manual_seed(0)
     model = models.from_config(shape.config | {"max_position_embeddings": chats.longest})
     model.add_adapter(RANK)
-    trainer = Trainer(model, chats, settings, Ranks())
+    trainer = Trainer(NextToken(model), chats, settings, Ranks())
     periods = []
     for _ in range(4):
         start = time.perf_counter()
@@ -64,20 +65,26 @@ def _measure(shape: Llama, chats: Chats, settings: Settings) -> tuple[list[float
     print(f"{settings.precision}, share_rows={settings.share_rows}", file=sys.stderr)
     print(*str(profile).splitlines()[:12], sep="\n", file=sys.stderr)
     first = periods[0][0]
-    return [row.loss for row in first[:3]], min(seconds for _, seconds in periods), sum(row.tokens for row in first)
+    return (
+        [row.means["loss"] for row in first[:3]],
+        min(seconds for _, seconds in periods),
+        sum(row.tokens for row in first),
+    )
 
 
 def run(bench: Bench, name: str) -> None:
     shape, rows = shape_of(name, bench.quick), 4 if bench.quick else ROWS
     chats = Chats(shape.vocabulary, 128, 2) if bench.quick else Chats(shape.vocabulary, LONGEST, STEPS)
-    real = sum(int(lengths_of(chats.batch(rows, 0, step)[1]).sum()) for step in range(chats.period))
+    batches = [chats.batch(rows, 0, step) for step in range(chats.period)]
+    packer = Packer.fitted(chats, rows, chats.longest, 0)
+    read, their_read = sum(packer.pack(*batch)[0].size for batch in batches), sum(ids.size for ids, _ in batches)
     precision = "mixed" if has_units() else "float32"
     apart = Settings(1000, rows, chats.longest, LR, 0, 0.0, 1, 0, RANK, None, 0.999, 1, "", precision)
     found = []
     for settings in (dataclasses.replace(apart, share_rows=True), apart):
         found.append(_measure(shape, chats, settings))
         bench.free_memory()
-    (losses, seconds, read), (their_losses, their_seconds, their_read) = found
+    (losses, seconds, real), (their_losses, their_seconds, _) = found
     work = f"{name} LoRA, {rows} chats, {precision}, one row against padded"
     bench.losses(work, losses, their_losses, 1e-2 if precision == "mixed" else 1e-4)
     bench.amounts(f"{work}: padding", 100 * (1 - real / read), 100 * (1 - real / their_read), "%")

@@ -40,15 +40,13 @@ class Packer:
         sizes = (*usual, min(1.5 * usual[-1], (usual[-1] + full) / 2), full)
         return cls(tuple(sorted({min(math.ceil(size / _TILE) * _TILE, full) for size in sizes})))
 
-    def size_for(self, targets: Tokens) -> int:
-        return self.sizes[bisect.bisect_left(self.sizes, lengths_of(targets).sum())]
-
     def pack(self, ids: Tokens, targets: Tokens) -> tuple[Tokens, Tokens, Tokens | None]:
         """The ids, the targets and each token's example. Full rows stay as they are, and need no examples."""
-        lengths, size = lengths_of(targets), self.size_for(targets)
+        lengths = lengths_of(targets)
         total = int(lengths.sum())
         if total == self.sizes[-1]:
             return ids, targets, None
+        size = self.sizes[bisect.bisect_left(self.sizes, total)]
         kept = np.arange(ids.shape[1]) < lengths[:, None]
         row = np.zeros((3, 1, size), np.int32)
         row[:, 0, :total] = ids[kept], targets[kept], np.nonzero(kept)[0]

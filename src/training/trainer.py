@@ -34,7 +34,7 @@ class Metrics:
     """The loss, and whatever else the objective gives."""
     lr: float
     tokens: int
-    """All that the step read, with padding."""
+    """Of the step's examples, without padding."""
 
     def row(self) -> dict[str, Any]:
         return {"step": self.step, "loss": self.means["loss"], "lr": self.lr, "tokens": self.tokens, **self.means}
@@ -137,7 +137,7 @@ class Trainer:
             ranks.add_up([*means, *(p.grad for p in self._parameters.values() if p.grad is not None)])
             self._apply()
         self.steps_taken = number
-        read = sum(map(self._packer.size_for, np.concatenate(targets))) if self._packer else ids.size
+        read = int(lengths_of(targets.reshape(settings.rows, -1)).sum())
         self._unread.append((number, means, rate, read))
 
     @property

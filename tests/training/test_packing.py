@@ -8,9 +8,10 @@ from support import TINY_LLAMA
 from training_data import examples, write_records
 
 import opwright as ow
-from opwright import models
+from opwright import debug, models
 from opwright.models.tokenizer import Tokenizer
 from opwright.training.data import IGNORED
+from opwright.training.objectives import NextToken
 from opwright.training.packing import Packer
 from opwright.training.ranks import Ranks
 from opwright.training.settings import Settings
@@ -26,17 +27,18 @@ def data(tmp_path):
 
 def test_a_run_has_the_losses_of_its_examples_apart(data):
     apart = Settings(2, 4, 64, 1e-2, 0, 0.0, 2, 0, None, None, 0.999, 1, data.fingerprint)
-    runs = []
+    runs, shapes = [], []
     for settings in (apart, dataclasses.replace(apart, share_rows=True)):
         ow.manual_seed(0)
         model = models.from_config(TINY_LLAMA | {"vocab_size": 256, "num_hidden_layers": 1})
-        trainer = Trainer(model, data, settings, Ranks())
-        for _ in range(settings.steps):
-            trainer.step()
-        metrics = list(trainer.read())
-        runs.append(([*(row.loss for row in metrics), trainer.held_out_loss()], sum(row.tokens for row in metrics)))
-    np.testing.assert_allclose(runs[1][0], runs[0][0], rtol=1e-5)
-    assert runs[1][1] < runs[0][1]
+        trainer = Trainer(NextToken(model), data, settings, Ranks())
+        with debug.probe(model, "embedding", dims=[0]) as probe:
+            for _ in range(settings.steps):
+                trainer.step()
+        shapes.append({len(reading.values) for reading in probe.readings})
+        runs.append([*(x for row in trainer.read() for x in row.row().values()), trainer.held_out(True)["loss"]])
+    np.testing.assert_allclose(runs[1], runs[0], rtol=1e-5)
+    assert shapes == [{4}, {1}]
 
 
 def test_every_batch_fits_one_of_a_few_sizes(data):
