@@ -16,7 +16,7 @@ from opwright.errors import InputFileError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.config import Fields
-from opwright.models.tensor_files import Stored
+from opwright.models.tensor_files import Contents, Stored
 from opwright.runtime.dtypes import DType, float32, int32
 from opwright.runtime.tensor import upload
 
@@ -71,6 +71,11 @@ class _Matrix(Stored):
     def quantized(self) -> Quantized:
         values, scales = (part.view(self.shape[self.turned], -1) for part in self._blocks())
         return Quantized(values, scales, "nf4", self.turned)
+
+    def contents(self) -> Contents:
+        """Unpacked, since a saved model has no `quantization_config`."""
+        matrix = self.load().numpy()
+        return Contents("F32", self.shape, matrix.nbytes, lambda: [matrix.tobytes()])
 
     def load(self) -> Tensor:
         flat = ops.dequantize(*self._blocks(), "nf4")[: math.prod(self.shape)]

@@ -11,7 +11,7 @@ import numpy as np
 from opwright._files import write_json
 from opwright.errors import InputFileError
 from opwright.generated.tensor import Tensor
-from opwright.models import bitsandbytes_files, layout, sampling, saving, tensor_files
+from opwright.models import bitsandbytes_files, layout, mxfp4_files, sampling, saving, tensor_files
 from opwright.models.config import Config
 from opwright.models.families import FAMILIES, parse_config
 from opwright.models.language_model import LanguageModel
@@ -31,7 +31,7 @@ def all_tensors(source: Source, config: Config) -> dict[str, Stored]:
     transposed = FAMILIES[config.model_type].transposed
     if source.gguf:
         return source.gguf.tensors(config, transposed)
-    return bitsandbytes_files.joined(_safetensors(source), transposed)
+    return bitsandbytes_files.joined(mxfp4_files.joined(_safetensors(source)), transposed)
 
 
 def _safetensors(source: Source) -> dict[str, Stored]:

@@ -140,6 +140,52 @@ def test_an_adapter_for_the_text_model_alone(case, tmp_path):
     assert_close(models.from_pretrained(tmp_path / "theirs")(ow.tensor(IDS)), logits_of(peer).detach(), 1e-3)
 
 
+def test_nf4_gives_what_its_rounded_weights_do(case):
+    packed, plain = models.from_pretrained(case[1], quantize="nf4"), models.from_pretrained(case[1])
+    before = plain(ow.tensor(IDS)).numpy()
+    for ours, twin in zip(packed.modules(), plain.modules(), strict=True):
+        if hasattr(getattr(ours, "weight", None), "dequantize"):
+            twin.weight.detach().copy_(ours.weight.dequantize())
+    assert np.abs(plain(ow.tensor(IDS)).numpy() - before).max() > 0.01
+    assert packed.generate(ow.tensor(IDS[:, :7]), 3).tolist() == plain.generate(ow.tensor(IDS[:, :7]), 3).tolist()
+    for model in (packed, plain):
+        ow.manual_seed(0)
+        model.add_adapter(3)
+        model.loss(ow.tensor(IDS), ow.tensor(IDS[::-1])).backward()
+    for ours, twin in zip(*([p for p in x.parameters() if p.requires_grad] for x in (packed, plain)), strict=True):
+        assert_close(ours.grad, twin.grad, 1e-3)
+
+
+def test_gpt_oss_in_mxfp4(tmp_path):
+    import torch
+    from safetensors.numpy import save_file
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    config, random = TEXT["gpt_oss"] | {"intermediate_size": 96, "num_hidden_layers": 1}, np.random.default_rng(0)
+    models.from_config(config | {"initializer_range": 0.2}).save_pretrained(tmp_path / "plain")
+    peer, tensors = load_peer("gpt_oss", tmp_path / "plain"), tensors_in(tmp_path / "plain")
+    for name, parameter in peer.named_parameters():
+        if parameter.ndim == 3:
+            experts, columns, rows = tensors.pop(name).shape
+            blocks = tensors[f"{name}_blocks"] = random.integers(
+                256, size=(experts, rows, columns // 32, 16), dtype="u1"
+            )
+            scales = tensors[f"{name}_scales"] = random.integers(120, 124, blocks.shape[:3], dtype="u1")
+            parameter.data = convert_moe_packed_tensors(torch.tensor(blocks), torch.tensor(scales)).float()
+    save_file(tensors, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}}))
+    model = models.from_pretrained(tmp_path)
+    assert model.model.layers[0].mlp.experts.down_proj.weight.format == "mxfp4"
+    assert_close(model(ow.tensor(IDS)), logits_of(peer).detach(), 1e-3)
+
+    model = adapted(tmp_path)
+    model.save_adapter(tmp_path / "adapter")
+    unpacked = models.from_pretrained(tmp_path / "adapter", quantize="none")
+    unpacked.merge_adapter()
+    unpacked.save_pretrained(tmp_path / "merged")
+    assert_close(logits_of(load_peer("gpt_oss", tmp_path / "merged")).detach(), model(ow.tensor(IDS)), 1e-3)
+
+
 @pytest.mark.parametrize("case", ["qwen3_moe"], indirect=True)
 def test_the_load_balancing_loss_leaves_out_padding(case, tmp_path):
     import torch

@@ -83,7 +83,8 @@ def parse_config(given: Mapping[str, Any], caller: str = "from_config") -> Confi
     check_nesting(given, caller)
     values = json.loads(json.dumps(given, default=_plain))
     if packing := Fields(values, caller).table("quantization_config"):  # the tensors themselves say the rest
-        bitsandbytes_files.check_settings(Fields(packing, f"{caller}: in quantization_config"))
+        if packing.get("quant_method") != "mxfp4":
+            bitsandbytes_files.check_settings(Fields(packing, f"{caller}: in quantization_config"))
         del values["quantization_config"]
     fields = Fields(values, caller)
     model_type = fields.choice("model_type", sorted([*FAMILIES, *_TOWERS]), "llama")
