@@ -26,7 +26,9 @@ _BLOCK = 64
 
 def check_settings(settings: Fields) -> None:
     """Those of a config's `quantization_config`."""
-    settings.only(quant_method="bitsandbytes", load_in_8bit=False)
+    if settings.values.get("quant_method") != "bitsandbytes":
+        raise settings.fault("this quantization_config is not supported, only NF4 and MXFP4 are", "quant_method")
+    settings.only(load_in_8bit=False)
     settings.choice("bnb_4bit_quant_type", ("nf4",), "fp4")
 
 

@@ -40,10 +40,10 @@ def test_examples_in_a_row_and_decoding_give_what_whole_rows_do(name):
 @pytest.mark.parametrize("name", ["qwen3_5_text", pytest.param("lfm2", marks=pytest.mark.sweep)])
 def test_no_gradient_crosses_from_one_example_to_another(name):
     model, ids = new_model(name), ow.tensor(np.arange(2, 19)[None])
-    model.lm_head.weight = ow.nn.Parameter(model.lm_head.weight.detach().clone())
+    model.lm_head.weight = ow.nn.Parameter(model.lm_head.weight.detach().clone())  # untied
     model.loss(ids, ow.tensor(np.where(np.arange(17) < 9, -100, IDS)), examples=(ids > 10).to(ow.int32)).backward()
-    moved = np.abs(model.model.embed_tokens.weight.grad.numpy()).max(1) > 0
-    assert np.flatnonzero(moved).tolist() == list(range(11, 19))
+    sizes = np.abs(model.model.embed_tokens.weight.grad.numpy()).max(1)
+    assert sizes[2:11].max() < 1e-5 * sizes[11:19].min()  # the decay's gradient is a running sum, which rounds
 
 
 def test_what_the_text_model_does_not_use_outlives_its_files(tmp_path):
