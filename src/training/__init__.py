@@ -1,1 +1,1 @@
-"""The training job behind `opwright train`."""
+"""Training and evaluation: `opwright.finetune` and `evaluate`, and what the commands do."""

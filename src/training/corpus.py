@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from opwright.errors import InputFileError
 from opwright.training import documents
 from opwright.training.data import Batch
-from opwright.training.records import MESSAGE_PARTS, Chat, Completion, Preference, Text, is_learnt
+from opwright.training.messages import MESSAGE_PARTS, is_learnt
+from opwright.training.records import Chat, Completion, Preference, Text
 from opwright.training.report import Report
 
 Bytes = NDArray[np.uint8]

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from opwright.errors import InputFileError
-from opwright.training import records, tables
-from opwright.training.forms import Columns
+from opwright.training import records, tables, values
+from opwright.training.columns import Columns
 from opwright.training.records import Document, Text
 from opwright.training.report import Report
 
@@ -36,7 +36,7 @@ UNSUPPORTED_SUFFIXES = (
     ".bz2",
 )
 _BLOCK = 1 << 16
-_DECODER = json.JSONDecoder(object_pairs_hook=records.json_object)
+_DECODER = json.JSONDecoder(object_pairs_hook=values.json_object)
 _OPENS_A_RECORD = re.compile(r'\s*(\[\s*)?\{\s*"')
 _NAMES_A_KEY = re.compile(rf'"({"|".join(records.FORMS)})"\s*:')
 _BETWEEN_WORDS = re.compile(r"(?s:.*)(?<=\S)(?= \w)")
@@ -142,7 +142,7 @@ class _Cursor:
         self.text, self.at = self.text[self.at :] + more, 0
         if "\0" in more:
             raise InputFileError(f"{self.path}: this is not a text file (it holds zero bytes)")
-        if bad := records.SURROGATE.search(self.text, len(self.text) - len(more)):
+        if bad := values.SURROGATE.search(self.text, len(self.text) - len(more)):
             raise InputFileError(f"{self.where(bad.start())}: not UTF-8 text; save the file as UTF-8")
 
     def read_more(self) -> bool:

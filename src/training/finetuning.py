@@ -124,10 +124,7 @@ def _finetune(run: job.Job, name: _Name, options: FinetuneOptions) -> Result | N
     if options.epochs and not options.steps:  # so that it also changes the length of a run that is resumed
         run.options = dataclasses.replace(options, steps=steps)
     steps = run.option("steps", steps)
-    length = (
-        f"{steps:,} steps, which are {steps / epoch:.3g} epoch{'s' * (round(steps / epoch, 2) != 1)}"
-        + " of DPO" * paired
-    )
+    length = f"{steps:,} steps{' of DPO' * paired} (epochs: {steps / epoch:.3g})"
     if options.dry_run:
         run.console.print(f"It would train for {length}")
         preview.show(run.console, data, tokenizer)

@@ -1,4 +1,4 @@
-"""What `opwright train` and `opwright finetune` share: options, resuming, the loop, signals and saving."""
+"""What `opwright train` and `opwright finetune` share: settings, resuming, the loop and saving."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ import dataclasses
 import datetime
 import functools
 import hashlib
-import signal
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -26,7 +24,7 @@ from opwright.models import CausalLM, quantization
 from opwright.models.families import parse_config
 from opwright.models.tokenizer import Tokenizer
 from opwright.runtime.device import current
-from opwright.training import display, fitting, folder, plot, precision, sources
+from opwright.training import display, fitting, folder, plot, precision, sources, stopping
 from opwright.training.data import Data
 from opwright.training.objectives import Objective
 from opwright.training.options import TrainOptions, flag_of
@@ -40,7 +38,6 @@ _MOST_UNREAD = 16
 _MOST_EVALUATIONS = 10  # unless --eval-every is given
 _SAVE_EVERY = 300  # seconds
 _MOST_TOKENS = 1 << 27  # the host builds a step's whole batch, at about 20 bytes a token
-_SIGPIPE = 13
 _OLDER_READING = (
     "this run began with an earlier opwright, and its data gives other tokens now. If the files are the same, "
     "that is because a folder's validation, test and other files are no longer trained on, pipes are read whole, a "
@@ -53,10 +50,6 @@ _OLDER_READING = (
 
 Export = Callable[[Path], None]
 Callback = Callable[[dict[str, Any]], object]
-
-
-class _Stopped(BaseException):
-    """A signal ended the run, on every rank, and it is saved."""
 
 
 @contextlib.contextmanager
@@ -74,11 +67,8 @@ def start(
         job = Job(command, options, data, eval_data, ranks, callback, chat_template)
         with job.at_end:
             yield job
-    except _Stopped as stopped:
-        [number] = stopped.args
-        if number != _SIGPIPE and callable(signal.getsignal(number)):
-            signal.raise_signal(number)
-        raise SystemExit(128 + number) from None
+    except stopping.Stopped as stopped:
+        stopped.pass_on()
     except BaseException as error:
         if ranks.size > 1:
             expected = isinstance(error, OpwrightError | KeyboardInterrupt)
@@ -90,28 +80,6 @@ def start(
             time.sleep(0.2)  # or mpiexec may drop the message
             ranks.abort(130 if isinstance(error, KeyboardInterrupt) else 2 if expected else 1)
         raise
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Signals to stop are noted, for the loop to act on between steps. A second Ctrl-C interrupts at once."""
-    caught: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in caught:
-            raise KeyboardInterrupt
-        caught.append(number)
-
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-        numbers.append(signal.SIGHUP)
-    in_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in numbers if in_main}
-    try:
-        yield caught
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _frozen_part(*models: CausalLM) -> str:
@@ -279,7 +247,7 @@ class Job:
         if thrift := fitting.describe(settings, self.options.checkpoint_activations):
             self.console.print(thrift)
         with contextlib.ExitStack() as stack:
-            caught = stack.enter_context(_deferred_signals())
+            caught = stack.enter_context(stopping.deferred_signals())
             files = None
             if self.ranks.leads:
                 files = folder.RunFolder(self.out, self.options.resume, trainer.steps_taken)
@@ -297,7 +265,7 @@ class Job:
         if stopped:
             self.console.print(f"Stopped after step {trainer.steps_taken}. Go on with --resume --out {self.out}")
         if self._failure or stopped:
-            raise self._failure or _Stopped(stopped)
+            raise self._failure or stopping.Stopped(stopped)
         self._show_results(profile)
 
     def _step(self, trainer: Trainer, tokenizer: Tokenizer, files: folder.RunFolder | None) -> None:
@@ -324,7 +292,9 @@ class Job:
                 with ow.profile() if options.profile and number == steps else contextlib.nullcontext() as profile:
                     self._step(trainer, tokenizer, files)
                 stopped = max(
-                    self.ranks.gather(caught[0] if caught else _SIGPIPE * (self._output.lost or bool(self._failure)))
+                    self.ranks.gather(
+                        caught[0] if caught else stopping.SIGPIPE * (self._output.lost or bool(self._failure))
+                    )
                 )
                 evaluates = number == steps or not number % eval_every
                 due = (

@@ -10,7 +10,7 @@ import numpy as np
 
 import opwright as ow
 from opwright.generated import ops
-from opwright.models import CausalLM
+from opwright.models import CausalLM, quantization
 from opwright.models.generation import evaluating
 from opwright.training.data import IGNORED, Batch
 from opwright.training.packing import Packer, Tokens
@@ -72,7 +72,8 @@ class DirectPreference:
 
 def snapshot(model: CausalLM) -> CausalLM:
     """The model as it is now, whatever is added to it or trained later. It shares the weights that are frozen."""
-    held = (value for module in model.modules() for value in vars(module).values())
+    held = [value for module in model.modules() for value in vars(module).values()]
+    held += [part for matrix in quantization.matrices(model) for part in (matrix.values, matrix.scales)]
     shared = {id(value): value for value in held if isinstance(value, ow.Tensor) and not value.requires_grad}
     return copy.deepcopy(model, shared).requires_grad_(False).eval()
 

@@ -126,7 +126,7 @@ class TrainOptions(DataOptions):
     out: Path | None = option(FILE, "where the run goes (default: a new folder under runs/)", "FOLDER")
     resume: bool = option(FLAG, "go on from the checkpoint in --out, with its settings")
     save_every: int | None = option(POSITIVE, "steps between checkpoints (default: every five minutes)")
-    eval_every: int | None = option(POSITIVE, "steps between held-out losses (default: an epoch)")
+    eval_every: int | None = option(POSITIVE, "steps between held-out losses (default: an epoch's; for train, all)")
     probe: Path | None = option(FILE, "a JSON file of probes; their readings go to probes.jsonl")
     detect_anomaly: bool = option(FLAG, "stop at the first op that gives a NaN or an Inf; it is slow")
     profile: bool = option(FLAG, "also show a step's device time by op, and write trace.json")

@@ -13,8 +13,8 @@ from typing import IO, Any
 
 from opwright._files import optional_package
 from opwright.errors import InputFileError
-from opwright.training import records
-from opwright.training.forms import Columns
+from opwright.training import records, values
+from opwright.training.columns import Columns
 from opwright.training.report import Report
 
 _SEPARATORS = ",;\t|"
@@ -98,7 +98,7 @@ def from_csv(path: Path, lines: Iterator[str], header: Header, report: Report) -
             raise InputFileError(f"{where}: the row has {len(cells)} cells, and the header {len(names)}; {remedy}")
         if any(map(str.strip, cells)) and _names(cells) != header.names:
             pairs = zip(names, cells, strict=False)
-            yield where, records.json_object([(name, _cell(where, name, cell)) for name, cell in pairs])
+            yield where, values.json_object([(name, _cell(where, name, cell)) for name, cell in pairs])
 
 
 def _cell(where: str, name: str, text: str) -> Any:
@@ -108,7 +108,7 @@ def _cell(where: str, name: str, text: str) -> Any:
     if name == "text" or not _MESSAGES.match(text):
         return text or None
     try:
-        found = json.loads(text, object_pairs_hook=records.json_object)
+        found = json.loads(text, object_pairs_hook=values.json_object)
     except (ValueError, RecursionError):
         raise InputFileError(f"{where}: {name} looks like messages, but is not JSON; save it with json.dumps") from None
     return found if isinstance(found, list) or name in ("chosen", "rejected") else text

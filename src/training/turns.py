@@ -12,7 +12,8 @@ from typing import Any
 
 from opwright.errors import ArgumentError
 from opwright.models.chat import ChatTemplate, Message
-from opwright.training.records import MESSAGE_PARTS, REASONING, Chat
+from opwright.training.messages import MESSAGE_PARTS, REASONING
+from opwright.training.records import Chat
 from opwright.training.report import Report
 
 _REMEDY = "pass a template that keeps it with --chat-template FILE"

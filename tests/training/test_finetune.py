@@ -1,5 +1,6 @@
 """`opwright.finetune` and `opwright.evaluate`, and their commands."""
 
+import gc
 import json
 import math
 import os
@@ -96,10 +97,10 @@ def test_a_dry_run_needs_no_weights_and_marks_what_is_trained(command):
     assert "<user>Q\\x1b<end><assistant>«A<end>»" in output
 
 
-@pytest.mark.parametrize(("records", "length"), [(8, "12 steps, which are 3"), (1000, "475 steps, which are 1")])
+@pytest.mark.parametrize(("records", "length"), [(8, "12 steps (epochs: 3)"), (1000, "475 steps (epochs: 1)")])
 def test_the_default_length_is_whole_epochs(capsys, records, length):
     ow.finetune("base", RECORDS[:1] * records, batch_size=2, dry_run=True)
-    assert f"{length} epoch" in capsys.readouterr().out
+    assert length in capsys.readouterr().out
 
 
 def test_held_out_losses_are_evals_and_the_best_adapter_is_kept(command):
@@ -151,9 +152,26 @@ def test_dpo_measures_the_model_against_what_it_began_as(start):
     assert (last["loss"], last["margin"], last["accuracy"]) == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_reference_of_an_adapter_takes_no_memory():
-    model = models.from_pretrained("base").requires_grad_(False)
-    assert list(map(id, objectives.snapshot(model).parameters())) == list(map(id, model.parameters()))
+@pytest.mark.parametrize("quantize", [None, "nf4"])
+def test_the_reference_of_an_adapter_takes_no_memory(quantize):
+    models.from_config(TINY_LLAMA | {"hidden_size": 64, "intermediate_size": 64}).save_pretrained("wide")
+    model = models.from_pretrained("wide", quantize=quantize).requires_grad_(False)
+    gc.collect()
+    before = ow.memory_stats().allocated
+    reference = objectives.snapshot(model)
+    assert ow.memory_stats().allocated == before
+    assert np.array_equal(reference(ow.tensor([[1, 2]])), model(ow.tensor([[1, 2]])))
+
+
+def test_eval_quantises_as_finetune_does():
+    models.from_config(TINY_LLAMA | {"vocab_size": 256, "hidden_size": 64, "intermediate_size": 64}).save_pretrained(
+        "wide"
+    )
+    job = {"lora": 2, "quantize": "nf4", "steps": 1, "eval_data": RECORDS, "out": "out", **SMALL}
+    [row] = ow.finetune("wide", RECORDS, **job).history
+    whole, packed = (ow.evaluate("wide", RECORDS, quantize=x, **SMALL)["loss"] for x in (None, "nf4"))
+    assert packed == pytest.approx(row["initial_held_out_loss"], abs=1e-5) != whole
+    assert ow.evaluate("out", RECORDS, **SMALL)["loss"] == pytest.approx(row["held_out_loss"], abs=1e-5)
 
 
 def test_a_killed_run_says_how_to_get_its_adapter(command, monkeypatch):
