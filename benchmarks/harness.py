@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import statistics
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -55,6 +56,12 @@ HEADER = f"{'work':<72}{'opwright':>10}{'peer':>10} {'':<8}{'ratio':>9}  floor"
 class Failure:
     work: str
     error: str
+
+
+def by_kernel(title: str, work: Callable[[], object]) -> None:
+    with ow.profile() as profile:
+        work()
+    print(f"\n{title}\n{profile.table('kernel')}\n", file=sys.stderr, flush=True)
 
 
 @dataclass

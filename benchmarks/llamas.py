@@ -45,15 +45,31 @@ class Llama:
         return np.random.default_rng(0).integers(self.vocabulary, size=(2, self.rows, self.tokens))
 
 
+@dataclass(frozen=True)
+class Mixture(Llama):
+    """Qwen3's mixture, in which `mlp` is each expert's."""
+
+    experts: int
+    chosen: int
+
+    @property
+    def config(self) -> dict[str, Any]:
+        routing = {"num_experts": self.experts, "num_experts_per_tok": self.chosen, "norm_topk_prob": True}
+        return {**super().config, "model_type": "qwen3_moe", "moe_intermediate_size": self.mlp, **routing}
+
+
 _LLAMAS = {
     "small": Llama(4, 256, 4, 4, 768, 256, False, 16, 256),
     "135M": Llama(30, 576, 9, 3, 1536, 49152, True, 8, 512),
     "1B": Llama(16, 2048, 32, 8, 8192, 128256, True, 4, 1024),
     "8B": Llama(32, 4096, 32, 8, 14336, 128256, False, 1, 2048),
+    "moe-7B": Mixture(16, 2048, 16, 16, 1024, 50304, False, 4, 1024, experts=64, chosen=8),
 }
 
 
 def shape_of(name: str, quick: bool) -> Llama:
+    if quick and isinstance(_LLAMAS[name], Mixture):
+        return Mixture(1, 32, 2, 1, 48, 64, False, 2, 16, experts=4, chosen=2)
     return Llama(1, 32, 2, 1, 48, 64, _LLAMAS[name].tied, 2, 16) if quick else _LLAMAS[name]
 
 

@@ -1,7 +1,7 @@
 """Decoding against transformers' `generate`, and a LoRA step on every projection against PEFT's.
 
-The 1B and 8B models have bfloat16 frozen weights, and both sides train them under autocast. The 135M model is float32
-on both sides.
+The larger models have bfloat16 frozen weights, and both sides train them under autocast. The 135M model is float32 on
+both sides. A mixture has LoRA on every expert, which PEFT calls `target_parameters`.
 """
 
 from __future__ import annotations
@@ -16,14 +16,16 @@ from typing import Any
 import numpy as np
 
 import opwright as ow
-from opwright import models, nn
+from opwright import models
+from opwright.models.families import parse_config
 
-from .harness import Bench, Result
-from .llamas import LR, Llama, Trained, first_losses, has_units, our_step, reserved_gib, shape_of
+from .harness import Bench, Result, by_kernel
+from .llamas import LR, Llama, Mixture, Trained, first_losses, has_units, our_step, reserved_gib, shape_of
 
 PROMPT, NEW_TOKENS, RANK = 32, 128, 16
-FLOORS = {"1B": 0.6, "8B": 0.45}
+FLOORS = {"1B": 0.6, "8B": 0.45, "moe-7B": 0.6}
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+STACKS = ["experts.gate_up_proj", "experts.down_proj"]
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,15 @@ def _fill(bench: Bench, weights: Mapping[str, Any], upload: Callable[[Any], Any]
     so rows differ.
     """
     period = 1021 if bench.quick else 4_194_301
-    matrices = {name: weight for name, weight in weights.items() if weight.ndim == 2 and "lora_B" not in name}
+    matrices = {name: weight for name, weight in weights.items() if weight.ndim > 1 and "lora_B" not in name}
     repeats = max(math.prod(weight.shape) for weight in matrices.values()) // period + 2
     values = upload(np.random.default_rng(0).normal(0, 0.02, (1, period)).astype(np.float32))
     sequence = values.expand(repeats, period).contiguous().view(-1)
     for name, weight in matrices.items():
         start = zlib.crc32(name.encode()) % period // 8 * 8
         weight.copy_(sequence[start : start + math.prod(weight.shape)].view(*weight.shape))
+        if "embed_tokens" in name and any(".experts." in other for other in matrices):
+            weight.mul_(64)  # or attention makes the tokens alike, and they all choose the same few experts
 
 
 def _own(weights: Mapping[str, Any], shape: Llama, adapter: bool) -> dict[str, Any]:
@@ -61,11 +65,8 @@ def _prompt(shape: Llama) -> Any:
 
 
 def _ours(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
-    model, dtype = models.from_config(shape.config), ow.bfloat16 if bfloat16 else ow.float32
-    for module in model.modules():
-        if isinstance(module, nn.Linear | nn.Embedding):  # as from_pretrained leaves the norms in float32
-            module.to(dtype)
-    bench.free_memory()
+    dtype, sparse = ow.bfloat16 if bfloat16 else ow.float32, isinstance(shape, Mixture)
+    model = models.CausalLM(parse_config(shape.config), dtype)  # its matrices have no values yet
 
     def fill(adapter: bool) -> None:
         _fill(bench, _own(model.state_dict(), shape, adapter), lambda array: ow.tensor(array).to(dtype))
@@ -79,12 +80,15 @@ def _ours(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
     }
     tokens = ways["generate"]()
     rates = {way: count / bench.seconds(decode) for way, decode in ways.items()}
-    model.add_adapter(RANK, targets=PROJECTIONS)
+    if sparse:
+        by_kernel("16 tokens after a prompt of one", lambda: model.generate(ids[:, :1], 16))
+    model.add_adapter(RANK)
     fill(adapter=True)
     step = our_step(model, shape, mixed=bfloat16)
-    return Measured(
-        tokens, rates, Trained(first_losses(step, 1 if bfloat16 else 3), bench.seconds(step), reserved_gib())
-    )
+    trained = Trained(first_losses(step, 1 if bfloat16 else 3), bench.seconds(step), reserved_gib())
+    if sparse:
+        by_kernel("a LoRA step", step)
+    return Measured(tokens, rates, trained)
 
 
 def _theirs(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
@@ -109,7 +113,9 @@ def _theirs(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
     start = time.perf_counter()  # once, since it takes seconds
     decode(count)
     rate = count / (time.perf_counter() - start)
-    model = get_peft_model(model, LoraConfig(r=RANK, lora_alpha=RANK, target_modules=PROJECTIONS)).train()
+    modules, stacks = (PROJECTIONS[:4], STACKS) if isinstance(shape, Mixture) else (PROJECTIONS, None)
+    settings = LoraConfig(r=RANK, lora_alpha=RANK, target_modules=modules, target_parameters=stacks)
+    model = get_peft_model(model, settings).train()
     fill(adapter=True)
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     step = peers.training_step(trainable, peers.language_loss(model, shape.batch), LR, bfloat16)

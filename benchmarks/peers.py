@@ -43,14 +43,11 @@ def memory_meter() -> Callable[[], float]:
 
 def llama(config: dict[str, Any], dtype: torch.dtype = torch.float32) -> Any:
     """transformers' model, made on the device."""
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM
 
-    try:
-        torch.set_default_dtype(dtype)
-        with torch.device(DEVICE):
-            return LlamaForCausalLM(LlamaConfig(**config, bos_token_id=None, eos_token_id=None))
-    finally:
-        torch.set_default_dtype(torch.float32)
+    settings = AutoConfig.for_model(**{"model_type": "llama", **config}, bos_token_id=None, eos_token_id=None)
+    with torch.device(DEVICE):
+        return AutoModelForCausalLM.from_config(settings, dtype=dtype)
 
 
 def training_step(

@@ -10,14 +10,13 @@ import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 
 import opwright as ow
 from opwright.models import CausalLM, pretrained, quantization, tensor_files
 from opwright.models.families import parse_config
 
-from .harness import Bench, Result
+from .harness import Bench, Result, by_kernel
 from .llamas import Llama, has_units, our_step, reserved_gib, shape_of
 from .lora import NEW_TOKENS, PROMPT, RANK
 
@@ -45,12 +44,6 @@ def _hollow(shape: Llama) -> tuple[CausalLM, dict[str, tuple[int, ...]]]:
     return model, {name: weight.shape for name, weight in pretrained.weights_of(model).items()}
 
 
-def _by_kernel(title: str, work: Callable[[], object]) -> None:
-    with ow.profile() as profile:
-        work()
-    print(f"\n{title}\n{profile.table('kernel')}\n", file=sys.stderr, flush=True)
-
-
 def _measure(bench: Bench, shape: Llama, quantize: str | None) -> dict[str, float]:
     model, shapes = _hollow(shape)
     drawn = {name: _Drawn(Path(), name, "BF16", size, 0) for name, size in shapes.items()}
@@ -59,14 +52,14 @@ def _measure(bench: Bench, shape: Llama, quantize: str | None) -> dict[str, floa
     ids, count = ow.tensor(shape.batch[0, :1, :PROMPT]), bench.size(NEW_TOKENS)
     found = {"weights": reserved_gib(), "rate": count / bench.seconds(lambda: model.generate(ids, count).tolist())}
     if quantize:
-        _by_kernel("NF4, 16 tokens after a prompt of one", lambda: model.generate(ids[:, :1], 16))
+        by_kernel("NF4, 16 tokens after a prompt of one", lambda: model.generate(ids[:, :1], 16))
         model.gradient_checkpointing_enable()
     model.add_adapter(RANK)
     bench.free_memory()
     step = our_step(model, shape, mixed=True)
     found |= {"loss": step().item(), "seconds": bench.seconds(step), "gib": reserved_gib()}
     if quantize:
-        _by_kernel("NF4, a LoRA step with checkpointing", step)
+        by_kernel("NF4, a LoRA step with checkpointing", step)
         del step
         model.zero_grad()
         bench.free_memory()

@@ -15,6 +15,7 @@ MODEL_PARTS = {
     "lora-8B": ("lora", "8B"),
     "qlora-8B": ("qlora", "8B", "training"),
     "loading-8B": ("qlora", "8B", "loading"),
+    "lora-moe-7B": ("lora", "moe-7B"),
     "chats-135M": ("chats", "135M"),
 }
 """Each is a module and its argument."""
