@@ -12,13 +12,14 @@ fn check_offsets(group: u32, lane: u32) {
 }
 
 fn finish(group: u32, row: u32, column: u32, sum: result_t) {
-    if (row >= row_end) { return; }
-    let at = result_at(group, row, column);
-    var value = sum{{ " + load_addend(at)" if addend else "" }};
+    if (row < row_end) {
+        let at = result_at(group, row, column);
+        var value = sum{{ " + load_addend(at)" if addend else "" }};
 {% if bias %}
-    if (group < params.num_groups) { value += load_bias(group * params.n + column); }
+        if (group < params.num_groups) { value += load_bias(group * params.n + column); }
 {% endif %}
-    store_result(at, value);
+        store_result(at, value);
+    }
 }
 
 {% from "matrix/operand.wgsl" import four %}

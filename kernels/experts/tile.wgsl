@@ -1,13 +1,13 @@
 // The tile of a grouped product that a workgroup owns. With OUTER, the groups divide the sum, and each has a result of
 // its own. Otherwise they divide the result's rows, and each has a matrix of its own. Then group g's tiles are numbered
 // from start / height + g, which leaves room for them all with no table, at the price of a few idle workgroups.
+//
 // `offsets` says where each group's rows end. The rows after the last group count as one more, whose results are zero.
 
 // Ends that fall, or pass `params.rows`, never lead outside a tensor.
 fn start_of(group: u32) -> u32 {
-    if (group == 0u) { return 0u; }
-    if (group > params.num_groups) { return params.rows; }
-    return min(u32(load_offsets(group - 1u)), params.rows);
+    let stored = min(u32(load_offsets(clamp(group, 1u, params.num_groups) - 1u)), params.rows);
+    return select(select(stored, params.rows, group > params.num_groups), 0u, group == 0u);
 }
 
 // The last group whose first row of tiles is at or before `place`.

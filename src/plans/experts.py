@@ -43,7 +43,7 @@ def _covered(m: int, n: int, groups: int, outer: bool, height: int, width: int) 
 
 @planner
 def grouped(m: int, n: int, k: int, groups: int, outer: bool, device: DeviceFacts) -> list[Serial | Tiled]:
-    fitting = [tile for tile in TILES if tile.threads <= device.max_threads]
+    fitting = [tile for tile in TILES if tile.threads <= min(device.max_threads, 256)]
     best = min(fitting, key=lambda tile: _covered(m, n, groups, outer, tile.bm, tile.bn) / tile.rate)
     tiled = Tiled(k, k, *best[:4], best.threads, _tiles(m, n, groups, outer, best.bm, best.bn))
     options: dict[Serial | Tiled, bool] = {Serial(k, k, _tiles(m, n, groups, outer, 8, 8)): device.software}

@@ -33,6 +33,10 @@ def delta(batch, heads):
     return {"q": small, "k": small, "v": small, "g": {**gate, "range": [-1, 0]}, "beta": gate}
 
 
+def grouped(rows, k, **weights):
+    return {"input": [rows, k], "offsets": {"values": [1, rows]}, **weights}
+
+
 # Where the extents of the first sample depend on each other or on its attributes.
 BY_HAND = {
     "group_norm": each_long((1, 2, 4), lambda n, c, w: {"input": [n, c, w], "num_groups": 2, "weight": [c]}),
@@ -64,6 +68,8 @@ BY_HAND = {
             "lengths": {"values": [LONG], "dtype": "int32"},
         }
     ],
+    "grouped_linear": each_long((3, 2, 2), lambda r, n, k: grouped(r, k, weight=[2, n, k])),
+    "quantized_grouped_linear": [grouped(LONG, 32, values=[2, 2, 4], scales=[2, 2, 1], format="q4_0")],
     "paged_attention": [],  # its reference is too slow; test_long_lines.py has it
 }
 

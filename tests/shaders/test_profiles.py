@@ -11,9 +11,9 @@ from opwright.gen.pipeline import built_in_schema
 
 pytestmark = pytest.mark.shaders
 NAMES = ["Apple", "AMD", "Intel", "NVIDIA H100", "DirectX", "WebGPU"]
-# Kernels whose samples take more bindings than some adapters have. The callers of the first two then pass fewer
-# tensors, and docs/adapters.md names the others.
-BINDINGS = {"adamw_step": 12, "gemm_units": 11, "causal_conv_backward": 9, "delta_reverse": 11}
+# Kernels whose samples take more bindings than some adapters have. The callers of the first three then pass fewer
+# tensors or take another op, and docs/adapters.md names the others.
+BINDINGS = {"adamw_step": 12, "gemm_units": 11, "grouped_units": 11, "causal_conv_backward": 9, "delta_reverse": 11}
 
 
 @functools.cache

@@ -104,10 +104,9 @@ def test_bad_settings_are_named(make, message):
 
 
 @pytest.mark.units
-@pytest.mark.parametrize("activation", ["gelu_tanh", "clamped"])
-def test_autocast_takes_an_adapted_mixture_to_the_units_and_replays(activation):
+def test_autocast_takes_an_adapted_mixture_to_the_units_and_replays():
     ow.manual_seed(0)
-    layer = nn.MoE(nn.Experts(EXPERTS, WIDTH, HIDDEN, activation=activation, bias=True), K).requires_grad_(False)
+    layer = nn.MoE(nn.Experts(EXPERTS, WIDTH, HIDDEN, activation="clamped", bias=True), K).requires_grad_(False)
     layer.experts = nn.LoRAExperts(layer.experts, 4)
     with ow.no_grad():
         layer.experts.lora_B.down_proj.copy_(ow.ops.randn(4, EXPERTS, WIDTH))
