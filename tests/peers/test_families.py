@@ -85,6 +85,13 @@ def test_logits_and_gradients(case, tmp_path):
             assert_close(ours[name].detach(), parameter.grad, 1e-3)
 
 
+def test_examples_that_share_a_row_are_as_if_alone(case):
+    model, ids, lengths = models.from_pretrained(case[1]), ow.tensor(IDS[:1]), [2, 13, 1, 5]
+    with ow.no_grad():
+        alone = ow.ops.cat([model(piece) for piece in ids.split(lengths, 1)], 1)
+        assert_close(model(ids, examples=ow.tensor(np.repeat(range(4), lengths)[None])), alone, 1e-4)
+
+
 def test_greedy_decoding(case):
     import torch
 
