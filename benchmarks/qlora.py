@@ -53,7 +53,7 @@ def _measure(bench: Bench, shape: Llama, quantize: str | None) -> dict[str, floa
     found = {"weights": reserved_gib(), "rate": count / bench.seconds(lambda: model.generate(ids, count).tolist())}
     if quantize:
         by_kernel("NF4, 16 tokens after a prompt of one", lambda: model.generate(ids[:, :1], 16))
-        model.gradient_checkpointing_enable()
+        model.gradient_checkpointing_enable(dtype=ow.bfloat16)
     model.add_adapter(RANK)
     bench.free_memory()
     step = our_step(model, shape, mixed=True)

@@ -105,6 +105,8 @@ def parser() -> argparse.ArgumentParser:
     merge = command("merge", "add an adapter into its model's weights")
     _model_options(merge)
     merge.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="a new folder for the merged model")
+    dtypes = ("float32", "bfloat16", "float16")
+    merge.add_argument("--dtype", choices=dtypes, default="float32", help="of its matrices (default: float32)")
 
     export = command("export", "write an adapter for llama.cpp and Ollama")
     _model_options(export)

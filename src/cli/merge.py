@@ -6,10 +6,10 @@ import argparse
 import contextlib
 
 from opwright.errors import InputFileError, OpwrightError
-from opwright.models import loading
+from opwright.models import loading, merging
 from opwright.models.sampling import Stops
 from opwright.models.tokenizer import load_tokenizer
-from opwright.runtime.dtypes import float32
+from opwright.runtime.dtypes import BY_NAME
 from opwright.training.starting_model import saved_source
 
 
@@ -17,14 +17,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.out.exists() and any(arguments.out.iterdir()):
         raise InputFileError(f"{arguments.out} is not empty; choose another --out")
     adapter = saved_source(arguments.adapter) if arguments.adapter else None
-    model = loading.load(saved_source(arguments.model), float32, adapter, "none")
+    model, stored = loading.hollow(saved_source(arguments.model), BY_NAME[arguments.dtype], adapter)
     tokenizer = load_tokenizer(model, arguments.adapter or arguments.model)
     with contextlib.suppress(OpwrightError):  # a model need not have a chat template that works
         # Only tokens: a stop text could cut plain text short, and an adapter tuned on chats here has its own.
         ends = Stops(tokenizer.turn_end(tokenizer.chat()).tokens)
         model.generation_config = ends.added_to(model.generation_config)
-    model.merge_adapter()
-    model.save_pretrained(arguments.out)
+    merging.write(model, stored, arguments.out)
     tokenizer.save(arguments.out)
-    print(f"The merged model is in {arguments.out}, in float32")
+    print(f"The merged model is in {arguments.out}, in {arguments.dtype}")
     return 0

@@ -21,7 +21,7 @@ from opwright.runtime.tensor import from_host
 class CausalLM(LanguageModel):
     """`models.from_config` and `models.from_pretrained` make one."""
 
-    def save_pretrained(self, folder: str | os.PathLike[str], *, max_shard_size: int = 5_000_000_000) -> None:
+    def save_pretrained(self, folder: str | os.PathLike[str], *, max_shard_size: int = pretrained.SHARD_SIZE) -> None:
         """Write the config and the weights as they are held, in files of at most so many bytes, for transformers."""
         if adapters.attached(self):
             raise check.failure(

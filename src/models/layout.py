@@ -42,8 +42,12 @@ class Layout:
             body + name: tensor_files.side_by_side([rest.pop(body + piece) for piece in pieces])
             for name, pieces in FAMILIES[config.model_type].pieces(config).items()
         }
-        arranged = {name: tensor_files.contents(tensor) for name, tensor in rest.items()} | joined
+        return self.named(config, {name: tensor_files.contents(tensor) for name, tensor in rest.items()} | joined)
+
+    def named(self, config: Config, arranged: Mapping[str, Contents]) -> dict[str, Contents]:
+        """The same, from the text model's tensors with their pieces joined."""
         if self.prefix:
+            body = state_name(config, "model.")
             names = {name: self.prefix + name.removeprefix(body) for name in arranged} | {HEAD: WRAPPED[self.prefix]}
             arranged = {names[name]: item for name, item in arranged.items()}
         return {**arranged, **self.kept}

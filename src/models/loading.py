@@ -11,6 +11,7 @@ from opwright.models.causal_lm import CausalLM
 from opwright.models.config import Config
 from opwright.models.families import parse_config
 from opwright.models.source import Source, read_settings
+from opwright.models.tensor_files import Stored
 from opwright.runtime.dtypes import DType, float32
 
 
@@ -42,6 +43,18 @@ def load(source: Source, dtype: DType | None, adapter: Source | None = None, qua
     return model
 
 
+def hollow(source: Source, dtype: DType, adapter: Source | None = None) -> tuple[CausalLM, dict[str, Stored]]:
+    """A model with only its adapter loaded, and the weights that it would have."""
+    base, adapter = _base_and_adapter(source, adapter)
+    if adapter is None:
+        raise InputFileError(f"{source} has no adapter; name one with --adapter")
+    config, stored, files = _find_weights(base)
+    model = _from(base, CausalLM(config, dtype, hollow=True), files)
+    tensor_files.check(pretrained.weights_of(model), stored, base)
+    adapters.load(model, adapter)
+    return model, stored
+
+
 def _base_and_adapter(source: Source, adapter: Source | None) -> tuple[Source, Source | None]:
     base = _base(source)
     if adapter is None:
@@ -64,7 +77,7 @@ def _base(source: Source) -> Source:
     raise InputFileError(f"{source.file(adapters.CONFIG)}: it names no base model; load that, and then the adapter")
 
 
-def _load_weights(source: Source, dtype: DType | None, quantize: str | None, trained_on: str | None) -> CausalLM:
+def _find_weights(source: Source) -> tuple[Config, dict[str, Stored], layout.Layout]:
     path = source.file(pretrained.CONFIG)
     config = parse_config(read_settings(path), str(path))
     tensors = pretrained.all_tensors(source, config)
@@ -73,6 +86,18 @@ def _load_weights(source: Source, dtype: DType | None, quantize: str | None, tra
     config = dataclasses.replace(
         config, tie_word_embeddings=config.tie_word_embeddings and "lm_head.weight" not in stored
     )
+    return config, stored, layout.of(source, tensors, config)
+
+
+def _from(source: Source, model: CausalLM, files: layout.Layout) -> CausalLM:
+    model._layout = files
+    model.generation_config = sampling.read(source, model.config.settings)
+    model._stored_in(source.lasting_name, source.revision)
+    return model.eval()
+
+
+def _load_weights(source: Source, dtype: DType | None, quantize: str | None, trained_on: str | None) -> CausalLM:
+    config, stored, files = _find_weights(source)
     formats = {item.format for item in stored.values() if item.format}
     if quantize not in (None, "none") and formats - {quantize}:
         raise InputFileError(f"{source} is quantised already, to {', '.join(sorted(formats))}; it loads as it is")
@@ -85,7 +110,4 @@ def _load_weights(source: Source, dtype: DType | None, quantize: str | None, tra
         kinds = {item.dtype for item in stored.values() if len(item.shape) > 1}
         model = CausalLM(config, dtype or (kinds.pop() if len(kinds) == 1 else float32))
         tensor_files.fill(pretrained.weights_of(model), stored, source)
-    model._layout = layout.of(source, tensors, config)
-    model.generation_config = sampling.read(source, config.settings)
-    model._stored_in(source.lasting_name, source.revision)
-    return model.eval()
+    return _from(source, model, files)

@@ -20,6 +20,7 @@ from opwright.models.source import Source, read_settings
 from opwright.models.tensor_files import Contents, Stored
 
 CONFIG = "config.json"
+SHARD_SIZE = 5_000_000_000
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
@@ -80,8 +81,13 @@ def holds(source: Source, model: LanguageModel) -> bool:
 
 def save(model: LanguageModel, folder: Path, max_shard_size: int) -> None:
     model._check_layout("save_pretrained")
-    weights = weights_of(model)
-    tensors = model._layout.arrange(model.config, weights)
+    write(model, model._layout.arrange(model.config, weights_of(model)), folder, max_shard_size)
+    if model._writes() != model._stored_writes:  # so an adapter that is added later has this folder for its base
+        model._stored_in(str(folder.resolve()))
+
+
+def write(model: LanguageModel, tensors: Mapping[str, Contents], folder: Path, max_shard_size: int) -> None:
+    """These tensors, with the model's settings."""
     shards: list[dict[str, Contents]] = []
     room = -1
     for name, item in tensors.items():
@@ -93,7 +99,7 @@ def save(model: LanguageModel, folder: Path, max_shard_size: int) -> None:
     count = len(shards)
     files = [_SINGLE] if count == 1 else [f"model-{n:05d}-of-{count:05d}.safetensors" for n in range(1, count + 1)]
     dtype = model.model.embed_tokens.weight.dtype.name
-    stated = {"tie_word_embeddings": HEAD not in weights, "dtype": dtype, "torch_dtype": dtype}
+    stated = {"tie_word_embeddings": HEAD not in weights_of(model), "dtype": dtype, "torch_dtype": dtype}
     settings = {**model.config.given, **stated}
     if model.config.tower:
         settings["text_config"] = {**settings["text_config"], **stated}
@@ -109,5 +115,3 @@ def save(model: LanguageModel, folder: Path, max_shard_size: int) -> None:
             places = {name: file for file, shard in zip(files, shards, strict=True) for name in shard}
             size = sum(item.size for item in tensors.values())
             write_json(stage / _INDEX, {"metadata": {"total_size": size}, "weight_map": places})
-    if model._writes() != model._stored_writes:  # so an adapter that is added later has this folder for its base
-        model._stored_in(str(folder.resolve()))

@@ -26,7 +26,7 @@ from opwright.generated.tensor import Tensor
 from opwright.runtime.dtypes import DType, bfloat16, float16, float32
 from opwright.runtime.tensor import host, synchronize, upload
 
-_CODES = {float32: "F32", float16: "F16", bfloat16: "BF16"}
+CODES = {float32: "F32", float16: "F16", bfloat16: "BF16"}
 _ROWS_AT_ONCE = 4096
 _BYTES_AT_ONCE = 1 << 26
 
@@ -57,12 +57,10 @@ class Stored:
 
     @property
     def dtype(self) -> DType:
-        for dtype, code in _CODES.items():
+        for dtype, code in CODES.items():
             if code == self.code:
                 return dtype
-        raise InputFileError(
-            f"{self.path}: {self.name} is {self.code}; only {', '.join(_CODES.values())} are supported"
-        )
+        raise InputFileError(f"{self.path}: {self.name} is {self.code}; only {', '.join(CODES.values())} are supported")
 
     def bits(self) -> NDArray[Any]:
         if self.columns:
@@ -130,7 +128,7 @@ def _bytes(tensor: Tensor) -> memoryview:
 
 
 def contents(tensor: Tensor) -> Contents:
-    return Contents(_CODES[tensor.dtype], tensor.shape, size_of(tensor), lambda: [_bytes(tensor)])
+    return Contents(CODES[tensor.dtype], tensor.shape, size_of(tensor), lambda: [_bytes(tensor)])
 
 
 def side_by_side(pieces: Sequence[Tensor]) -> Contents:
@@ -142,7 +140,7 @@ def side_by_side(pieces: Sequence[Tensor]) -> Contents:
             yield _bytes(ops.cat(rows, 1).to(first.dtype))
 
     shape = len(first), first.shape[1] * len(pieces)
-    return Contents(_CODES[first.dtype], shape, size_of(first) * len(pieces), chunks)
+    return Contents(CODES[first.dtype], shape, size_of(first) * len(pieces), chunks)
 
 
 def write(path: Path, tensors: Mapping[str, Tensor | Contents], metadata: Mapping[str, str] | None = None) -> None:
