@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-sweeps test-opengl test-units test-shaders test-install test-peers examples lint format adapter
+.PHONY: demo test test-sweeps test-opengl test-units test-shaders test-limits test-install test-peers examples lint format adapter
 
 demo: .venv/dawn adapter
 	$(BIN)/opwright train
@@ -14,7 +14,7 @@ test-sweeps: .venv/dev adapter
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m sweep
 
 test-opengl: .venv/dev
-	OPWRIGHT_ADAPTER=OpenGL $(BIN)/pytest -q --numprocesses 2 -m smoke
+	OPWRIGHT_ADAPTER=OpenGL $(BIN)/pytest -q --numprocesses 2 -m smoke --ignore tests/ops/test_schema_ops.py
 
 # Dawn, on a lavapipe that is new enough to have matrix units. Dawn's bounds checks are on, as on any software adapter.
 test-units: .venv/dev .venv/dawn .venv/lavapipe
@@ -24,6 +24,11 @@ test-units: .venv/dev .venv/dawn .venv/lavapipe
 # Tint validates what Apple, AMD, Intel, NVIDIA, DirectX and minimal adapters would be given.
 test-shaders: .venv/dev .venv/dawn
 	$(BIN)/pytest -q -m shaders tests/shaders
+
+# Each op's values, training and decoding, within the limits that every WebGPU adapter has.
+test-limits: .venv/dev
+	OPWRIGHT_ADAPTER=OpenGL OPWRIGHT_LIMITS=webgpu $(BIN)/pytest -q --numprocesses 2 -m 'smoke or limits' \
+		tests/ops/test_schema_ops.py tests/runtime/test_capture.py tests/training/test_models.py
 
 test-install: .venv/dev adapter
 	$(BIN)/pytest -q --numprocesses 2 -m install

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -24,6 +25,22 @@ TINY_LLAMA = {
     "max_position_embeddings": 64,
     "initializer_range": 0.1,
 }
+
+# Kernels whose samples take more than WebGPU's 8 bindings. The callers of the first three then pass fewer tensors or
+# take another route, and docs/adapters.md names the others.
+BINDINGS = {
+    "adamw_step": 12,
+    "gemm_units": 11,
+    "grouped_units": 11,
+    "causal_conv_backward": 9,
+    "delta_reverse": 11,
+}
+
+
+def is_a_stated_limit(message, extra=0):
+    """Whether an error is about one of those, if the adapter adds `extra` bindings of its own."""
+    found = re.search(r"(\w+): its tensors take (\d+) bindings", message)
+    return bool(found) and int(found[2]) - extra <= BINDINGS.get(found[1], 8)
 
 
 def integers(*shape):

@@ -42,3 +42,22 @@ jobs:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
+
+  # On Metal's virtual GPU, and on WARP, DirectX's software adapter, whose compiler takes seconds for a large kernel.
+  smoke:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install --editable ".[dev]"
+      - run: pytest -q --numprocesses 2 -m smoke
+      - name: The adapter's report
+        if: ${{ !cancelled() }}
+        run: opwright info --check

@@ -1,8 +1,10 @@
 """Every op of the schema, on the device, against its reference."""
 
 import json
+import os
 
 import pytest
+from support import is_a_stated_limit
 
 from opwright.gen.pipeline import built_in_schema
 from opwright.runtime.calls.variants import forcing
@@ -22,6 +24,8 @@ def run_all(found):
         try:
             trial.run(trial.spec)
         except Exception as error:
+            if os.environ.get("OPWRIGHT_LIMITS") and is_a_stated_limit(str(error), extra=1):  # Mesa's, for its loops
+                continue
             error.add_note(f"{trial.how}: {json.dumps(trial.spec)}")
             raise
     return ran

@@ -47,6 +47,7 @@ def training(wrap, accumulate=1):
 
 
 @pytest.mark.parametrize("accumulate", [1, 3])
+@pytest.mark.limits
 def test_training_equals_eager_to_the_bit(accumulate):
     def outcome(wrap):
         model, step = training(wrap, accumulate)

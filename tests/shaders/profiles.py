@@ -10,6 +10,7 @@ from opwright.gen.pipeline import built_in_schema
 from opwright.plans import MatrixUnits
 from opwright.runtime.backends import dawn
 from opwright.runtime.calls.variants import forcing
+from opwright.tuning import workloads
 from opwright.verify import cases
 from opwright.verify.subject import Subject
 
@@ -67,4 +68,7 @@ def shaders(adapter):
                     # The public ops ask before they call one that is only for matrix units.
                     if not (op.autocast and "none of its kernels fits" in str(error)):
                         refused.append(f"{op.name}: {error}; in the sample {spec}")
+        for workload in workloads.of_models(bool(adapter.matrix)):  # sizes that no sample has
+            with ow.autocast(workload.autocast):
+                workload.prepare()()
     return pretended.facts, pretended.backend.shaders, refused

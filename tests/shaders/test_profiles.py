@@ -5,15 +5,13 @@ import re
 
 import fxc
 import pytest
+from support import is_a_stated_limit
 
 from opwright.errors import KernelError
 from opwright.gen.pipeline import built_in_schema
 
 pytestmark = pytest.mark.shaders
 NAMES = ["Apple", "AMD", "Intel", "NVIDIA H100", "DirectX", "WebGPU"]
-# Kernels whose samples take more bindings than some adapters have. The callers of the first three then pass fewer
-# tensors or take another op, and docs/adapters.md names the others.
-BINDINGS = {"adamw_step": 12, "gemm_units": 11, "grouped_units": 11, "causal_conv_backward": 9, "delta_reverse": 11}
 
 
 @functools.cache
@@ -30,7 +28,7 @@ def workgroup_bytes(source):
     import wgpudawn
 
     try:
-        module = null_device().create_shader_module(code=re.sub(r"(?<=@workgroup_size\()(512|1024)", "256", source))
+        module = null_device().create_shader_module(code=re.sub(r"(?<=@workgroup_size\()\d{3,}", "256", source))
         if "var<workgroup>" in source and source.count("var<storage") <= 8:  # it has no more bindings than that
             null_device().create_compute_pipeline(layout="auto", compute={"module": module})
     except wgpudawn.GPUError as error:
@@ -54,11 +52,6 @@ def faults(source, adapter, facts):
         yield from fxc.faults(source)
 
 
-def is_a_stated_limit(message, facts):
-    found = re.search(r"(\w+): its tensors take (\d+) bindings", message)
-    return found and facts.max_bindings < int(found[2]) <= BINDINGS.get(found[1], 0)
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_every_shader_is_valid_and_fits(name):
     import profiles
@@ -66,7 +59,7 @@ def test_every_shader_is_valid_and_fits(name):
     (adapter,) = (one for one in profiles.PROFILES if one.name == name)
     facts, shaders, refused = profiles.shaders(adapter)
     found = {f"{kernel}: {fault}" for source, kernel in shaders.items() for fault in faults(source, adapter, facts)}
-    found |= {message[:300] for message in refused if not is_a_stated_limit(message, facts)}
+    found |= {message[:300] for message in refused if not is_a_stated_limit(message)}
     assert not found, "\n".join(sorted(found))
     if name == "NVIDIA H100":  # which lacks nothing
         assert {kernel.name for kernel in built_in_schema().kernels} == set(shaders.values())

@@ -22,6 +22,7 @@ def model():
     return models.from_config(TINY_LLAMA | {"initializer_range": 0.5})
 
 
+@pytest.mark.limits
 def test_decoding_equals_running_the_whole_sequence(model, monkeypatch):
     monkeypatch.setattr(generation, "_PROMPT_CHUNK", 5)
     tokens = model.generate(ow.tensor(token_batch(0)[0]), 9)
