@@ -55,6 +55,16 @@ class Subject:
     schema: Schema = field(default_factory=built_in_schema)
     references: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """By the op's name, in place of those that the entries name."""
+    sparing: bool = False
+    """Whether finite differences look at only a few single elements, because each run of the reference is long."""
+
+    @contextlib.contextmanager
+    def spared(self) -> Iterator[None]:
+        self.sparing = True
+        try:
+            yield
+        finally:
+            self.sparing = False
 
     @contextlib.contextmanager
     def reseeded(self, offset: int) -> Iterator[None]:
@@ -311,7 +321,14 @@ class Subject:
             actual = leaf.grad.numpy().astype(np.float64)
             at = _tensors(arguments[name])[index].values
             _compare_slopes(
-                f"the gradient of {name}", functools.partial(loss, name, index), at, actual, before, precision, rng
+                f"the gradient of {name}",
+                functools.partial(loss, name, index),
+                at,
+                actual,
+                before,
+                precision,
+                rng,
+                self.sparing,
             )
         if overrun := poison.overrun():
             raise Mismatch(overrun)
@@ -360,15 +377,16 @@ def _compare_slopes(
     before: Any,
     precision: DType,
     rng: np.random.Generator,
+    sparing: bool,
 ) -> None:
     """Every element of a small tensor. Of a large one: both ends, random elements, and random directions."""
 
     def slope(direction: Any, step: float = _STEP) -> float:
         return (loss(at + step * direction) - loss(at - step * direction)) / (2 * step)
 
-    small = at.size <= _EVERY_ELEMENT_UP_TO
+    small, spots = at.size <= (8 if sparing else _EVERY_ELEMENT_UP_TO), 4 if sparing else _SPOT_CHECKS
     expected = np.where(np.isfinite(actual), actual, 0)
-    for index in range(at.size) if small else [0, at.size - 1, *rng.integers(at.size, size=_SPOT_CHECKS)]:
+    for index in range(at.size) if small else [0, at.size - 1, *rng.integers(at.size, size=spots)]:
         direction = np.zeros(at.shape)
         direction.flat[index] = 1
         expected.flat[index] = slope(direction) + before.flat[index]

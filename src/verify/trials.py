@@ -36,6 +36,8 @@ def trials(
 ) -> Iterator[Trial]:
     """The trials of one check, on the entry's samples or on the given ones. `count` is of random shapes."""
     found = _trials(subject, check, samples, count)
+    if check == "long":
+        found = (Trial(trial.how, trial.spec, subject.spared()(trial.run)) for trial in found)
     return _on_units(found) if subject.op.autocast or check == "autocast" else found
 
 

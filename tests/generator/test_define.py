@@ -128,6 +128,11 @@ def test_a_gradient_that_loses_the_earlier_one_is_told_so(capsys):
     assert "right alone, but was wrong when it was added" in failure(lib, capsys)[1]
 
 
+def test_a_gradient_that_is_wrong_only_far_along_an_axis(capsys):
+    lib = cube(gradients={"x": "3 * x * x * grad_y * (arange(numel(x)) != 200)"})
+    assert failure(lib, capsys)[0] == "long"
+
+
 def test_a_backward_op_needs_no_samples_if_finite_differences_reach_it(capsys):
     def with_slope(formula, gradient="grad_y * slope(x)"):
         slope = {"name": "slope", "internal": True, "inputs": CUBE["ops"][0]["inputs"], "outputs": [{"name": "y"}]}

@@ -37,6 +37,9 @@ def body(kernel: Kernel, context: Mapping[str, Any], marked: bool = False) -> st
     if kernel.hooked is None:
         return text
     guest, sites = kernel.hooked
+    for binding, _ in sites:
+        passes = re.search(rf"\b(load|store)_{binding}\(", text) and f"{binding}_window" not in text
+        assert passes, f"{kernel.name} must reach '{binding}' only through its load or store, or hooks would miss it"
     own = {name.removeprefix(PREFIX): value for name, value in context.items() if name.startswith(PREFIX)}
     added = shader.render(guest, f"{guest.source}#{guest.name}", {**own, "kernel": guest.name}, marked)
     names = {
