@@ -128,6 +128,9 @@ CASES = {
     "qwen2": ("qwen2", BYTE_LEVEL, _LLAMA, {}),
     "qwen3": ("qwen3", _STRIPS, {"eos_token": "<|im_end|>", "unk_token": None}, {}),
     "qwen3 spaced": ("qwen3", BYTE_LEVEL, {"tokenizer_class": "Qwen2Tokenizer", "add_prefix_space": True}, {}),
+    "qwen3.5": ("qwen3_5_text", BYTE_LEVEL, {}, {}),
+    "mistral": ("mistral", PIECES, _LLAMA, {}),
+    "phi3": ("phi3", PIECES, _LLAMA, {}),
     "pieces": ("llama", PIECES, {}, {}),
     "llama": ("llama", PIECES, _LLAMA, {}),
     "llama legacy": ("llama", PIECES, _LLAMA | {"legacy": True} | _decoder(PIECES), {}),
@@ -142,4 +145,4 @@ TEXTS = ["the  12.\n\n1 é e\u0301 <x> the<y>a</s>the <|im_end|> 🦊", " the<s>
 
 def write_case(folder, name):
     family, description, settings, files = CASES[name]
-    return write_model(folder, description, settings, {"model_type": family}, **files)
+    return write_model(folder, description, settings, {"model_type": family, "pad_token_id": None}, **files)
