@@ -28,7 +28,64 @@ fn token_of(head: u32, t: u32) -> u32 { return (head / params.heads * params.tok
   {% endcall %}
 {% endmacro %}
 
+// @kernel delta_forward, delta_reverse
+// These have few invocations, so a token that waited for its own loads would cost a trip to memory. With STAGED, a
+// workgroup's columns are all of one head, and it fetches so many tokens at once into its own memory.
+{% set vectors = ["k", "q"] if o is not defined or o else ["k"] %}
+fn gates_at(at: u32) -> vec2<f32> { return vec2(exp(load_g(at)), load_beta(at)); }
+{% if STAGED %}
+const STAGED = {{ STAGED }}u;
+const COLUMNS = WORKGROUP / {{ LANES }}u;
+const ROW = {{ DK // V }}u;
+var<workgroup> staged_gates: array<vec2<f32>, STAGED>;
+var<workgroup> staged_scalars: array<vec2<f32>, STAGED * COLUMNS>;
+  {% for name in vectors %}
+var<workgroup> staged_{{ name }}: array<Vec, STAGED * ROW>;
+fn {{ name }}_of(at: u32, t: u32, column: u32) -> Vec { return staged_{{ name }}[t % STAGED * ROW + column / V]; }
+  {% endfor %}
+fn gates_of(at: u32, t: u32) -> vec2<f32> { return staged_gates[t % STAGED]; }
+fn scalars_of(at: u32, t: u32, j: u32) -> vec2<f32> { return staged_scalars[t % STAGED * COLUMNS + j % COLUMNS]; }
+
+// The run of tokens that holds t. Every load starts before the barrier, while other subgroups still compute.
+fn stage(group: u32, lane: u32, t: u32) {
+    let head = min(group * COLUMNS, params.count - 1u) / {{ DV }}u;
+    let first = t / STAGED * STAGED;
+    let last_token = params.tokens - 1u;
+  {% set items, scalars = range(0, STAGED * DK // V, 64), range(0, STAGED * 64 // LANES, 64) %}
+  {% for item in items %}
+    let place{{ item }} = token_of(head, min(first + (lane + {{ item }}u) / ROW, last_token)) * {{ DK }}u + (lane + {{ item }}u) % ROW * V;
+    {% for name in vectors %}
+    let {{ name }}{{ item }} = load_{{ name }}(place{{ item }});
+    {% endfor %}
+  {% endfor %}
+  {% for item in scalars %}
+    let token{{ item }} = token_of(head, min(first + (lane + {{ item }}u) / COLUMNS, last_token));
+    let scalars{{ item }} = scalars_at(token{{ item }} * {{ DV }}u + group * COLUMNS % {{ DV }}u + lane % COLUMNS);
+  {% endfor %}
+    let gates = gates_at(token_of(head, min(first + lane % STAGED, last_token)));
+    workgroupBarrier();
+  {% for item in items %}
+    {% for name in vectors %}
+    staged_{{ name }}[lane + {{ item }}u] = {{ name }}{{ item }};
+    {% endfor %}
+  {% endfor %}
+  {% for item in scalars %}
+    staged_scalars[lane + {{ item }}u] = scalars{{ item }};
+  {% endfor %}
+    if (lane < STAGED) { staged_gates[lane] = gates; }
+    workgroupBarrier();
+}
+{% else %}
+  {% for name in vectors %}
+fn {{ name }}_of(at: u32, t: u32, column: u32) -> Vec { return load_{{ name }}(at * {{ DK }}u + column); }
+  {% endfor %}
+fn gates_of(at: u32, t: u32) -> vec2<f32> { return gates_at(at); }
+fn scalars_of(at: u32, t: u32, j: u32) -> vec2<f32> { return scalars_at(at * {{ DV }}u + j); }
+{% endif %}
+
 // @kernel delta_forward
+fn scalars_at(i: u32) -> vec2<f32> { return vec2(load_v(i), 0.0); }
+
 // For the backward pass, `o` is absent, and u and each chunk's first S are kept.
 fn run(group: u32, lane: u32) {
     let share = share_of(group, lane, params.count);
@@ -44,17 +101,21 @@ fn run(group: u32, lane: u32) {
 {{ write_column("s", "starts", "(head * chunks() + t / CHUNK) * %du + j" % (DK * DV)) }}
         }
 {% endif %}
+{% if STAGED %}
+        if (t % STAGED == 0u) { stage(group, lane, t); }
+{% endif %}
         let at = token_of(head, t);
-        let decay = exp(load_g(at));
-        let rate = load_beta(at);
-        let value = load_v(at * {{ DV }}u + j);
+        let gates = gates_of(at, t);
+        let decay = gates.x;
+        let rate = gates.y;
+        let value = scalars_of(at, t, j).x;
         var keys: {{ vector(DK) }};
         var queries: {{ vector(DK) }};
         var recalled = Vec();
 {% call(i) each(DK) %}
-        keys[{{ i }}] = load_k(at * {{ DK }}u + column);
+        keys[{{ i }}] = k_of(at, t, column);
   {% if o %}
-        queries[{{ i }}] = load_q(at * {{ DK }}u + column);
+        queries[{{ i }}] = q_of(at, t, column);
   {% endif %}
         recalled += s[{{ i }}] * keys[{{ i }}];
 {% endcall %}
@@ -75,6 +136,8 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel delta_reverse
+fn scalars_at(i: u32) -> vec2<f32> { return vec2(load_errors(i), params.scale * load_grad_o(i)); }
+
 // `beta_terms` sum to beta's gradient. `ends` keeps H after each chunk's last token.
 fn run(group: u32, lane: u32) {
     let share = share_of(group, lane, params.count);
@@ -86,16 +149,22 @@ fn run(group: u32, lane: u32) {
         if ((left % CHUNK == 0u || left == params.tokens) && share.real) {
 {{ write_column("h", "ends", "(head * chunks() + (left - 1u) / CHUNK) * %du + j" % (DK * DV)) }}
         }
-        let at = token_of(head, left - 1u);
-        let decay = exp(load_g(at));
-        let rate = load_beta(at);
-        let u = load_errors(at * {{ DV }}u + j);
-        let upstream = params.scale * load_grad_o(at * {{ DV }}u + j);
+        let t = left - 1u;
+{% if STAGED %}
+        if (left % STAGED == 0u || left == params.tokens) { stage(group, lane, t); }
+{% endif %}
+        let at = token_of(head, t);
+        let gates = gates_of(at, t);
+        let decay = gates.x;
+        let rate = gates.y;
+        let scalars = scalars_of(at, t, j);
+        let u = scalars.x;
+        let upstream = scalars.y;
         var keys: {{ vector(DK) }};
         var along = Vec();
 {% call(i) each(DK) %}
-        keys[{{ i }}] = load_k(at * {{ DK }}u + column);
-        h[{{ i }}] += load_q(at * {{ DK }}u + column) * upstream;
+        keys[{{ i }}] = k_of(at, t, column);
+        h[{{ i }}] += q_of(at, t, column) * upstream;
         along += h[{{ i }}] * keys[{{ i }}];
 {% endcall %}
         let of_update = whole(along);

@@ -85,6 +85,19 @@ class Subgroup(Candidate):
 
     requires = "subgroups"
     lanes = 4
+    staged = 0
+
+
+@dataclass(frozen=True)
+class Staged(Subgroup):
+    """A workgroup, with 16 columns of one head, fetches `staged` tokens at once."""
+
+    key_features: int
+    staged = 8
+
+    @property
+    def shared_bytes(self) -> int:
+        return 8 * self.staged * (self.key_features + 17)
 
 
 @dataclass(frozen=True)
@@ -92,8 +105,14 @@ class Serial(Candidate):
     """One invocation has it."""
 
     lanes = 1
+    staged = 0
 
 
 @planner
-def delta(device: DeviceFacts) -> list[Subgroup | Serial]:
-    return ranked({Subgroup(): not device.software, Serial(): True}) if device.subgroups else [Serial()]
+def delta(tokens: int, dk: int, dv: int, device: DeviceFacts) -> list[Subgroup | Serial]:
+    options: dict[Subgroup | Serial, bool] = {}
+    if device.subgroups and dk % 32 == 0 and dk <= 256 and dv % 16 == 0:
+        options[Staged(dk)] = not device.software and tokens > 1
+    if device.subgroups:
+        options[Subgroup()] = not device.software
+    return ranked(options | {Serial(): True})
