@@ -58,16 +58,34 @@ class Mixture(Llama):
         return {**super().config, "model_type": "qwen3_moe", "moe_intermediate_size": self.mlp, **routing}
 
 
+@dataclass(frozen=True)
+class Hybrid(Llama):
+    """Qwen3.5, in which three layers in four have the delta rule."""
+
+    head_dim: int
+    delta_heads: int
+    delta_dim: int
+
+    @property
+    def config(self) -> dict[str, Any]:
+        delta = {f"linear_num_{side}_heads": self.delta_heads for side in ("key", "value")}
+        delta |= {f"linear_{side}_head_dim": self.delta_dim for side in ("key", "value")}
+        return {**super().config, "model_type": "qwen3_5_text", "head_dim": self.head_dim, **delta}
+
+
 _LLAMAS = {
     "small": Llama(4, 256, 4, 4, 768, 256, False, 16, 256),
     "135M": Llama(30, 576, 9, 3, 1536, 49152, True, 8, 512),
     "1B": Llama(16, 2048, 32, 8, 8192, 128256, True, 4, 1024),
     "8B": Llama(32, 4096, 32, 8, 14336, 128256, False, 1, 2048),
     "moe-7B": Mixture(16, 2048, 16, 16, 1024, 50304, False, 4, 1024, experts=64, chosen=8),
+    "hybrid-2B": Hybrid(24, 2048, 8, 2, 6144, 248320, True, 4, 1024, head_dim=256, delta_heads=16, delta_dim=128),
 }
 
 
 def shape_of(name: str, quick: bool) -> Llama:
+    if quick and isinstance(_LLAMAS[name], Hybrid):
+        return Hybrid(4, 32, 2, 1, 48, 64, True, 2, 16, head_dim=16, delta_heads=2, delta_dim=32)
     if quick and isinstance(_LLAMAS[name], Mixture):
         return Mixture(1, 32, 2, 1, 48, 64, False, 2, 16, experts=4, chosen=2)
     return Llama(1, 32, 2, 1, 48, 64, _LLAMAS[name].tied, 2, 16) if quick else _LLAMAS[name]

@@ -20,11 +20,12 @@ from opwright import models
 from opwright.models.families import parse_config
 
 from .harness import Bench, Result, by_kernel
-from .llamas import LR, Llama, Mixture, Trained, first_losses, has_units, our_step, reserved_gib, shape_of
+from .llamas import LR, Hybrid, Llama, Mixture, Trained, first_losses, has_units, our_step, reserved_gib, shape_of
 
 PROMPT, NEW_TOKENS, RANK = 32, 128, 16
-FLOORS = {"1B": 0.6, "8B": 0.45, "moe-7B": 0.6}
+FLOORS = {"1B": 0.6, "8B": 0.45, "moe-7B": 0.6, "hybrid-2B": 0.6}
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+DELTA_PROJECTIONS = ["in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a", "out_proj"]
 STACKS = ["experts.gate_up_proj", "experts.down_proj"]
 
 
@@ -52,6 +53,9 @@ def _fill(bench: Bench, weights: Mapping[str, Any], upload: Callable[[Any], Any]
         weight.copy_(sequence[start : start + math.prod(weight.shape)].view(*weight.shape))
         if "embed_tokens" in name and any(".experts." in other for other in matrices):
             weight.mul_(64)  # or attention makes the tokens alike, and they all choose the same few experts
+    for name, weight in weights.items():
+        if name.endswith(("A_log", "dt_bias")):  # each side draws its own
+            weight.zero_()
 
 
 def _own(weights: Mapping[str, Any], shape: Llama, adapter: bool) -> dict[str, Any]:
@@ -65,7 +69,7 @@ def _prompt(shape: Llama) -> Any:
 
 
 def _ours(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
-    dtype, sparse = ow.bfloat16 if bfloat16 else ow.float32, isinstance(shape, Mixture)
+    dtype, profiled = ow.bfloat16 if bfloat16 else ow.float32, isinstance(shape, Mixture | Hybrid)
     model = models.CausalLM(parse_config(shape.config), dtype)  # its matrices have no values yet
 
     def fill(adapter: bool) -> None:
@@ -80,13 +84,13 @@ def _ours(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
     }
     tokens = ways["generate"]()
     rates = {way: count / bench.seconds(decode) for way, decode in ways.items()}
-    if sparse:
+    if profiled:
         by_kernel("16 tokens after a prompt of one", lambda: model.generate(ids[:, :1], 16))
     model.add_adapter(RANK)
     fill(adapter=True)
     step = our_step(model, shape, mixed=bfloat16)
     trained = Trained(first_losses(step, 1 if bfloat16 else 3), bench.seconds(step), reserved_gib())
-    if sparse:
+    if profiled:
         by_kernel("a LoRA step", step)
     return Measured(tokens, rates, trained)
 
@@ -114,6 +118,7 @@ def _theirs(bench: Bench, shape: Llama, bfloat16: bool) -> Measured:
     decode(count)
     rate = count / (time.perf_counter() - start)
     modules, stacks = (PROJECTIONS[:4], STACKS) if isinstance(shape, Mixture) else (PROJECTIONS, None)
+    modules = [*modules, *DELTA_PROJECTIONS] if isinstance(shape, Hybrid) else modules
     settings = LoraConfig(r=RANK, lora_alpha=RANK, target_modules=modules, target_parameters=stacks)
     model = get_peft_model(model, settings).train()
     fill(adapter=True)

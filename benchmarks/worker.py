@@ -15,6 +15,7 @@ MODEL_PARTS = {
     "lora-8B": ("lora", "8B"),
     "qlora-8B": ("qlora", "8B", "training"),
     "loading-8B": ("qlora", "8B", "loading"),
+    "lora-hybrid-2B": ("lora", "hybrid-2B"),
     "lora-moe-7B": ("lora", "moe-7B"),
     "chats-135M": ("chats", "135M"),
 }
