@@ -109,8 +109,8 @@ class Serial(Candidate):
 
 
 @planner
-def delta(tokens: int, dk: int, dv: int, device: DeviceFacts) -> list[Subgroup | Serial]:
-    options: dict[Subgroup | Serial, bool] = {}
+def delta(tokens: int, dk: int, dv: int, device: DeviceFacts) -> list[Staged | Subgroup | Serial]:
+    options: dict[Staged | Subgroup | Serial, bool] = {}
     if device.subgroups and dk % 32 == 0 and dk <= 256 and dv % 16 == 0:
         options[Staged(dk)] = not device.software and tokens > 1
     if device.subgroups:
