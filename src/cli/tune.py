@@ -21,6 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     device, began = current(), time.monotonic()
     if arguments.reset:
         device.tuning_file.unlink(missing_ok=True)
+        device.use(device.untuned)
         print(f"{device.adapter.description} is untuned")
         return 0
     queue = list(_workloads(arguments, device.autocast_facts.matrix is not None))

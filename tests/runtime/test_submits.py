@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 
+import pretended
 import pytest
 
 import opwright as ow
@@ -102,6 +103,13 @@ def test_metal_gets_a_memory_limit_and_small_workgroups(monkeypatch):
     vulkan = dataclasses.replace(metal, api="Vulkan")
     assert [adapters.max_threads(one) for one in (metal, vulkan)] == [256, 1024]
     assert 0 < device._memory_limit(metal) < device._memory_limit(vulkan)
+
+
+def test_on_metal_a_workgroup_that_could_be_skipped_is_refused():
+    with pretended.opened(pretended.profile("Apple", "Metal", "IntegratedGPU", 32768, 1024, 10)):
+        x, kernel = ops.ones(1), dataclasses.replace(kernels.NEG, workgroup=512)
+        with pytest.raises(ow.errors.LimitError, match="512 invocations"):
+            launch_map(kernel, (x, x), (), (), x.shape)
 
 
 def test_kernels_are_compiled_side_by_side_and_waited_for_at_the_submit():

@@ -24,6 +24,7 @@ from opwright.errors import (
     OpwrightError,
     OutOfRangeError,
 )
+from opwright.runtime.backends import adapters
 from opwright.runtime.backends.protocol import Adapter, Backend, Pipeline
 from opwright.runtime.device import hooks, messages, shader
 from opwright.runtime.device.kernel import Kernel
@@ -135,10 +136,16 @@ class Programs:
                 f"{self.max_binding_bytes} bytes (max-storage-buffer-binding-size), and the adapter has "
                 f"{self.max_bindings} (max-storage-buffers-per-shader-stage)"
             )
+        workgroup = constants.get(str(kernel.workgroup), kernel.workgroup)
+        if self._adapter.api == "Metal" and workgroup > (most := adapters.max_threads(self._adapter)):
+            raise LimitError(
+                f"{kernel.label}: its workgroup has {workgroup} invocations, and Metal may skip one of over {most} "
+                "in silence; size it by device.max_threads"
+            )
         frame = {
             "kernel": kernel,
             "operands": [operand for operand in operands.values() if operand],
-            "workgroup": constants.get(str(kernel.workgroup), kernel.workgroup),
+            "workgroup": workgroup,
             "rank": rank,
             "turns": turns,
             "immediates": self._backend.immediates,
