@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, overload
 
 import opwright as ow
+from opwright import nn
 from opwright.errors import ArgumentTypeError, TrainingError
 from opwright.models import CausalLM, adapters, quantization
 from opwright.training import documents, job, objectives, preview, sources
@@ -106,7 +107,10 @@ def _adapt(run: job.Job, model: CausalLM) -> dict[str, Any]:
                 remedy = "drop the option, or `opwright merge` it first"
                 raise TrainingError(f"the adapter has {flag_of(name)} {value:g}, not {run.option(name)}; {remedy}")
         for layer in layers if dropout is not None else ():
-            layer.dropout.p = dropout
+            if isinstance(layer, nn.LoRALinear):
+                layer.dropout.p = dropout
+            elif dropout:
+                raise TrainingError("an adapter on the experts has no dropout, as in PEFT; drop --lora-dropout")
         return own
     alpha, targets = run.option("lora_alpha", rank and 2.0 * rank), run.option("lora_targets")
     if rank:

@@ -73,7 +73,7 @@ def test_a_table_of_one_column_keeps_its_commas_and_prose_is_no_table():
 
 def test_gzip_parquet_and_python_give_the_same_records():
     def called(arguments):
-        return {"messages": [user("Q"), assistant("", tool_calls=[{"name": "f", "arguments": arguments}])]}
+        return {"messages": [user("Q"), assistant("", tool_calls=[{"arguments": arguments, "name": "f"}])]}
 
     records = [called({"x": 1}), called({"y": "2"})]
     expected = as_json_lines(records)
