@@ -161,5 +161,7 @@ class SandwichLayer(DecoderLayer):
 
     def forward(self, x: Tensor, cache: Cache = None, examples: Tensor | None = None) -> Tensor:
         x = self.post_attention_layernorm(self.mix(x, cache, examples), residual=x)
-        x = self.post_feedforward_layernorm(self.feed(self.pre_feedforward_layernorm, x, cache), residual=x)
-        return x
+        result: Tensor = self.post_feedforward_layernorm(
+            self.feed(self.pre_feedforward_layernorm, x, cache), residual=x
+        )
+        return result

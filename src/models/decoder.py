@@ -117,8 +117,8 @@ class Decoder(nn.Module):
         x = self.embed(ids, caches, examples)
         if local.watchers:
             show(self, "embedding", x)
-        x = self.norm(self.run_layers(x, ids, caches, examples, routing))
-        return x if self.config.logit_scale == 1 else x * self.config.logit_scale
+        result: Tensor = self.norm(self.run_layers(x, ids, caches, examples, routing))
+        return result if self.config.logit_scale == 1 else result * self.config.logit_scale
 
     def embed(self, ids: Tensor, caches: Sequence[Cache] | None, examples: Tensor | None) -> Tensor:
         x: Tensor = self.embed_tokens(ids, dtype=float32)

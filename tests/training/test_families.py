@@ -10,6 +10,7 @@ from support import assert_close
 
 import opwright as ow
 from opwright import models, ops
+from opwright.debug.stages import find_sites
 from opwright.models.families import FAMILIES, parse_config
 
 IDS = np.random.default_rng(0).integers(2, 131, size=(1, 17))
@@ -90,3 +91,9 @@ def test_dropout_on_the_experts_is_refused_before_anything_changes():
     with pytest.raises(ValueError, match="experts has no dropout"):
         model.add_adapter(2, dropout=0.1)
     assert not any("lora" in name for name in model.state_dict())
+
+
+def test_a_probe_finds_one_of_each_block_in_each_layer():
+    hybrid = new_model("qwen3_5_moe_text")
+    for stage in ("attention_output", "mlp_output", "layer_output"):
+        assert [site.layer for site in find_sites(hybrid, stage, None)] == [0, 1, 2]

@@ -84,7 +84,7 @@ class Gemma4Layer(blocks.SandwichLayer):
             self.per_layer_input_gate = nn.Linear(config.hidden_size, config.per_layer_width, bias=False)
             self.per_layer_projection = nn.Linear(config.per_layer_width, config.hidden_size, bias=False)
             self.post_per_layer_input_norm = new_norm()
-        self.router = config.mixture and Routing(config, config.mixture)
+        self.router = Routing(config, config.mixture) if config.mixture else None
         if config.mixture:
             self.experts = blocks.experts(config, config.mixture)
             self.pre_feedforward_layernorm_2 = new_norm()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opwright import nn
 from opwright.models import reading, ropes
@@ -54,10 +54,12 @@ class LFM2(Decoder):
         attending = fields.integers("full_attn_idxs") if "full_attn_idxs" in fields.values else reading.depth(fields)
         rope, kinds = ropes.one(fields, 1e6), reading.layer_types(fields, lambda index: index in attending, "conv")
         config = reading.llama_like(fields, [Layer(rope, recurrent=kind != FULL) for kind in kinds])
-        own = {"intermediate_size": _hidden(fields), "norm_eps": fields.amount("norm_eps", 1e-5), "qk_norm": True}
-        fixed = {"activation": "silu", "attention_dropout": 0.0}
-        kernel_size, bias = fields.count("conv_L_cache", 3), fields.flag("conv_bias")
-        return LFM2Config(**vars(config) | own | fixed, kernel_size=kernel_size, conv_bias=bias)
+        config = replace(config, intermediate_size=_hidden(fields), norm_eps=fields.amount("norm_eps", 1e-5))
+        return LFM2Config(
+            **vars(replace(config, qk_norm=True, activation="silu", attention_dropout=0.0)),
+            kernel_size=fields.count("conv_L_cache", 3),
+            conv_bias=fields.flag("conv_bias"),
+        )
 
     def new_mixer(self, index: int) -> nn.Module:
         if not self.config.layers[index].recurrent:

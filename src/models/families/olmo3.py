@@ -19,8 +19,8 @@ class Olmo3Layer(blocks.DecoderLayer):
 
     def forward(self, x: Tensor, cache: Cache = None, examples: Tensor | None = None) -> Tensor:
         x = self.post_attention_layernorm(self.mixer(x, cache=cache, examples=examples), residual=x)
-        x = self.post_feedforward_layernorm(self.mlp(x), residual=x)
-        return x
+        result: Tensor = self.post_feedforward_layernorm(self.mlp(x), residual=x)
+        return result
 
 
 class Olmo3(Decoder):
