@@ -27,6 +27,7 @@ opwright.models.from_pretrained(sys.argv[1], quantize="nf4")
 opwright.synchronize()
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
+_APART = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"  # a child starts with its parent's peak
 
 
 class _Drawn(tensor_files.Stored):
@@ -102,7 +103,7 @@ def _loading(bench: Bench, shape: Llama, name: str) -> None:
         with Path(folder, "model.safetensors").open("wb") as file:
             file.truncate(file.write(len(text).to_bytes(8, "little") + text) + end)
         start = time.perf_counter()
-        peak = int(subprocess.check_output([sys.executable, "-c", _LOAD, folder]))
+        peak = int(subprocess.check_output([sys.executable, "-c", _APART, sys.executable, "-c", _LOAD, folder]))
         bench.amounts(f"{name}, loading bfloat16 into NF4", time.perf_counter() - start, None, "s")
     _ceiling(bench, f"{name}, the host's peak memory while loading, against the floor", peak / 2**30, 3)
 

@@ -63,7 +63,11 @@ def random_model(path, architecture="llama", types=None, values=None, layer=None
         if isinstance(shape, np.ndarray):
             tensors[full] = shape.astype(np.float32), "F32"
         elif shape:
-            code = types.get(name.rpartition(".")[2], types[""]) if len(shape) > 1 and shape[-1] % 32 == 0 else "F32"
+            code = (
+                types.get(name.rpartition(".")[2], types[""])
+                if len(shape) > 1 and shape[-1] % 32 == 0 and "gate_inp" not in name and not name.endswith(".bias")
+                else "F32"
+            )
             tensors[full] = blocks(shape, code, seed), code
     settings = {
         "block_count": layers,

@@ -23,6 +23,6 @@ def run(arguments: argparse.Namespace) -> int:
         name.removeprefix(adapters._PREFIX).replace(".language_model.", "."): item
         for name, item in saved.stored.items()
     }
-    write_adapter(arguments.gguf, stored, saved.rank, saved.alpha, outline.config)
+    write_adapter(arguments.gguf, stored, saved.rank, saved.alpha, saved.stacks, outline.config)
     print(f"The adapter is in {arguments.gguf}, for llama.cpp's --lora with a GGUF file of {outline.name_or_path}")
     return 0

@@ -62,7 +62,7 @@ class _Matrix(Stored):
         codes = upload(Tensor, _bytes(self.parts["absmax"]).astype(np.int32), int32)
         levels = ops.embedding(codes, self.parts["nested_quant_map"].load().view(-1, 1)).view(-1)
         outer = self.parts["nested_absmax"].load().view(-1, 1).expand(-1, self.state["nested_blocksize"])
-        return levels * outer.reshape(-1)[: len(levels)] + self.state["nested_offset"]
+        return ops.add(levels * outer.reshape(-1)[: len(levels)], self.state["nested_offset"])
 
     def _blocks(self) -> tuple[Tensor, Tensor]:
         count, packed = -(-math.prod(self.shape) // _BLOCK), self.bits()

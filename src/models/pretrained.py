@@ -31,7 +31,7 @@ def has_model(source: Source) -> bool:
 def all_tensors(source: Source, config: Config) -> dict[str, Stored]:
     transposed = FAMILIES[config.model_type].transposed
     if source.gguf:
-        return source.gguf.tensors(config, transposed)
+        return source.gguf.tensors(config)
     return bitsandbytes_files.joined(mxfp4_files.joined(_safetensors(source)), transposed)
 
 

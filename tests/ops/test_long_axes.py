@@ -37,6 +37,14 @@ def grouped(rows, k, **weights):
     return {"input": [rows, k], "offsets": {"values": [1, rows]}, **weights}
 
 
+def q4_0(rows, blocks=1):
+    return {"values": [rows, 4 * blocks], "scales": {"shape": [rows, blocks], "range": [0, 0.01]}, "format": "q4_0"}
+
+
+def picks(count, rows):
+    return {"shape": [count], "dtype": "int32", "range": [0, rows]}
+
+
 # Where the extents of the first sample depend on each other or on its attributes.
 BY_HAND = {
     "group_norm": each_long((1, 2, 4), lambda n, c, w: {"input": [n, c, w], "num_groups": 2, "weight": [c]}),
@@ -70,6 +78,11 @@ BY_HAND = {
     ],
     "grouped_linear": each_long((3, 2, 2), lambda r, n, k: grouped(r, k, weight=[2, n, k])),
     "quantized_grouped_linear": [grouped(LONG, 32, values=[2, 2, 4], scales=[2, 2, 1], format="q4_0")],
+    "quantize": [{"input": [1, LONG + 16]}],
+    "dequantize": each_long((1, 1), q4_0),
+    "quantized_embedding": each_long((2, 2), lambda n, rows: {"input": picks(n, rows), **q4_0(rows)}),
+    "quantized_linear": [{"input": [2, 32], **q4_0(LONG)}],
+    "quantized_linear_cross_entropy": [{"input": [LONG, 32], "target": picks(LONG, 2), **q4_0(2)}],
     "paged_attention": [],  # its reference is too slow; test_long_lines.py has it
 }
 

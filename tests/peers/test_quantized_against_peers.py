@@ -78,7 +78,7 @@ def test_checkpoints_that_bitsandbytes_packed(tmp_path, family, nested):
     peer = AutoModelForCausalLM.from_pretrained(tmp_path / "plain", quantization_config=settings, device_map="cpu")
     peer.save_pretrained(tmp_path / "packed")
     tokens = list(range(3, 15))
-    expected = peer.dequantize().float()(torch.tensor([tokens])).logits[0].detach()
+    expected = peer.dequantize(torch.float32)(torch.tensor([tokens])).logits[0].detach()
     model = models.from_pretrained(tmp_path / "packed")
     assert quantization.matrices(model)
     assert_close(our_logits(model, tokens), expected, 1e-4)
@@ -97,7 +97,69 @@ HEAD, WINDOW = {"output": (len(gguf_files.TOKENS), 64)}, {"attention.sliding_win
 YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 8}
 CONVOLUTION = {"shortconv.conv": (64, 3), "shortconv.in_proj": (192, 64), "shortconv.out_proj": (64, 64)}
 BIASES = {"attn_norm": 64, "attn_qkv": 192, "attn_output": 64, "ffn_norm": 64, "ffn_up": 128, "ffn_down": 64}
+ATTENTION = dict.fromkeys(f"attn_{x}" for x in (*"qkv", "output"))
+MOVED_NORM = {"ffn_norm": None, "post_attention_norm": (64,)}
+EXPERTS = dict.fromkeys(("ffn_gate", "ffn_up", "ffn_down")) | {"ffn_gate_inp": (4, 64), "ffn_down_exps": (4, 64, 32)}
+EXPERTS |= {"ffn_gate_exps": (4, 32, 64), "ffn_up_exps": (4, 32, 64)}
+SHARED = {"ffn_gate_shexp": (32, 64), "ffn_up_shexp": (32, 64), "ffn_down_shexp": (64, 32)}
+SHARED |= {"ffn_gate_inp_shexp": normal(64) / 8}
+MIXTURE = {"expert_count": 4, "expert_used_count": 2, "expert_feed_forward_length": 32}
+DELTA = ATTENTION | {"attn_qkv": (128, 64), "attn_gate": (64, 64), "ssm_conv1d": (128, 4), "ssm_out": (64, 64)}
+DELTA |= {"ssm_alpha": (4, 64), "ssm_beta": (4, 64), "ssm_norm": (16,), "ssm_dt.bias": (4,)}
+DELTA |= {"ssm_a": -np.linspace(0.1, 1, 4)}
+HYBRID = {"ssm.conv_kernel": 4, "ssm.group_count": 2, "ssm.time_step_rank": 4, "ssm.state_size": 16}
+HYBRID |= {"ssm.inner_size": 64, "full_attention_interval": 2}
+HYBRID |= {"rope.dimension_count": 8, "rope.dimension_sections": [2, 1, 1, 0]}
+
+
+def hybrid_layer(index):
+    return MOVED_NORM | (HEAD_NORMS | {"attn_q": (128, 64)} if index else DELTA)
+
+
+def gemma4_layer(index):
+    """Odd layers see everything, with larger heads. The last two borrow their keys, and have wider MLPs."""
+    head, hidden = 32 if index % 2 else 16, 256 if index > 1 else 128
+    shapes = {
+        "attn_q": (4 * head, 64),
+        "attn_k": (2 * head, 64),
+        "attn_v": (2 * head, 64),
+        "attn_output": (64, 4 * head),
+    }
+    shapes |= {"attn_q_norm": np.full(head, 0.3), "attn_k_norm": (head,), "layer_output_scale": (1,)}
+    shapes |= {"ffn_gate": (hidden, 64), "ffn_up": (hidden, 64), "ffn_down": (64, hidden)}
+    return POST_NORMS | shapes | {"inp_gate": (32, 64), "proj": (64, 32), "post_norm": (64,)}
+
+
 ARCHITECTURES = {
+    "qwen3moe": {"layer": HEAD_NORMS | EXPERTS, "values": MIXTURE},
+    "qwen35": {"layer": hybrid_layer, "layers": 2, "values": HYBRID},
+    "qwen35moe": {
+        "layer": lambda i: hybrid_layer(i) | EXPERTS | SHARED,
+        "layers": 2,
+        "values": HYBRID | MIXTURE | {"expert_shared_feed_forward_length": 32},
+    },
+    "gpt-oss": {
+        "layer": EXPERTS
+        | MOVED_NORM
+        | {"attn_sinks": (4,), "attn_q.bias": (64,), "attn_k.bias": (32,), "attn_v.bias": (32,)}
+        | {"attn_output.bias": (64,), "ffn_gate_inp.bias": (4,), "ffn_down_exps.bias": (4, 64)}
+        | {"ffn_gate_exps.bias": (4, 32), "ffn_up_exps.bias": (4, 32)},
+        "layers": 2,
+        "outer": HEAD,
+        "values": MIXTURE | WINDOW,
+    },
+    "gemma4": {
+        "layer": gemma4_layer,
+        "layers": 4,
+        "outer": {"per_layer_token_embd": (len(gguf_files.TOKENS), 128), "per_layer_model_proj": (128, 64)}
+        | {"per_layer_proj_norm": (32,), "rope_freqs": np.repeat([1, 1e30], [4, 12])},
+        "values": WINDOW
+        | {"attention.sliding_window_pattern": [True, False] * 2, "attention.shared_kv_layers": 2}
+        | {"attention.key_length": 32, "attention.value_length": 32, "rope.dimension_count": 32}
+        | {"attention.key_length_swa": 16, "attention.value_length_swa": 16, "rope.dimension_count_swa": 16}
+        | {"rope.freq_base": 500.0, "rope.freq_base_swa": 50.0, "final_logit_softcapping": 3.0}
+        | {"embedding_length_per_layer_input": 32, "feed_forward_length": [128, 128, 256, 256]},
+    },
     "llama": {"outer": HEAD | {"rope_freqs": llama3_divisors()}},
     "qwen2": {"layer": {"attn_q.bias": (64,), "attn_k.bias": (32,), "attn_v.bias": (32,)}, "values": YARN},
     "qwen3": {"layer": HEAD_NORMS, "values": {"rope.freq_base": 500.0}},
@@ -127,7 +189,7 @@ ARCHITECTURES = {
         "values": WINDOW | YARN,
     },
     "lfm2": {
-        "layer": lambda i: HEAD_NORMS if i else CONVOLUTION | dict.fromkeys(f"attn_{x}" for x in (*"qkv", "output")),
+        "layer": lambda i: HEAD_NORMS if i else CONVOLUTION | ATTENTION,
         "layers": 2,
         "outer": {"output_norm": None, "token_embd_norm": (64,)},
         "values": {"attention.head_count_kv": [0, 2], "shortconv.l_cache": 3},

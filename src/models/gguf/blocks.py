@@ -36,7 +36,8 @@ def _factors(data: Bytes) -> Bytes:
 
 def mxfp4_scales(exponents: Bytes) -> Bytes:
     """Powers of two, as the bits of bfloat16."""
-    return np.maximum(exponents.astype("<u2") << 7, 0x40)
+    bits: Bytes = np.maximum(exponents.astype("<u2") << 7, 0x40)
+    return bits
 
 
 class Layout(NamedTuple):

@@ -3,73 +3,20 @@
 from __future__ import annotations
 
 import functools
-import math
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from opwright._files import optional_package, write_json
-from opwright.composites.quantized import Quantized
 from opwright.errors import InputFileError
-from opwright.generated.tensor import Tensor
 from opwright.models.config import Config, Fields
 from opwright.models.gguf import blocks, vocabulary
-from opwright.models.gguf.architectures import ARCHITECTURES, Json
+from opwright.models.gguf.architectures import ARCHITECTURES
+from opwright.models.gguf.settings import Json
+from opwright.models.gguf.tensors import PLAIN, StoredTensor
 from opwright.models.tensor_files import Stored
-from opwright.runtime.dtypes import DType, bfloat16, float16, float32, int32
-from opwright.runtime.tensor import upload
 
-_PLAIN = ("F32", "F16", "BF16")
 _TABLES = ("rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight")
 """Tensors that are settings in a Hugging Face config."""
-
-
-@dataclass(frozen=True)
-class _Tensor(Stored):
-    """`shape` is the one that a Hugging Face checkpoint has."""
-
-    turned: bool = False
-    """Whether that is the transpose of the file's."""
-    paired_head: int = 0
-    offset: float = 0.0
-
-    @property
-    def format(self) -> str | None:
-        return None if self.code in _PLAIN else self.code.lower()
-
-    @property
-    def dtype(self) -> DType:
-        return super().dtype if self.code in _PLAIN else float32
-
-    def _rows(self) -> NDArray[Any]:
-        outer = self.shape[1:] if self.turned else self.shape[:-1] or self.shape
-        rows = np.fromfile(self.path, np.uint8, self.size, offset=self.start).reshape(math.prod(outer), -1)
-        if self.paired_head:
-            rows = rows.reshape(-1, self.paired_head // 2, 2, rows.shape[1]).swapaxes(1, 2)
-        return rows.reshape(*outer, -1)
-
-    def bits(self) -> NDArray[Any]:
-        if self.format:
-            return self._rows()
-        words = self._rows().view(f"<u{self.dtype.itemsize}")
-        return np.ascontiguousarray(words.T) if self.turned else words.reshape(self.shape)
-
-    def quantized(self) -> Quantized:
-        values, scales = blocks.planes(self._rows(), self.code)
-        halves = bfloat16 if self.code == "MXFP4" else float16
-        return Quantized(upload(Tensor, values, int32), upload(Tensor, scales, halves), self.code.lower(), self.turned)
-
-    def load(self) -> Tensor:
-        tensor = self.quantized().dequantize() if self.format else super().load()
-        return tensor.to(float32) - self.offset if self.offset else tensor
-
-    def slices(self) -> Iterator[tuple[slice, Stored]]:
-        return iter([(slice(None), self)]) if self.turned or self.paired_head else super().slices()
 
 
 class File:
@@ -84,7 +31,9 @@ class File:
         self._name = whole.choice("general.architecture", tuple(ARCHITECTURES))
         self._architecture, self._tokenizer = ARCHITECTURES[self._name], self._under("tokenizer")
         for item in self._tensors.values():
-            if item.code not in (known := (*_PLAIN, *blocks.LAYOUTS)):
+            if not item.size or not item.shape:
+                raise InputFileError(f"{path}: {item.name} is empty")
+            if item.code not in (known := (*PLAIN, *blocks.LAYOUTS)):
                 raise InputFileError(f"{path}: {item.name} is {item.code}; only {', '.join(known)} are supported")
         self.obstacle = vocabulary.obstacle(self._tokenizer)
         self._folder = tempfile.TemporaryDirectory(prefix="opwright-")
@@ -116,14 +65,12 @@ class File:
         if (table := self._tensors.get("token_embd.weight")) is None:
             raise InputFileError(f"{self.path}: it has no token_embd.weight")
         own = self._under(self._name)
+        own.values |= {"tensors": set(self._tensors), "vocab_size": table.shape[0]}
         for item in filter(None, map(self._tensors.get, _TABLES)):
             if item.code != "F32":
                 raise InputFileError(f"{self.path}: {item.name} must be F32, and is {item.code}")
             own.values[item.name] = item.bits().view("<f4").ravel().tolist()
         config = self._architecture.config(own)
-        if self._name == "llama":
-            biased = {"attention_bias": "blk.0.attn_q.bias", "mlp_bias": "blk.0.ffn_up.bias"}
-            config |= {setting: True for setting, name in biased.items() if name in self._tensors}
         return config | {
             "model_type": self._architecture.model_types[0],
             "vocab_size": table.shape[0],
@@ -132,23 +79,23 @@ class File:
             "eos_token_id": vocabulary.end_tokens(self._tokenizer) or None,
         }
 
-    def tensors(self, config: Config, transposed: bool) -> dict[str, Stored]:
-        """By their names in a checkpoint. `transposed` is whether that has the layers' matrices as `[in, out]`."""
+    def tensors(self, config: Config) -> dict[str, Stored]:
+        """By their names in a checkpoint."""
         found: dict[str, Stored] = {}
+        ups = {
+            name: self._tensors.get(name.replace("gate_exps", "up_exps"))
+            for name in self._tensors
+            if "gate_exps" in name
+        }
+        taken = {*_TABLES, *(up.name for up in ups.values() if up)}
         for name, item in self._tensors.items():
-            turned = transposed and len(item.shape) == 2 and name.startswith("blk.")
-            if name not in _TABLES:
-                found[self._architecture.checkpoint_name(name)] = replace(
-                    item,
-                    shape=item.shape[::-1] if turned else self._architecture.checkpoint_shape(name, item.shape),
-                    turned=turned,
-                    paired_head=self._architecture.paired_head(name, config),
-                    offset=self._architecture.norm_offset * name.endswith("norm.weight"),
-                )
+            if name not in taken:
+                conversion = self._architecture.conversion(name, item.shape, config)
+                found[self._architecture.checkpoint_name(name)] = item.converted(conversion, ups.get(name))
         return found
 
 
-def _read(path: Path) -> tuple[Json, dict[str, _Tensor]]:
+def _read(path: Path) -> tuple[Json, dict[str, StoredTensor]]:
     library = optional_package("gguf", "gguf", "reading a GGUF file")
     try:
         reader = library.GGUFReader(path)
@@ -162,7 +109,7 @@ def _read(path: Path) -> tuple[Json, dict[str, _Tensor]]:
     if reader.endianess.name != "LITTLE":
         raise InputFileError(f"{path}: big-endian files are not supported")
     return values, {
-        x.name: _Tensor(
+        x.name: StoredTensor(
             path, x.name, x.tensor_type.name, tuple(map(int, x.shape[::-1])), int(x.data_offset), size=int(x.n_bytes)
         )
         for x in reader.tensors
