@@ -1,6 +1,7 @@
 """Fine-tune SmolLM2 from Python to answer in one form, log the run for TensorBoard, and ask the result.
 
 pip install '.[hf,examples]'; python examples/finetune.py [MODEL]; tensorboard --logdir FOLDER
+Without a GPU it takes several minutes.
 """
 
 import sys
