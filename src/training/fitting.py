@@ -37,6 +37,7 @@ def fit(model: CausalLM, settings: Settings, ranks: Ranks, new_trainer: Callable
         model.zero_grad()
         gc.collect()
         ow.empty_cache()
+        ow.reset_peak_memory()  # the pool keeps buffers up to the peak
     trainer = new_trainer(last)
     trainer.rehearse()  # so that a long example does not end the run hours from now
     return trainer

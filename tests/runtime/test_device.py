@@ -174,6 +174,14 @@ def test_rows_of_mixed_length_settle_on_the_memory_of_the_longest(wrap, own_pool
     run(lengths)
 
 
+def test_a_replays_result_does_not_keep_the_block_of_a_larger_temporary(own_pool):
+    step, x = ow.capture(lambda x: (x.expand(6, -1) + 1)[0].clone() + 1), ops.ones(4096)
+    results = [step(x) for _ in range(3)]
+    own_pool.recall()
+    ow.empty_cache()
+    assert (own_pool.reserved, results[-1][0].item()) == (4 * 4 * 4096, 3)
+
+
 def test_tensors_that_stay_do_not_take_the_blocks_of_larger_temporaries(own_pool):
     kept = [ops.ones(size * 4096)[::4].clone() for _ in range(20) for size in (5, 6, 7, 8)]
     ow.empty_cache()

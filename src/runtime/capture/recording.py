@@ -96,10 +96,9 @@ def _signature(recorder: Recorder, given: Sequence[Storage], results: Sequence[A
     return [*launches, (("the results",), list(map(describe, results)))]
 
 
-def _spans(recorder: Recorder) -> dict[int, tuple[int, int]]:
+def _spans(recorder: Recorder, results: set[int]) -> dict[int, tuple[int, int]]:
     """The first and the last command that use each of a run's tensors. A result is in use past the end."""
     spans: dict[int, tuple[int, int]] = {}
-    results = [recorder.numbers[block] for block in recorder.leaving]
     for index, numbers in enumerate([*map(dict.values, recorder.places), results]):
         for number in numbers:
             spans[number] = spans.get(number, (index,))[0], index
@@ -121,7 +120,8 @@ class Recording:
         given_slots = {storage.block: slot for slot, storage in reversed(list(enumerate(given)))}
         tensors = [*results, *(leaf._grad for leaf in recorder.grads_written.values())]
         recorder.leaving = {x._storage.block for x in tensors if isinstance(x, TensorBase)} & recorder.numbers.keys()
-        numbered, sizes = slots.assign(recorder.sizes, _spans(recorder), current().pool.largest_for)
+        kept = {recorder.numbers[block] for block in recorder.leaving}
+        numbered, sizes = slots.assign(recorder.sizes, _spans(recorder, kept), kept, current().pool.largest_for)
         self._sizes = [0] * len(given) + sizes
         self._blocks: list[Block | None] = [*(storage.block for storage in given), *[None] * len(sizes)]
         self._leaving = {len(given) + numbered[recorder.numbers[block]]: block for block in recorder.leaving}
@@ -224,9 +224,12 @@ class Recording:
         bases = [*inputs, *(leaf._grad for leaf, layout in self._grads_read if layout is not None)]
         given = [tensor._storage for tensor in bases]
         held = self._held  # the pool may recall them at any time
-        storages = dict(enumerate(given)) | self._acquire(self._exported if held else self._exported + self._temporary)
-        self._move(storages)
-        self._held = held = held or {slot: storages[slot] for slot in self._temporary}
+        pool = current().pool
+        storages = dict(enumerate(given))
+        storages |= {slot: Storage(pool.acquire_exactly(self._sizes[slot])) for slot in self._exported}
+        fresh = {} if held else self._acquire(self._temporary)
+        self._move(storages | fresh)
+        self._held = held = held or fresh
         self._run()
         for storage, wrote in zip(given, self._given_written, strict=True):
             storage.version += wrote

@@ -160,7 +160,7 @@ class Pool:
         return self._new(size)
 
     def acquire_exactly(self, size: int) -> Block:
-        """For a run that is being recorded. It takes no larger block, so it needs little more than its peak."""
+        """It takes no larger block. That is for a run that is being recorded, and for a replay's results."""
         if block := self._reuse(size, size):
             return block
         if self._is_crowded(size, spare := min(self._spare, _RECORDED_SPARE)):
