@@ -5,9 +5,11 @@ How many rows each group has is known only on the device, so these go by the mea
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from opwright.plans import quantized, units
 from opwright.plans.arithmetic import ceil_div, clip, next_power_of_two
-from opwright.plans.core import DeviceFacts, planner, ranked
+from opwright.plans.core import Candidate, DeviceFacts, planner, ranked
 from opwright.plans.gemm import TILES, Serial, Tiled, VectorAlongK
 from opwright.plans.quantized import Alone, Together
 from opwright.plans.units import BLOCK, Units
@@ -41,12 +43,23 @@ def _covered(m: int, n: int, groups: int, outer: bool, height: int, width: int) 
     return rows * ceil_div(n, width) * width
 
 
+@dataclass(frozen=True)
+class Plain(Candidate):
+    """An invocation for each element. It compiles quickly, which is what counts for tiny products on the CPU."""
+
+    tiles: int
+    threads = 64
+
+
 @planner
-def grouped(m: int, n: int, k: int, groups: int, outer: bool, device: DeviceFacts) -> list[Serial | Tiled]:
+def grouped(m: int, n: int, k: int, groups: int, outer: bool, device: DeviceFacts) -> list[Plain | Serial | Tiled]:
     fitting = [tile for tile in TILES if tile.threads <= min(device.max_threads, 256)]
     best = min(fitting, key=lambda tile: _covered(m, n, groups, outer, tile.bm, tile.bn) / tile.rate)
     tiled = Tiled(k, k, *best[:4], best.threads, _tiles(m, n, groups, outer, best.bm, best.bn))
-    options: dict[Serial | Tiled, bool] = {Serial(k, k, _tiles(m, n, groups, outer, 8, 8)): device.software}
+    options: dict[Plain | Serial | Tiled, bool] = {}
+    if k <= 1024 and m * n * k <= 1 << 20:
+        options[Plain(_tiles(m, n, groups, outer, 1, 1))] = device.software
+    options[Serial(k, k, _tiles(m, n, groups, outer, 8, 8))] = device.software
     return ranked(options | {tiled: True})
 
 
