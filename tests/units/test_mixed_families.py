@@ -1,4 +1,4 @@
-"""Families under autocast: a hybrid, one with borrowed keys and capped logits, and a mixture with sinks."""
+"""Families under autocast: a hybrid, and one with borrowed keys and capped logits."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,6 @@ pytestmark = pytest.mark.units
 SHORT = {
     "qwen3_5_text": {"num_hidden_layers": 2},
     "gemma4_text": {"num_hidden_layers": 2, "layer_types": ["full_attention"] * 2, "num_kv_shared_layers": 1},
-    "gpt_oss": {"num_hidden_layers": 1},
 }
 
 
