@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import inspect
+import linecache
 import re
 import sys
 import textwrap
@@ -49,9 +49,9 @@ class _Module:
 
     def _function(self, name: str, function: types.FunctionType, op: str) -> None:
         try:
-            text = "".join(inspect.findsource(function.__code__)[0])
+            text = "".join(linecache.getlines(function.__code__.co_filename, function.__globals__))
             node = _definition(ast.parse(text), function.__code__)
-        except (OSError, SyntaxError):
+        except SyntaxError:
             node = None
         if node is None:
             raise _refusal(op, f"Python has no source for '{name}'; define it in a file or a notebook")

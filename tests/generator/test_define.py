@@ -71,6 +71,17 @@ def test_defining_a_name_again_takes_effect_at_once_in_a_captured_function_too()
     assert (lib.cube(x).item(), step(x).item(), first.cube(x).item()) == (4, 4, 8)
 
 
+def test_the_composite_in_the_docs_calls_an_internal_op():
+    page = (ROOT / "docs/schema.md").read_text("utf-8")
+    shared = {"inputs": [{"name": "x", "dtype": "float"}], "outputs": [{"name": "y"}]}
+    ops = [
+        shared | {"name": "row_mean", "internal": True, "composite": "mean(x, -1)"},
+        shared | {"name": "centred", "composite": "lines.centred(x)"},
+    ]
+    lib = ow.define({"ops": ops}, {"composites/lines.py": re.search(r"(?s)# composites/lines.py.*?(?=```)", page)[0]})
+    assert lib.centred(ow.tensor([[1.0, 3.0]])).tolist() == [[-1, 1]]
+
+
 def test_an_uncaught_error_shows_the_generated_line():
     code = f"import opwright as ow; ow.define({CUBE}, {{'cube.wgsl': 'fn apply() {{}}'}}).cube(3)"
     assert 'check.tensor("cube", "x", x' in run(sys.executable, "-c", code).stderr

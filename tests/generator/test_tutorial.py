@@ -11,7 +11,7 @@ from support import ROOT, opwright, python
     "checked",
     [
         pytest.param(["softsign_backward", "--random", "0"], id="quickly"),
-        pytest.param([], id="every op", marks=pytest.mark.sweep),
+        pytest.param(["--random", "0"], id="every op", marks=pytest.mark.sweep),
         pytest.param(["squared_relu", "--case", '{"x": [12, 20], "w": [20, 16]}'], id="units", marks=pytest.mark.units),
     ],
 )
