@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import linecache
 import re
 import sys
@@ -63,7 +64,7 @@ class _Module:
         for used in dict.fromkeys([*in_defaults, *function.__code__.co_freevars, *_names(function.__code__)]):
             if used in visible and used in spelled:
                 self.bind(used, visible[used], op)
-            elif used in in_defaults and used not in function.__builtins__:
+            elif used in in_defaults and not hasattr(builtins, used):
                 raise _refusal(op, f"a default of '{name}' reads '{used}', which is gone; write its value there")
         if isinstance(node, ast.Lambda):
             code = f"def {name}({ast.unparse(node.args)}):\n    return {ast.unparse(node.body)}"
