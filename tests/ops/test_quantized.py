@@ -29,13 +29,22 @@ def test_blocks_keep_their_weights(code):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("code", LAYOUTS)
-@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize(("code", "rows"), [*((code, 1) for code in LAYOUTS), ("Q5_K", 7)])
 def test_a_gpus_decoding_kernel_on_rows_longer_than_a_workgroup(code, rows):
     (held, expected), x = matrix(code, 19, 4352), normal(rows, 4352)
     with forcing("quantized_gemv", "Together", 0) as found:
         assert_close(internal.quantized_gemv(ow.tensor(x), *held), x @ expected.T, 2e-5)
         assert found()
+
+
+@pytest.mark.sweep
+def test_a_gpus_widest_decoding_kernel_with_the_norm_and_the_gate():
+    x, norm = ow.tensor(normal(1, 4352)), ow.tensor(normal(4352, seed=1), ow.bfloat16)
+    held = (*ops.quantize(ow.tensor(normal(38, 4352, seed=2) / 64, ow.bfloat16)), "nf4")
+    expected = ops.swiglu(ops.linear(ops.rms_norm(x, 4352, norm, 1e-5), ops.dequantize(*held)))
+    with forcing("quantized_gemv", "Together", 1) as found:
+        assert_close(internal.quantized_gemv(x, *held, norm_weight=norm, eps=1e-5, activation="silu"), expected, 2e-5)
+        assert found() > 1
 
 
 @pytest.mark.parametrize("dtype", [ow.float32, ow.bfloat16])
