@@ -16,6 +16,7 @@ import opwright as ow
 
 T = TypeVar("T")
 _ROUND = 0.03  # seconds
+_WARMING = 0.3  # an idle GPU takes about this long to raise its clock
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ class Bench:
         calls = max(2, round(_ROUND / each(2)))
         calls = max(2, round(_ROUND / each(calls)))
         times = [each(calls) for _ in range(2)]
-        deadline = time.perf_counter() + 2
-        while times[-1] < 0.98 * times[-2] and time.perf_counter() < deadline:
+        start = time.perf_counter()
+        while (spent := time.perf_counter() - start) < _WARMING or (times[-1] < 0.98 * times[-2] and spent < 2):
             times.append(each(calls))
         return statistics.median(each(calls) for _ in range(5))

@@ -59,9 +59,9 @@ class Together(Candidate):
 @planner
 def thin(rows: int, outputs: int, width: int, gated: bool, device: DeviceFacts) -> list[Alone | Together]:
     """The more lines of the matrix a workgroup takes, the fewer times the activations are read. Sixteen come first
-    where that still leaves each core several workgroups."""
+    where that still leaves each core several workgroups, and otherwise four."""
     each, lanes = 1 + gated, clip(next_power_of_two(width // 32), 32, 128)
     many = outputs * each >= 16 * 8 * device.cores
-    counts = [max(lines // next_power_of_two(rows), 2) for lines in ((16, 8, 4) if many else (8, 16, 4))]
+    counts = [max(lines // next_power_of_two(rows), 2) for lines in ((16, 8, 4) if many else (4, 8, 16))]
     together = [Together(lines // each, lanes, (lines + 1) * rows) for lines in counts]
     return ranked({Alone(): device.software, **dict.fromkeys(together, True)})
