@@ -30,6 +30,7 @@ from opwright.runtime.tensor import TensorBase, make
 from opwright.runtime.tensor.geometry import Shape
 
 _Layout = tuple[int, Shape, Shape, DType, bool]
+_WORTH_OVERLAPPING = 8  # fewer steps of the host's take less time than one more submit
 _WORTH_SUBMITTING = 32  # commands to queue before the host turns to its own steps
 _recordings: weakref.WeakSet[Recording] = weakref.WeakSet()
 
@@ -264,8 +265,9 @@ class Recording:
 
     def _run(self) -> None:
         commands, done = self._commands, 0
+        early = len(self._host_steps) >= _WORTH_OVERLAPPING
         for index, step in self._host_steps:
-            if index - done >= _WORTH_SUBMITTING:
+            if early and index - done >= _WORTH_SUBMITTING:
                 self._queue(done, index)
                 done = index
             if isinstance(step, Refresh):
