@@ -2,9 +2,9 @@
 
 import gguf
 import numpy as np
-from tokenizers.pre_tokenizers import ByteLevel
 
-TOKENS = [*sorted(ByteLevel.alphabet()), "Ġt", "he", "Ġthe", "<s>", "<end>"]
+BYTES = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])  # as byte-level tokenizers spell them
+TOKENS = [*BYTES, "Ġt", "he", "Ġthe", "<s>", "<end>"]
 TOKENIZER = {
     "tokenizer.ggml.model": "gpt2",
     "tokenizer.ggml.pre": "llama-bpe",

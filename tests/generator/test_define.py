@@ -212,7 +212,8 @@ fn run(group: u32, lane: u32) {
 def test_a_missing_barrier_has_a_message_and_a_line_that_fails(sample, capsys):
     row_sums(SUMS, sample).verify(random=0)
     capsys.readouterr()
-    assert "should be" in failure(row_sums(SUMS.replace("workgroupBarrier();", ""), sample), capsys)[1]
+    message = failure(row_sums(SUMS.replace("workgroupBarrier();", ""), sample), capsys)[1]
+    assert "should be" in message or "Look for a race" in message  # which check meets it first is up to the race
 
 
 def test_repeated_calls_expose_a_result_that_depends_on_the_call_before():

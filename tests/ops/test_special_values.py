@@ -16,7 +16,7 @@ LEFT_OUT = [
     ("scaled_dot_product_attention", ["value"], PLANTED),
     # The order of a sum decides whether these are infinite or NaN.
     ("batch_norm", ["input", "running_mean", "running_var"], ["inf", "-inf"]),
-    ("linear_cross_entropy", ["linear_bias"], ["-inf"]),
+    *((name, ["linear_bias"], ["-inf"]) for name in ("linear_cross_entropy", "quantized_linear_cross_entropy")),
     # These results are past the range of their dtype.
     ("gated_delta_rule", ["k", "beta"], ["huge"]),
     ("to", ["input"], ["huge"]),
