@@ -116,7 +116,7 @@ def test_greedy_generation_takes_each_argmax():
     "setting",
     [
         {"model_type": "bert"},
-        {"rope_scaling": {"rope_type": "yarn"}},
+        {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}},
         {"partial_rotary_factor": 0.5},
         {"hidden_act": "relu"},
         {"num_key_value_heads": 3},
