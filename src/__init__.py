@@ -13,7 +13,7 @@ from opwright._version import VERSION as __version__
 from opwright.errors import OpwrightError
 
 if TYPE_CHECKING:
-    from opwright import debug, models, nn, ops, optim
+    from opwright import autograd, debug, models, nn, ops, optim
     from opwright._public import (
         Dynamic,
         Tensor,
@@ -48,6 +48,7 @@ __all__ = [
     "Tensor",
     "__version__",
     "autocast",
+    "autograd",
     "bfloat16",
     "bool",
     "capture",
@@ -85,7 +86,7 @@ if not os.path.isdir(os.path.join(__path__[0], "kernels")):
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("debug", "models", "nn", "ops", "optim"):
+        if name in ("autograd", "debug", "models", "nn", "ops", "optim"):
             return importlib.import_module(f"opwright.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")

@@ -13,6 +13,7 @@ from opwright.errors import AutogradError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.autograd import needs_grad
+from opwright.runtime.autograd.hooks import follow_update
 from opwright.runtime.calls import check
 from opwright.runtime.tensor import is_aliased
 
@@ -56,6 +57,7 @@ def _update(sign: str, target: Tensor, other: Tensor | float, compute: _Op, writ
     result = result.to(target.dtype)
     result._storage.version = before._storage.version + 1  # a record that saved the old values must notice
     _take(target, result)
+    follow_update(before, target)
     return target
 
 

@@ -19,6 +19,7 @@ R = TypeVar("R")
 
 class _Rerun(Record):
     op = "checkpoint"
+    _builds_graph = True
 
     def __init__(self, call: Callable[[], Sequence[TensorBase]], inputs: Sequence[TensorBase]) -> None:
         super().__init__()

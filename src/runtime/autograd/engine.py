@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
 
-from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError
+from opwright.errors import AutogradError
+from opwright.runtime.autograd.hooks import Hooks
 from opwright.runtime.autograd.modes import autocast, no_grad
 from opwright.runtime.device.pool import Storage, clock
 from opwright.runtime.dtypes import DType
@@ -87,9 +88,14 @@ class Record:
     op = ""
     recomputes = False
     """Whether later records should call `recompute` in place of keeping this op's output."""
-    _running: _Pass
+    _running: Sweep
     _origin: Any = None
     """Where the forward call was made, if a watcher noted that."""
+    _output_hooks: Mapping[int, Hooks] = {}
+    _wants_zeros = True
+    """Whether `backward` gets zeros for an output with no gradient, rather than None."""
+    _builds_graph = False
+    """Whether `backward` makes records, so that its edges do not tell where gradients go."""
 
     def __init__(self, *inputs: TensorBase | None) -> None:
         self._edges = [edge_of(x) if x is not None and x._requires_grad else None for x in inputs]
@@ -137,7 +143,7 @@ def edge_of(tensor: TensorBase) -> Edge:
     return tensor._record, tensor._slot, tensor.shape, tensor.dtype
 
 
-class _Pass:
+class Sweep:
     """One backward pass. Records run newest first, so each has all of its gradients when its turn comes."""
 
     def __init__(self) -> None:
@@ -145,22 +151,42 @@ class _Pass:
         self._queue: list[tuple[int, Record]] = []
         self._grads: dict[Record, list[Any]] = {}
         self._fresh_leaves: set[int] = set()  # those whose `grad` this pass made
-        self._given: set[int] = set()  # storages that became some leaf's `grad`
+        self._given: set[int] = set()  # storages that became some leaf's `grad`, or that the user's code may hold
+        self._withheld: dict[int, tuple[TensorBase, TensorBase]] = {}  # leaves, with their sums so far
 
     def run(self, retain: bool) -> None:
         while self._queue:
             record = heapq.heappop(self._queue)[1]
-            self._step(record)
-            if not retain:
-                record._free()
+            if local.recorder is not None:
+                local.recorder.check_record(record._born)
+            self._step(record, self._complete(record), retain)
+        while self._withheld:
+            leaf, grad = self._withheld.pop(next(iter(self._withheld)))
+            self._deliver_to_leaf(leaf, self._hooked(leaf._hooks, grad) if leaf._hooks else grad)
 
-    def _step(self, record: Record) -> None:
-        grads = [
-            roles.fill(shape, 0, dtype=dtype) if grad is None else grad
-            for grad, (shape, dtype) in zip(self._grads.pop(record), record._outputs, strict=True)
-        ]
-        if local.recorder is not None:
-            local.recorder.check_record(record._born)
+    def _complete(self, record: Record) -> list[Any]:
+        grads = self._grads.pop(record)
+        for slot, hooks in record._output_hooks.items():
+            if grads[slot] is not None:
+                grads[slot] = self._hooked(hooks, grads[slot])
+                hooks.retain(grads[slot])
+        return grads
+
+    def _hooked(self, hooks: Hooks, grad: TensorBase) -> TensorBase:
+        result = hooks.run(grad)
+        self.keep_from_leaves(grad, result)
+        return result
+
+    def keep_from_leaves(self, *grads: TensorBase | None) -> None:
+        """The user's code may hold these, so no leaf may take their memory and add to it later."""
+        self._given.update(grad._storage.born for grad in grads if grad is not None)
+
+    def _step(self, record: Record, grads: list[Any], retain: bool) -> None:
+        if record._wants_zeros:
+            grads = [
+                roles.fill(shape, 0, dtype=dtype) if grad is None else grad
+                for grad, (shape, dtype) in zip(grads, record._outputs, strict=True)
+            ]
         record._running, outer = self, (local.calls, local.record, local.autocast)
         try:
             local.calls, local.record, local.autocast = (*outer[0], f"{record.op} backward"), record, record._autocast
@@ -170,6 +196,8 @@ class _Pass:
         finally:
             del record._running
             local.calls, local.record, local.autocast = outer
+        if not retain:
+            record._free()
 
     def deliver(self, edge: Edge, grad: TensorBase) -> None:
         target, slot, shape, dtype = edge
@@ -178,13 +206,23 @@ class _Pass:
         if grad.dtype is not dtype:
             grad = roles.cast(grad, dtype)
         if not isinstance(target, Record):
-            self._deliver_to_leaf(target, grad)
+            self._reach(target, grad)
             return
         grads = self._grads.get(target)
         if grads is None:
             grads = self._grads[target] = [None] * len(target._outputs)
             heapq.heappush(self._queue, (-target._born, target))
         grads[slot] = grad if grads[slot] is None else roles.combine(grads[slot], grad)
+
+    def _reach(self, leaf: TensorBase, grad: TensorBase) -> None:
+        if leaf._hooks is not None and leaf._hooks.functions:  # they are to see the pass's whole gradient, once
+            self._withhold(leaf, grad)
+        else:
+            self._deliver_to_leaf(leaf, grad)
+
+    def _withhold(self, leaf: TensorBase, grad: TensorBase) -> None:
+        earlier = self._withheld.get(id(leaf))
+        self._withheld[id(leaf)] = leaf, grad if earlier is None else roles.combine(earlier[1], grad)
 
     def _deliver_to_leaf(self, leaf: TensorBase, grad: TensorBase) -> None:
         earlier = leaf.grad
@@ -210,29 +248,3 @@ class _Pass:
         elif isinstance(target, Record) and target in self._grads:
             grad, self._grads[target][slot] = self._grads[target][slot], None
         return grad
-
-
-def _backward(root: TensorBase, gradient: TensorBase | None, retain: bool) -> None:
-    if not root._requires_grad:
-        raise AutogradError("backward: the tensor was not computed, with gradients on, from one that requires them")
-    if gradient is None:
-        if root.numel() != 1:
-            raise AutogradError(f"backward: pass a gradient for a tensor of several elements (shape={root.shape})")
-    elif gradient.shape != root.shape:
-        raise ArgumentError(f"backward: gradient must have the tensor's shape {root.shape} (got {gradient.shape})")
-    with no_grad():
-        sweep = _Pass()
-        sweep.deliver(edge_of(root), roles.fill(root.shape, 1, dtype=root.dtype) if gradient is None else gradient)
-        sweep.run(retain)
-
-
-class Differentiable(TensorBase):
-    """The base of the generated `Tensor`."""
-
-    __slots__ = ()
-
-    def backward(self, gradient: TensorBase | None = None, retain_graph: bool = False) -> None:
-        """Add this tensor's gradient to `grad` of every leaf that it was computed from."""
-        if gradient is not None and not isinstance(gradient, TensorBase):
-            raise ArgumentTypeError(f"backward: gradient must be a tensor (got {type(gradient).__name__})")
-        _backward(self, gradient, retain_graph)

@@ -94,6 +94,13 @@ class Reads:
         if scope is None and (method or is_a(value, (*LEAVES, Tracked))):
             self._seen.add(kind)
 
+    def meet(self, function: Callable[..., Any]) -> None:
+        self._do(self._walker.use, self._places.learn(function), getattr(function, "__name__", "a hook"), None)
+
+    def meet_methods(self, cls: type, names: Iterable[str]) -> None:
+        for name in names if self._places.knows(cls) else ():
+            self._do(self._walker.class_attribute, cls, name)
+
     def before_write(self, owner: Tracked, name: str) -> None:
         if self._counts():
             self._do(self._places.before_write, owner, name)

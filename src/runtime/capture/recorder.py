@@ -26,12 +26,16 @@ class Refresh:
     values: Sequence[Any]
 
 
+def leaf_hooks(leaf: TensorBase) -> object:
+    return (leaf._hooks and leaf._hooks.functions) or None
+
+
 class Recorder:
     """Also the home of the blocks that the run takes, so that it knows which tensor each of them holds."""
 
     def __init__(self, pool: Pool, reads: Reads | None) -> None:
         self._pool, self.reads = pool, reads
-        self._started = next(clock)
+        self.started = next(clock)
         self.sizes: list[int] = []
         """Of each tensor that the run made, by its number."""
         self.numbers: dict[Block, int] = {}
@@ -61,7 +65,8 @@ class Recorder:
         """The host state that the run has set, and whether a replay will set it to the same value."""
         self.outside: dict[Storage, bool] = {}
         """Memory that the run used but did not make, and whether it wrote to it."""
-        self.leaves: dict[int, tuple[weakref.ref[TensorBase], bool]] = {}
+        self.leaves: dict[int, tuple[weakref.ref[TensorBase], bool, object]] = {}
+        """Each with its `requires_grad` and its hooks."""
         self.grads_read: dict[int, tuple[TensorBase, TensorBase | None]] = {}
         """Each leaf whose `grad` was read before it was set, with what it held."""
         self.grads_written: dict[int, TensorBase] = {}
@@ -141,11 +146,20 @@ class Recorder:
 
     def watch_leaves(self, tensors: Sequence[TensorBase | None]) -> None:
         for tensor in tensors:
-            if tensor is not None and tensor._record is None and tensor._storage.born < self._started:
-                self.leaves[id(tensor)] = weakref.ref(tensor), tensor._requires_grad
+            if tensor is not None and tensor._record is None and tensor._storage.born < self.started:
+                self.leaves[id(tensor)] = weakref.ref(tensor), tensor._requires_grad, leaf_hooks(tensor)
+
+    def will_call(self, function: Callable[..., Any]) -> None:
+        """The library holds a function of the user's from outside the run."""
+        if self.reads is not None:
+            self.reads.meet(function)
+
+    def will_call_methods(self, cls: type, *names: str) -> None:
+        if self.reads is not None:
+            self.reads.meet_methods(cls, names)
 
     def check_record(self, born: int) -> None:
-        if born < self._started:
+        if born < self.started:
             raise CaptureError(
                 "capture: a backward pass into a graph that was built outside the function cannot be replayed; "
                 "run the forward pass inside it too"

@@ -20,7 +20,7 @@ from opwright.runtime.autograd import Record
 from opwright.runtime.calls.launch import pack
 from opwright.runtime.capture import slots
 from opwright.runtime.capture.guards import PLAIN, fingerprint
-from opwright.runtime.capture.recorder import Recorder, Refresh
+from opwright.runtime.capture.recorder import Recorder, Refresh, leaf_hooks
 from opwright.runtime.device import current
 from opwright.runtime.device.pool import Block, Storage
 from opwright.runtime.device.stream import BYTE_WORK
@@ -111,7 +111,7 @@ class Recording:
         """`inputs` are the copies that the run was given, and `results` the leaves of what it returned."""
         self._commands, self._work, self._host_steps = recorder.commands, recorder.work, recorder.host_steps
         self._cuts = current().stream.cuts(work.flops + BYTE_WORK * work.bytes for work in self._work)
-        self._leaves = [(leaf, flag) for leaf, flag in recorder.leaves.values() if leaf() is not None]
+        self._leaves = [noted for noted in recorder.leaves.values() if noted[0]() is not None]
         self._grads_read = [
             (leaf, None if grad is None else _layout(grad)) for leaf, grad in recorder.grads_read.values()
         ]
@@ -128,6 +128,9 @@ class Recording:
         self._leaving = {len(given) + numbered[recorder.numbers[block]]: block for block in recorder.leaving}
         """The recorded run's own blocks, for `conclude`."""
         slot_of = given_slots | {block: slot for slot, block in self._leaving.items()}
+
+        if any(isinstance(x, TensorBase) and x._record is not None and x._grad is not None for x in results):
+            raise CaptureError("capture: a replay would drop a result's retained grad; return x.detach() and x.grad")
 
         def template(value: Any) -> Any:
             if not isinstance(value, TensorBase) or value._storage.block not in slot_of:
@@ -189,10 +192,13 @@ class Recording:
         for leaf, layout in self._grads_read:
             if (None if leaf._grad is None else _layout(leaf._grad)) != layout:
                 return "a tensor's grad was set or cleared"
-        for reference, flag in self._leaves:
-            tensor = reference()
-            if tensor is not None and tensor._requires_grad != flag:
+        for reference, flag, hooks in self._leaves:
+            if (tensor := reference()) is None:
+                continue
+            if tensor._requires_grad != flag:
                 return "a tensor's requires_grad changed"
+            if tensor._hooks is not None and leaf_hooks(tensor) is not hooks:
+                return "a tensor's hooks changed"
         return None
 
     def difference(self, other: Recording) -> str | None:

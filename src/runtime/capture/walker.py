@@ -73,7 +73,7 @@ class Walker:
         first = scope.locals.get(code.co_varnames[0]) if code.co_argcount else None
         for cls in () if is_a(first, LEAVES) else type(first).__mro__:  # an operator or super() may have led here
             if code.co_name in vars(cls):
-                self._class_attribute(cls, code.co_name)
+                self.class_attribute(cls, code.co_name)
         for function in self._functions.pop(code, ()):
             for part in ("__code__", "__defaults__", "__kwdefaults__"):
                 read = _reader(function, part)
@@ -218,14 +218,14 @@ class Walker:
             ours = library == "opwright" and not (callable(value) or is_a(value, types.ModuleType))
             return [] if ours else [(places.learn(value), name)]
         if is_a(owner, type):
-            return [(self._class_attribute(owner, attribute, used, name), name)]
+            return [(self.class_attribute(owner, attribute, used, name), name)]
         if is_a(owner, np.ndarray) and attribute in ("shape", "ndim", "size", "dtype"):
             return []
         if attribute == "__class__":
             return [(type(owner), name)]
         if attribute == "__dict__":
             return [(places.learn(_own(owner)) if places.knows(owner) or is_a(owner, Tracked) else _own(owner), name)]
-        inherited = self._class_attribute(type(owner), attribute, used, name)
+        inherited = self.class_attribute(type(owner), attribute, used, name)
         if inspect.ismemberdescriptor(inherited) or (is_a(owner, tuple) and attribute in getattr(owner, "_fields", ())):
             return [(places.note(owner, attribute, _reader(owner, attribute), name, used), name)]
         if inspect.isdatadescriptor(inherited):
@@ -254,7 +254,7 @@ class Walker:
             self.hidden.append(name)
         return None
 
-    def _class_attribute(self, cls: type, attribute: str, used: bool = True, name: str = "") -> Any:
+    def class_attribute(self, cls: type, attribute: str, used: bool = True, name: str = "") -> Any:
         read = _reader(cls, attribute)
         if not is_followed(home(cls)) and home(cls) != "opwright":
             return read()
@@ -280,7 +280,7 @@ class Walker:
         if value is ABSENT:
             if is_followed(home(cls)):
                 self._follow()
-            value = self._class_attribute(cls, attribute, named is not False)
+            value = self.class_attribute(cls, attribute, named is not False)
         if inspect.ismemberdescriptor(value):
             value = self._places.note(
                 self._places.learn(owner), attribute, _reader(owner, attribute), name, named is not False
@@ -360,7 +360,7 @@ class Walker:
             owner = getattr(value, "__self__", None) if inspect.isroutine(value) else None
             parts = [owner, _own(value).get("__wrapped__")]
             if callable(value) and is_followed(home(value)) and not is_a(value, type):
-                self._class_attribute(type(value), "__call__")
+                self.class_attribute(type(value), "__call__")
         return [(places.learn(part) if known else part, name) for part in parts]
 
     def _meet(self, function: types.FunctionType, known: bool) -> None:

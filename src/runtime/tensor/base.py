@@ -51,6 +51,7 @@ class TensorBase:
         "_aliases",
         "_dense",
         "_grad",
+        "_hooks",
         "_offset",
         "_record",
         "_requires_grad",
@@ -71,6 +72,8 @@ class TensorBase:
     _dense: bool
     _requires_grad: bool
     _grad: Any
+    _hooks: Any
+    """A leaf's gradient hooks, or None."""
     _record: Any
     """The autograd record that made it, or None."""
     _slot: int
@@ -128,7 +131,7 @@ class TensorBase:
 
     @property
     def grad(self) -> Any:
-        """The gradient that `backward` has accumulated in this leaf, or None."""
+        """The gradient that `backward` has accumulated in this leaf, or after `retain_grad`; or None."""
         if local.recorder is not None:
             local.recorder.grad_read(self)
         return self._grad
@@ -228,7 +231,7 @@ def make(
     tensor._offset = offset
     tensor._dense = dense
     tensor._requires_grad = False
-    tensor._grad = tensor._record = None
+    tensor._grad = tensor._hooks = tensor._record = None
     if base is None:
         tensor._aliases = None
     else:
