@@ -17,9 +17,13 @@ OURS_ALONE = {
     *("rope", "partial_rope", "swiglu", "sample", "softcap", "patchify", "unpatchify", "linear_rms_norm"),
     *("gated_rms_norm", "causal_conv1d", "gated_delta_rule", "paged_attention", "paged_append"),
     *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
+    # Other files compare these with bitsandbytes, gguf and transformers.
+    *("quantize", "dequantize", "quantized_linear", "quantized_embedding", "quantized_linear_cross_entropy"),
+    *("moe_route", "moe_plan", "moe_gather", "moe_combine", "load_balancing_loss", "clamped_swiglu"),
+    *("grouped_linear", "quantized_grouped_linear"),
 }
 SHARED = [op for op in built_in_schema().ops if not op.internal and op.name not in OURS_ALONE]
-ADDITIONS = {"transpose_a", "transpose_b", "weight_offset", "residual", "window", "sinks"}
+ADDITIONS = {"transpose_a", "transpose_b", "weight_offset", "residual", "window", "sinks", "softcap"}
 
 
 NOT_COMPARABLE = {  # calls that we take, but that PyTorch refuses or gets wrong
