@@ -13,7 +13,7 @@ from opwright._version import VERSION as __version__
 from opwright.errors import OpwrightError
 
 if TYPE_CHECKING:
-    from opwright import autograd, debug, models, nn, ops, optim
+    from opwright import autograd, debug, models, nn, ops, optim, utils
     from opwright._public import (
         Dynamic,
         Tensor,
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
         tensor,
     )
     from opwright.defined import define
+    from opwright.saving import load, save
     from opwright.training.evaluation import evaluate
     from opwright.training.finetuning import finetune
 
@@ -63,6 +64,7 @@ __all__ = [
     "get_rng_state",
     "int32",
     "is_grad_enabled",
+    "load",
     "manual_seed",
     "memory_stats",
     "models",
@@ -72,10 +74,12 @@ __all__ = [
     "optim",
     "profile",
     "reset_peak_memory",
+    "save",
     "set_memory_limit",
     "set_rng_state",
     "synchronize",
     "tensor",
+    "utils",
 ]
 
 # In a checkout, kernels/ and schema/ have no __init__.py: with the root on sys.path they would hide other packages
@@ -86,11 +90,17 @@ if not os.path.isdir(os.path.join(__path__[0], "kernels")):
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("autograd", "debug", "models", "nn", "ops", "optim"):
+        if name in ("autograd", "debug", "models", "nn", "ops", "optim", "utils"):
             return importlib.import_module(f"opwright.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")
-        homes = {"define": "defined", "evaluate": "training.evaluation", "finetune": "training.finetuning"}
+        homes = {
+            "define": "defined",
+            "evaluate": "training.evaluation",
+            "finetune": "training.finetuning",
+            "load": "saving",
+            "save": "saving",
+        }
         home = homes.get(name, "_public")
         value = globals()[name] = getattr(importlib.import_module(f"opwright.{home}"), name)
         return value

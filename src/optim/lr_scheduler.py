@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opwright.optim.optimizer import Optimizer
+from opwright.optim.optimizer import Optimizer, for_each_group
+from opwright.optim.plateau import ReduceLROnPlateau
 from opwright.runtime.calls import check
 from opwright.runtime.dynamic import on_every_call
 
-__all__ = ["CosineAnnealingLR", "LRScheduler", "LambdaLR", "LinearLR", "WarmupCosineLR"]
+__all__ = [
+    "CosineAnnealingLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "OneCycleLR",
+    "ReduceLROnPlateau",
+    "StepLR",
+    "WarmupCosineLR",
+]
 
 
 class LRScheduler:
@@ -121,3 +131,86 @@ class WarmupCosineLR(LRScheduler):
             return base_lr * (step + 1) / self.warmup_steps
         progress = (step - self.warmup_steps) / max(self.total_steps - self.warmup_steps, 1)
         return base_lr * _cosine(1.0, self.final_factor, min(progress, 1.0))
+
+
+class StepLR(LRScheduler):
+    """Multiplies the rate by `gamma` every `step_size` steps."""
+
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
+        if step_size <= 0:
+            raise check.failure("StepLR", "step_size must be positive", step_size=step_size)
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer)
+
+    def rate(self, base_lr: float, step: int, current: float) -> float:
+        return current * self.gamma if step and not step % self.step_size else current
+
+
+def _line(start: float, end: float, progress: float) -> float:
+    return start + (end - start) * progress
+
+
+class OneCycleLR(LRScheduler):
+    """Rises from `max_lr / div_factor` to `max_lr`, then falls to the start over `final_div_factor`.
+
+    The momentum, or Adam's first beta, moves the other way.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+    ) -> None:
+        name, curves = "OneCycleLR", {"cos": _cosine, "linear": _line}
+        self.total_steps = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
+        if self.total_steps <= 0:
+            raise check.failure(name, "give a positive total_steps, or epochs and steps_per_epoch")
+        if not 0 <= pct_start <= 1:
+            raise check.failure(name, "pct_start must be from 0 to 1", pct_start=pct_start)
+        if anneal_strategy not in curves:
+            raise check.failure(name, "anneal_strategy must be 'cos' or 'linear'", anneal_strategy=anneal_strategy)
+        if cycle_momentum and not {"momentum", "betas"} & optimizer.defaults.keys():
+            raise check.failure(name, "the optimizer has no momentum; pass cycle_momentum=False")
+        peaks = for_each_group(name, "max_lr", max_lr, optimizer)
+        lows = for_each_group(name, "base_momentum", base_momentum, optimizer)
+        highs = for_each_group(name, "max_momentum", max_momentum, optimizer)
+        rise = pct_start * self.total_steps - 1
+        self._turns = [0, rise, *[2 * rise] * three_phase, self.total_steps - 1]
+        """The steps between which a curve runs. Each group has a rate and a momentum for each of them."""
+        self._rates = [
+            [peak / div_factor, peak, *[peak / div_factor] * three_phase, peak / div_factor / final_div_factor]
+            for peak in peaks
+        ]
+        self._momenta = [[high, low, high, high] for low, high in zip(lows, highs, strict=True)] * cycle_momentum
+        self._curve = curves[anneal_strategy]
+        for group, rates in zip(optimizer.param_groups, self._rates, strict=True):
+            group["initial_lr"] = rates[0]
+        super().__init__(optimizer)
+
+    def _go_to(self, step: int) -> None:
+        if step > self.total_steps:
+            raise check.failure("OneCycleLR", "it has been stepped past its end", total_steps=self.total_steps)
+        self.last_epoch, last = step, len(self._turns) - 2
+        phase = next((phase for phase in range(last) if step <= self._turns[phase + 1]), last)
+        start, end = self._turns[phase : phase + 2]
+        progress = (step - start) / (end - start) if end != start else 1.0
+        for group, rates in zip(self.optimizer.param_groups, self._rates, strict=False):
+            group["lr"] = self._curve(rates[phase], rates[phase + 1], progress)
+        for group, momenta in zip(self.optimizer.param_groups, self._momenta, strict=False):
+            momentum = self._curve(momenta[phase], momenta[phase + 1], progress)
+            group.update({"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._go_to(state_dict["last_epoch"])
+        super().load_state_dict(state_dict)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from opwright.errors import ArgumentError, ArgumentTypeError
@@ -129,3 +129,12 @@ class Optimizer:
         if tensor.shape != parameter.shape:
             raise ArgumentError(f"{self._name}: the saved {key} is {tensor.shape}, and its parameter {parameter.shape}")
         return tensor
+
+
+def for_each_group(owner: str, name: str, value: float | Sequence[float], optimizer: Optimizer) -> list[float]:
+    """A schedule's setting, given as one number or as one for each group."""
+    count = len(optimizer.param_groups)
+    values = list(value) if isinstance(value, Sequence) else [value] * count
+    if len(values) != count:
+        raise check.failure(owner, f"{name} must be a number, or one for each of {count} groups", **{name: value})
+    return [check.real(owner, name, one) for one in values]

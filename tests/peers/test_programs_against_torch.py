@@ -1,5 +1,7 @@
 """The same programs under opwright and PyTorch. Each gets the library and two leaves, and returns what to compare."""
 
+from collections import namedtuple
+
 import numpy as np
 import pytest
 from support import normal
@@ -132,8 +134,55 @@ def chosen_gradients(lib, x, w):
     return results, x.grad, w.grad
 
 
+@program
+def batches(lib, x, w):
+    data, x, Pair = lib.utils.data, x.detach(), namedtuple("Pair", "array text")
+
+    class Stream(data.IterableDataset):
+        def __iter__(self):
+            return iter(x.flatten())
+
+    rows = data.TensorDataset(x.flatten(), x.flatten()[:, None] > 0)
+    items = [{"x": x * i, "pair": Pair(normal(2, seed=i), str(i)), "flags": [i > 1, True]} for i in range(5)]
+    loaders = [
+        *(data.DataLoader(one, 4, drop_last=drop) for one in (rows, items) for drop in (False, True)),
+        data.DataLoader(data.Subset(rows, [1, -1, 0]), 2, sampler=[2, 1, 1]),
+        data.DataLoader(items, batch_sampler=[[4], [0, 2]]),
+        data.DataLoader(rows, 3, collate_fn=len),
+    ]
+    return [(len(loader), list(loader)) for loader in loaders], list(data.DataLoader(Stream(), 3))
+
+
+@program
+def schedules(lib, x, w):
+    kinds, results = lib.optim.lr_scheduler, []
+    metrics = [*(-x.flatten().detach().abs()).tolist(), float("nan"), *w.tolist()] * 4
+    for kind in (lib.optim.SGD, lib.optim.Adam):
+        for make in [
+            lambda o: kinds.StepLR(o, 3, 0.5),
+            lambda o: kinds.OneCycleLR(o, [0.1, 0.3], len(metrics)),
+            lambda o: kinds.OneCycleLR(o, 0.1, None, 4, len(metrics) // 4, 0.2, "linear", three_phase=True),
+            lambda o: kinds.OneCycleLR(o, 0.1, 300, cycle_momentum=False, div_factor=5, final_div_factor=2),
+            lambda o: kinds.ReduceLROnPlateau(o, patience=1, factor=0.5, threshold=0.2),
+            lambda o: kinds.ReduceLROnPlateau(o, "max", 0.3, 2, 0.4, "abs", 2, [0.01, 0.0], 0.002),
+        ]:
+            optimizer = kind([{"params": [x]}, {"params": [w], "lr": 0.2}], lr=0.5)
+            schedule = make(optimizer)
+            for metric in metrics:
+                optimizer.step()
+                schedule.step(*[metric] * isinstance(schedule, kinds.ReduceLROnPlateau))
+                momenta = [group.get("betas") or group["momentum"] for group in optimizer.param_groups]
+                results.append((schedule.get_last_lr(), momenta))
+    return results
+
+
 def assert_same(ours, theirs):
-    if isinstance(ours, tuple | list):
+    if isinstance(ours, dict):
+        assert_same(list(ours.items()), list(theirs.items()))
+    elif isinstance(ours, float):
+        assert ours == pytest.approx(theirs, rel=1e-9)
+    elif isinstance(ours, tuple | list):
+        assert getattr(ours, "_fields", None) == getattr(theirs, "_fields", None)
         for pair in zip(ours, theirs, strict=True):
             assert_same(*pair)
     elif isinstance(ours, ow.Tensor):

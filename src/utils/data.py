@@ -1,0 +1,178 @@
+"""Datasets, and a loader that makes batches of them on the device."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from opwright.errors import ArgumentError, ArgumentTypeError
+from opwright.generated import ops
+from opwright.generated.tensor import Tensor
+from opwright.runtime.calls import check
+from opwright.runtime.dynamic import random_key
+from opwright.runtime.state import refuse_in_capture
+from opwright.runtime.tensor import from_host
+
+__all__ = ["DataLoader", "Dataset", "IterableDataset", "Subset", "TensorDataset", "default_collate", "random_split"]
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Dataset(Generic[T_co]):
+    """Subclass it with `__getitem__` and `__len__`. A list serves too."""
+
+    def __getitem__(self, index: Any) -> T_co:
+        raise NotImplementedError(f"{type(self).__name__} defines no __getitem__ method")
+
+
+class IterableDataset(Dataset[T_co]):
+    """Subclass it with `__iter__`."""
+
+    def __iter__(self) -> Iterator[T_co]:
+        raise NotImplementedError(f"{type(self).__name__} defines no __iter__ method")
+
+
+class TensorDataset(Dataset[tuple[Tensor, ...]]):
+    """An item is the same row of each tensor."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            check.tensor("TensorDataset", "each argument", tensor, check.ANY)
+        if len({len(tensor) for tensor in tensors}) != 1:
+            lengths = [len(tensor) for tensor in tensors]
+            raise check.failure("TensorDataset", "it needs tensors of one length", lengths=lengths)
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
+        return tuple(tensor[index] for tensor in self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+
+class Subset(Dataset[T_co]):
+    def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, index: Any) -> T_co:
+        return self.dataset[self.indices[index]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def _shuffled(count: int) -> list[int]:
+    """The order follows `manual_seed`, and takes one draw."""
+    refuse_in_capture("shuffling a dataset", "load batches outside and pass them as arguments")
+    order: list[int] = np.random.default_rng(int(random_key())).permutation(count).tolist()
+    return order
+
+
+def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset[Any]]:
+    """Random parts that do not overlap. `lengths` are their sizes, or shares that add up to 1."""
+    total, sizes = len(dataset), list(lengths)
+    if math.isclose(sum(sizes), 1):
+        sizes = [math.floor(total * share) for share in sizes]
+        for index in range(total - int(sum(sizes))):
+            sizes[index % len(sizes)] += 1
+    if sum(sizes) != total or any(size < 0 or size % 1 for size in sizes):
+        raise check.failure("random_split", f"lengths must add up to the dataset's {total}, or to 1", lengths=lengths)
+    order, ends = _shuffled(total), itertools.accumulate(map(int, sizes), initial=0)
+    return [Subset(dataset, order[start:end]) for start, end in itertools.pairwise(ends)]
+
+
+def default_collate(items: Sequence[Any]) -> Any:
+    """A batch of like items. Tensors, arrays and numbers are stacked, inside any tuples, lists and dicts."""
+    first = items[0]
+    if isinstance(first, str | bytes):
+        return items
+    if isinstance(first, Tensor):
+        return ops.stack(list(items))
+    if isinstance(first, int | float) or hasattr(first, "__array__"):
+        _all_equal("shape", map(np.shape, items))
+        return from_host(Tensor, np.stack(items))
+    if isinstance(first, Mapping):
+        _all_equal("keys", (sorted(item, key=repr) for item in items))
+        return {key: default_collate([item[key] for item in items]) for key in first}
+    if isinstance(first, Sequence):
+        _all_equal("length", map(len, items))
+        parts = [default_collate(part) for part in zip(*items, strict=True)]
+        return first._make(parts) if hasattr(first, "_make") else parts
+    raise ArgumentTypeError(f"default_collate: cannot make a batch of {type(first).__name__}; pass a collate_fn")
+
+
+def _all_equal(what: str, values: Iterable[object]) -> None:
+    first, *rest = values
+    for other in rest:
+        if other != first:
+            raise ArgumentError(f"default_collate: items differ in {what}, {first} and {other}; pass a collate_fn")
+
+
+class DataLoader(Generic[T_co]):
+    """Iterates over batches.
+
+    Items are loaded in this process, while the device runs what is queued. So the options of PyTorch's that only
+    arrange its worker processes and its pinned memory have nothing to change.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Sequence[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+    ) -> None:
+        if check.integer("DataLoader", "batch_size", batch_size) <= 0:
+            raise check.failure("DataLoader", "batch_size must be positive", batch_size=batch_size)
+        orders = {
+            "an IterableDataset": isinstance(dataset, IterableDataset),
+            "shuffle": bool(shuffle),
+            "sampler": sampler is not None,
+            "batch_sampler": batch_sampler is not None,
+        }
+        if len(given := [name for name, chosen in orders.items() if chosen]) > 1:
+            raise ArgumentError(f"DataLoader: {given[0]} and {given[1]} each set the order, so give only one")
+        if batch_sampler is not None and (batch_size != 1 or drop_last):
+            raise ArgumentError("DataLoader: batch_sampler makes the batches, so give no batch_size or drop_last")
+        self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
+        self.sampler, self.batch_sampler, self._shuffle = sampler, batch_sampler, shuffle
+        self.collate_fn = collate_fn or default_collate
+
+    def __len__(self) -> int:
+        sized: Any = next(x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None)
+        whole, rest = divmod(len(sized), self.batch_size)
+        return whole + bool(rest and not self.drop_last)
+
+    def __iter__(self) -> Iterator[Any]:
+        if isinstance(self.dataset, IterableDataset):
+            return map(self.collate_fn, self._grouped(self.dataset))
+        if self.batch_sampler is not None:
+            return map(self._batch, self.batch_sampler)
+        if self.sampler is not None:
+            return map(self._batch, self._grouped(self.sampler))
+        return map(self._batch, self._grouped((_shuffled if self._shuffle else range)(len(self.dataset))))
+
+    def _grouped(self, items: Iterable[Any]) -> Iterator[list[Any]]:
+        remaining, least = iter(items), self.batch_size if self.drop_last else 1
+        while len(group := list(itertools.islice(remaining, self.batch_size))) >= least:
+            yield group
+
+    def _batch(self, indices: Sequence[Any]) -> Any:
+        dataset = self.dataset
+        while type(dataset) is Subset:
+            indices = [dataset.indices[index] for index in indices]
+            dataset = dataset.dataset
+        if type(dataset) is TensorDataset and self.collate_fn is default_collate:  # a launch a tensor, not an item
+            return list(dataset[from_host(Tensor, [int(index) for index in indices])])
+        return self.collate_fn([dataset[index] for index in indices])
