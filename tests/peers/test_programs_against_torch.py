@@ -5,6 +5,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 from support import normal
+from twins import assert_same
 
 import opwright as ow
 
@@ -174,21 +175,6 @@ def schedules(lib, x, w):
                 momenta = [group.get("betas") or group["momentum"] for group in optimizer.param_groups]
                 results.append((schedule.get_last_lr(), momenta))
     return results
-
-
-def assert_same(ours, theirs):
-    if isinstance(ours, dict):
-        assert_same(list(ours.items()), list(theirs.items()))
-    elif isinstance(ours, float):
-        assert ours == pytest.approx(theirs, rel=1e-9)
-    elif isinstance(ours, tuple | list):
-        assert getattr(ours, "_fields", None) == getattr(theirs, "_fields", None)
-        for pair in zip(ours, theirs, strict=True):
-            assert_same(*pair)
-    elif isinstance(ours, ow.Tensor):
-        np.testing.assert_allclose(ours.numpy(), theirs.detach().numpy(), rtol=1e-4, atol=1e-5, strict=True)
-    else:
-        assert ours == theirs
 
 
 @pytest.mark.parametrize("run", PROGRAMS)

@@ -237,6 +237,30 @@ print(set(seen) <= {0, 1}, count.item() == steps)
     assert python(code) == "True True\n"
 
 
+def test_a_read_may_come_before_each_line_of_a_wait():
+    """A timer seldom lands on any one line, so a trace function plays the signal handler."""
+    count, seen = ops.zeros(1), []
+
+    def trace(frame, event, _):
+        nonlocal lines
+        if event == "line" and frame.f_code.co_name in ("_wait_for_submits", "_wait_for", "_map", "_finish"):
+            lines -= 1
+            if lines == 0:
+                seen.append(count.item())
+        return trace
+
+    count.add_(0).item()
+    for step in range(1, 60):
+        lines, before = step, sys.gettrace()
+        count.add_(1)
+        sys.settrace(trace)
+        try:
+            assert count.item() == step
+        finally:
+            sys.settrace(before)
+    assert len(seen) > 10
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no timer signal")
 def test_a_program_exits_in_order_after_ctrl_c_in_a_long_read():
     code = """

@@ -171,7 +171,6 @@ class Backend(NativeBackend):
     def _map(self, staging: Buffer, size: int) -> None:
         request = _request("WGPUBufferMapCallbackInfo", self._on_mapped)
         mapping = lib.wgpuBufferMapAsync(staging._internal, wgpudawn.MapMode.READ, 0, size, request)
-        while self._submitted:  # Dawn keeps each until it is waited for, and the time limit is for one
-            self._wait_for(self._submitted.popleft())
+        self._wait_for_submits()  # Dawn keeps each until it is waited for, and the time limit is for one
         self._wait_for(mapping)
         del self._mapped[:-1]  # a signal handler may have read meanwhile

@@ -233,8 +233,15 @@ class NativeBackend(abc.ABC):
 
     def wait(self) -> None:
         self.submit((), (True,))  # pending writes travel with a submit
-        while self._submitted:
-            self._wait_for(self._submitted.popleft())
+        self._wait_for_submits()
+
+    def _wait_for_submits(self, all_but: int = 0) -> None:
+        while len(self._submitted) > all_but:
+            try:
+                oldest = self._submitted.popleft()
+            except IndexError:  # a signal handler has waited for them since the test
+                return
+            self._wait_for(oldest)
 
     def _encoder(self) -> Any:
         ffi, lib = self._ffi, self._lib
@@ -294,8 +301,7 @@ class NativeBackend(abc.ABC):
         submitting = map(self._submitted.append, self._submitting(buffer))
         counting = map(self._sent.__setitem__, [0], self._numbers) if counted else [None]
         done = self._unless_lost(list, zip(claim, submitting, counting, self._sent, strict=False))
-        if len(self._submitted) > _IN_FLIGHT:
-            self._wait_for(self._submitted.popleft())
+        self._wait_for_submits(all_but=_IN_FLIGHT)
         return done[0][-1] if done else 0
 
     def _read_staged(self, pieces: Sequence[Range], into: memoryview) -> None:
