@@ -13,7 +13,7 @@ from opwright._version import VERSION as __version__
 from opwright.errors import OpwrightError
 
 if TYPE_CHECKING:
-    from opwright import autograd, debug, models, nn, ops, optim, utils
+    from opwright import autograd, debug, distributions, models, nn, ops, optim, utils
     from opwright._public import (
         Dynamic,
         Tensor,
@@ -55,6 +55,7 @@ __all__ = [
     "capture",
     "debug",
     "define",
+    "distributions",
     "empty_cache",
     "enable_grad",
     "evaluate",
@@ -90,7 +91,7 @@ if not os.path.isdir(os.path.join(__path__[0], "kernels")):
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("autograd", "debug", "models", "nn", "ops", "optim", "utils"):
+        if name in ("autograd", "debug", "distributions", "models", "nn", "ops", "optim", "utils"):
             return importlib.import_module(f"opwright.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")

@@ -17,6 +17,13 @@ fn terms(x: f32, y: f32) -> vec3<f32> {
     let if_one = positive * soft_plus(-x);
     let if_zero = soft_plus(x);
     return vec3(y * if_one + (1.0 - y) * if_zero, (1.0 - y) * sigmoid(x) - y * positive * sigmoid(-x), if_one - if_zero);
+{% elif kind == "clipped" %}
+    // PPO's, of the logarithm of a ratio and an advantage. The ratio is held once it has moved by beta in the policy's favour.
+    let ratio = exp(x);
+    let bound = 1.0 + select(params.beta, -params.beta, y < 0.0);
+    let held = select((ratio > bound), (ratio < bound), y < 0.0) && !is_nan(x);
+    let used = select(ratio, bound, held);
+    return vec3(-used * y, select(-ratio * y, 0.0, held), -used);
 {% elif kind == "divergence" %}
     let log_y = logarithm(y);
     return vec3(select(y * log_y, 0.0, y == 0.0 && !is_nan(y)) - y * x, -y, log_y + 1.0 - x);

@@ -79,6 +79,8 @@ def loss_terms(input: Array, target: Array, kind: str, beta: float = 0.0, pos_we
     if kind == "logistic":
         positive = 1 if pos_weight is None else pos_weight
         return target * positive * np.logaddexp(0, -input) + (1 - target) * np.logaddexp(0, input)
+    if kind == "clipped":
+        return -np.minimum(np.exp(input) * target, np.clip(np.exp(input), 1 - beta, 1 + beta) * target)
     if kind == "divergence":
         return target * (np.log(np.where(target == 0, 1, target)) - input)
     return np.exp(target) * (target - input)

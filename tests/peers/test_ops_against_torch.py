@@ -15,6 +15,7 @@ pytestmark = pytest.mark.peer
 
 OURS_ALONE = {
     *("rope", "partial_rope", "swiglu", "sample", "softcap", "patchify", "unpatchify", "linear_rms_norm"),
+    *("gae", "clipped_policy_loss"),
     *("gated_rms_norm", "causal_conv1d", "gated_delta_rule", "paged_attention", "paged_append"),
     *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
     # Other files compare these with bitsandbytes, gguf and transformers.

@@ -1,0 +1,8 @@
+"""Probability distributions, as in `torch.distributions`."""
+
+from opwright.distributions.categorical import Categorical
+from opwright.distributions.distribution import Distribution
+from opwright.distributions.kl import kl_divergence
+from opwright.distributions.normal import Normal
+
+__all__ = ["Categorical", "Distribution", "Normal", "kl_divergence"]
