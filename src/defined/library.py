@@ -48,7 +48,7 @@ class Library:
         self._project, self._json, self._sources, self._references = project, schema, sources, references
         self._schema = project_schema(project, Problems())
         ops = importlib.import_module(f"{project.package}.generated.ops")
-        vars(self).update({str(op.name): getattr(ops, op.name) for op in self._schema.ops})
+        vars(self).update({str(name): getattr(ops, name) for name in self._schema.function_by_name})
 
     if TYPE_CHECKING:
 
@@ -113,7 +113,8 @@ def define(
     except SchemaError as error:
         raise ArgumentError(_restated(error, files[SCHEMA_FILE], package)) from None
     names = [op["name"] for op in entries.get("ops", ())]
-    for name in filter(vars(Library).__contains__, names):
+    aliases = [alias for op in entries.get("ops", ()) for alias in op.get("aliases", ())]
+    for name in filter(vars(Library).__contains__, [*names, *aliases]):
         raise ArgumentError(f"define: '{name}' is a method of the library, so an op needs another name")
     for name, function in references.items():
         if name not in names:

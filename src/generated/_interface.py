@@ -7,4 +7,4 @@ from __future__ import annotations
 
 from opwright.runtime import v1 as rt
 
-rt.require(3, package="opwright", generator="0.1.0")
+rt.require(4, package="opwright", generator="0.1.0")

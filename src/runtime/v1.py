@@ -12,6 +12,7 @@ from opwright.runtime.autograd import Differentiable, Record, needs_grad, no_gra
 from opwright.runtime.calls import check, functions
 from opwright.runtime.calls.launch import launch, launch_map
 from opwright.runtime.calls.products import Hooks, launch_product
+from opwright.runtime.calls.updates import Update
 from opwright.runtime.calls.variants import choose, pick, verifying
 from opwright.runtime.calls.writes import (
     all_written,
@@ -44,6 +45,7 @@ __all__ = [
     "Library",
     "Record",
     "TensorBase",
+    "Update",
     "all_written",
     "bfloat16",
     "bool_",
@@ -82,7 +84,7 @@ __all__ = [
     "written",
 ]
 
-REVISION = 3
+REVISION = 4
 
 
 def require(revision: int, *, package: str, generator: str) -> None:

@@ -53,6 +53,15 @@ def failure(lib, capsys):
     return lines[2].split()[row.split().index("FAIL")], str(caught.value)
 
 
+def test_a_defined_op_has_aliases_and_in_place_forms():
+    switch = {"name": "inplace", "type": "bool", "default": False}
+    lib, x = cube(aliases=["third_power"], in_place="inplace", attributes=[switch]), ow.tensor([1.0, -2.0])
+    assert lib.third_power(x).tolist() == [1, -8]
+    assert lib.third_power_(x) is x
+    assert lib.cube(x, inplace=True) is x
+    assert x.tolist() == [1, -512]
+
+
 def test_a_defined_op_has_checks_gradients_and_a_profile():
     lib, x = cube(), leaf([1.0, -2.0])
     with ow.profile() as profile:

@@ -39,6 +39,8 @@ def rename_argument(pack):
         (lambda p: p.op.update(doc="Better words."), False, "changed in doc"),
         (lambda p: p.op.update(plan="rows.plan(numel(x), 1)"), False, "changed in plan"),
         (lambda p: p.kernel.update(lists={"x": 2}), False, "its declaration changed"),
+        (lambda p: p.op.update(in_place=True, aliases=["swoosh"]), False, "changed in aliases, in_place"),
+        (lambda p: p.op.update(name="swoosh", aliases=["swish"]), False, "now another name for 'swoosh'"),
         (lambda p: None, False, "no changes"),
     ],
 )
@@ -49,6 +51,17 @@ def test_changes_are_sorted(pack, command, edit, breaks, message):
     status, output = command("diff", "old.json", "schema/ops.json")
     assert status == breaks
     assert message in (output.partition("Compatible:")[0] if breaks else output)
+
+
+@pytest.mark.parametrize(("field", "lost"), [("aliases", "alias 'swoosh'"), ("in_place", "in-place form 'swish_'")])
+def test_other_names_cannot_be_taken_back(pack, command, field, lost):
+    pack.op |= {"aliases": ["swoosh"], "in_place": True}
+    pack.save()
+    shutil.copy(pack.schema_file, "old.json")
+    del pack.op[field]
+    pack.save()
+    status, output = command("diff", "old.json", "schema/ops.json")
+    assert (status, f"{lost} was removed" in output) == (1, True)
 
 
 def test_a_rule_changes_with_the_let_that_it_reads(pack, command):

@@ -46,14 +46,15 @@ def check_ops(schema: Schema, project: Project, problems: Problems) -> None:
     claimed: dict[tuple[str, str], Text] = {}
     for op in schema.ops:
         sink = problems.about("op", op.name)
-        claims = [("name", op.name), *(("operator", name) for name in op.operators)]
+        names = [name for function in op.functions for name in (function.name, *function.aliases)]
+        claims = [*(("name", name) for name in names), *(("operator", name) for name in op.operators)]
         for kind, name in claims + ([("role", op.role)] if op.role else []):
             if (kind, name) in claimed:
                 sink.add(name.where, f"the {kind} '{name}' is already taken at {claimed[kind, name].where}")
             claimed.setdefault((kind, name), name)
         if not project.built_in and (op.method or op.operators or op.role or op.hooks):
             sink.add(op.name.where, "methods, operators, roles and hooks belong to opwright's own ops")
-        for check in (_names, _dimensions, _signature, _attributes, _body, _variants, _gradients, _cases):
+        for check in (_names, _dimensions, _signature, _attributes, _body, _in_place, _variants, _gradients, _cases):
             check(op, sink)
     for index, formula in enumerate(schema.formulas.values()):
         sink = problems.about("formula", formula.name)
@@ -71,7 +72,7 @@ def _names(op: Op, problems: Problems) -> None:
     own = [*(x.name for x in op.inputs), *(x.name for x in op.attributes), *(x.name for x in op.outputs), *op.lets]
     dims = [(dim.expr.name, dim.expr.where) for one in op.inputs for dim in one.shape or () if dim.expr.name]
     variant_lets = [name for variant in op.variants for name in variant.lets]
-    for name, where in [*((name, name.where) for name in (op.name, *own, *variant_lets)), *dims]:
+    for name, where in [*((name, name.where) for name in (op.name, *op.aliases, *own, *variant_lets)), *dims]:
         if name in RESERVED:
             cause = "a Python keyword" if keyword.iskeyword(name) else "a name that generated code uses"
             problems.add(where, f"'{name}' is {cause}; choose another")
@@ -180,6 +181,23 @@ def _body(op: Op, problems: Problems) -> None:
         problems.add(op.entry.where / "named", "'named' needs an op with several results")
     if op.identity and not (op.inputs and len(op.results) == 1):
         problems.add(op.identity.where, "'identity' returns the first input, so the op needs one, and one output")
+
+
+def _in_place(op: Op, problems: Problems) -> None:
+    if not op.in_place:
+        return
+    where = op.entry["in_place"].where if isinstance(op.in_place, Text) else op.name.where
+    first = op.inputs[0] if op.inputs else None
+    if first is None or op.positional[:1] != (first.name,) or first.list or first.optional:
+        problems.add(where, "'in_place' writes into the first argument, which must be a tensor")
+    if op.mutated or len(op.results) != 1 or op.results[0].list or op.results[0].when:
+        problems.add(where, "'in_place' needs an op that returns one tensor and mutates none")
+    if isinstance(op.in_place, Text):
+        switches = [one.name for one in op.attributes if one.type == "bool" and one.default is False]
+        if op.in_place not in switches:
+            problems.unknown(where, "bool attribute that is false by default", op.in_place, switches)
+        for case in (case for case in op.entry.get("samples", ()) if case.get(op.in_place)):
+            problems.add(case.where, f"a sample cannot set '{op.in_place}', since the checks use its inputs again")
 
 
 def _variants(op: Op, problems: Problems) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from opwright.gen import expressions
 from opwright.gen.expressions import Expr
-from opwright.gen.jsontext import Node, Text
+from opwright.gen.jsontext import Node, Text, located
 
 DTYPE_CLASSES = {
     "float32": ("float32",),
@@ -217,6 +217,9 @@ class Op:
     recompute: Expr | None
     role: Text | None
     method: bool
+    aliases: tuple[Text, ...]
+    in_place: bool | Text
+    """Whether it has an in-place form, or the attribute that asks for that form."""
     named: bool
     autocast: bool
     hooks: bool
@@ -236,6 +239,39 @@ class Op:
     def positional(self) -> tuple[str, ...]:
         names: list[str] = [*(self.signature or self.arguments)]
         return tuple(names[: names.index("*")] if "*" in names else names)
+
+    @cached_property
+    def in_place_form(self) -> Op | None:
+        """`NAME_`, as far as a caller sees it: an op that mutates its first input."""
+        if not self.in_place or not self.inputs:
+            return None
+        first, *others = self.inputs
+        return replace(
+            self,
+            name=located(f"{self.name}_", self.name.where),
+            doc=f"`{self.name}`, in place.",
+            aliases=tuple(located(f"{alias}_", alias.where) for alias in self.aliases),
+            in_place=False,
+            inputs=(replace(first, scalar=False, mutated=True), *others),
+            attributes=tuple(one for one in self.attributes if one.name != self.in_place),
+            signature=tuple(name for name in self.signature if name != self.in_place),
+            outputs=(),
+        )
+
+    @property
+    def functions(self) -> tuple[Op, ...]:
+        """The op, and its in-place form."""
+        return (self, self.in_place_form) if self.in_place_form else (self,)
+
+    @property
+    def names(self) -> dict[Text, Op]:
+        """Every name that the entry defines, with the function that it stands for."""
+        return {name: function for function in self.functions for name in (function.name, *function.aliases)}
+
+    @property
+    def is_view(self) -> bool:
+        """Whether its result may be a view of an input."""
+        return "alias" in self.entry or any(output.view for output in self.outputs)
 
     @property
     def variadic(self) -> str:
@@ -319,3 +355,8 @@ class Schema:
     @cached_property
     def op_by_name(self) -> dict[str, Op]:
         return {op.name: op for op in self.ops}
+
+    @cached_property
+    def function_by_name(self) -> dict[str, Op]:
+        """The ops, with their aliases and in-place forms."""
+        return {name: function for op in self.ops for name, function in op.names.items()}

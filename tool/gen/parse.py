@@ -116,6 +116,8 @@ class _EntryParser:
             recompute=self._field(entry, "recompute"),
             role=entry.get("role"),
             method=entry.get("method", False),
+            aliases=tuple(entry.get("aliases", ())),
+            in_place=entry.get("in_place", False),
             autocast=entry.get("autocast", False),
             hooks=entry.get("hooks", False),
             named=entry.get("named", False),

@@ -47,7 +47,8 @@ def generate(project: Project) -> dict[Path, str]:
     schema = project_schema(project, problems)
     check_kernels(schema, project, problems)
     check_ops(schema, project, problems)
-    built_in = {} if project.built_in else {str(op.name): op for op in built_in_schema().ops if not op.internal}
+    lent = {} if project.built_in else built_in_schema().function_by_name
+    built_in = {str(name): op for name, op in lent.items() if not op.internal}
     sources = Planners(project.package, project.plans_source)
     found = {str(op.name): find_planner(op, sources, problems.about("op", op.name)) for op in schema.ops if op.plan}
     world = World(project, schema, built_in, {name: planner for name, planner in found.items() if planner})

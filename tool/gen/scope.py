@@ -43,7 +43,7 @@ class World:
 
     @cached_property
     def callable_names(self) -> list[str]:
-        return [*FUNCTIONS, *self.schema.formulas, *self.schema.op_by_name, *self.built_in_ops]
+        return [*FUNCTIONS, *self.schema.formulas, *self.schema.function_by_name, *self.built_in_ops]
 
 
 class Scope(Writer):
@@ -260,7 +260,7 @@ class Scope(Writer):
         module, _, last = name.rpartition(".")
         if module not in ("", "ops", "builtin"):
             return f"{self._composite(name)}({', '.join(self.arguments(node))})"
-        own = None if module == "builtin" else self.world.schema.op_by_name.get(last)
+        own = None if module == "builtin" else self.world.schema.function_by_name.get(last)
         target = own or self.world.built_in_ops.get(last)
         if target is not None:
             return f"{'ops' if own else 'builtin'}.{last}({', '.join(self._op_arguments(target, node))})"

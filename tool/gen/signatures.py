@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 
 from opwright.gen.expressions import escape, literal
@@ -61,10 +62,12 @@ def parameters(op: Op, typed: bool = True) -> list[str]:
     return positional + star + keywords
 
 
-def forwarding(op: Op) -> list[str]:
-    """The arguments that pass a function's own parameters on to the op."""
-    keywords = [name for name in op.arguments if name not in op.positional] + ["out"] * op.takes_out
-    return [*op.positional, *([f"*{op.variadic}"] if op.variadic else []), *(f"{name}={name}" for name in keywords)]
+def forwarding(op: Op, to: Op | None = None) -> list[str]:
+    """The arguments that pass the op's own parameters on: to itself, or `to` an op that has those and others."""
+    pairs = zip(op.positional, (to or op).positional, strict=False)
+    leading = [name for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    keywords = [name for name in op.arguments if name not in leading] + ["out"] * op.takes_out
+    return [*leading, *([f"*{op.variadic}"] if op.variadic else []), *(f"{name}={name}" for name in keywords)]
 
 
 def returns(op: Op, module: str = "") -> str:
