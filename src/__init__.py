@@ -6,105 +6,82 @@ Names load at first use, so that the generator runs even when the generated code
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
+from types import ModuleType
 from typing import TYPE_CHECKING
 
-from opwright._version import VERSION as __version__
-from opwright.errors import OpwrightError
+from opwright import _missing
+from opwright._version import VERSION
+from opwright.errors import OpwrightError as OpwrightError
 
-if TYPE_CHECKING:
-    from opwright import autograd, debug, distributions, models, nn, ops, optim, utils
-    from opwright._public import (
-        Dynamic,
-        Tensor,
-        autocast,
-        bfloat16,
-        bool,
-        capture,
-        empty_cache,
-        enable_grad,
-        float16,
-        float32,
-        get_rng_state,
-        int32,
-        is_grad_enabled,
-        manual_seed,
-        memory_stats,
-        no_grad,
-        profile,
-        reset_peak_memory,
-        set_memory_limit,
-        set_rng_state,
-        synchronize,
-        tensor,
-    )
-    from opwright.defined import define
-    from opwright.saving import load, save
-    from opwright.training.evaluation import evaluate
-    from opwright.training.finetuning import finetune
-
-__all__ = [
-    "Dynamic",
-    "OpwrightError",
-    "Tensor",
-    "__version__",
-    "autocast",
-    "autograd",
-    "bfloat16",
-    "bool",
-    "capture",
-    "debug",
-    "define",
-    "distributions",
-    "empty_cache",
-    "enable_grad",
-    "evaluate",
-    "finetune",
-    "float16",
-    "float32",
-    "get_rng_state",
-    "int32",
-    "is_grad_enabled",
-    "load",
-    "manual_seed",
-    "memory_stats",
-    "models",
-    "nn",
-    "no_grad",
-    "ops",
-    "optim",
-    "profile",
-    "reset_peak_memory",
-    "save",
-    "set_memory_limit",
-    "set_rng_state",
-    "synchronize",
-    "tensor",
-    "utils",
-]
+__version__ = VERSION
 
 # In a checkout, kernels/ and schema/ have no __init__.py: with the root on sys.path they would hide other packages
 # of those names, and transformers imports one. An editable install finds such folders only through this.
 if not os.path.isdir(os.path.join(__path__[0], "kernels")):
     __path__.append(os.path.dirname(__path__[0]))
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from opwright import amp as amp
+    from opwright import autograd as autograd
+    from opwright import backends as backends
+    from opwright import cuda as cuda
+    from opwright import debug as debug
+    from opwright import distributions as distributions
+    from opwright import models as models
+    from opwright import nn as nn
+    from opwright import ops as ops
+    from opwright import optim as optim
+    from opwright import utils as utils
+    from opwright._public import *  # noqa: F403
+    from opwright.defined import define as define
+    from opwright.saving import load as load
+    from opwright.saving import save as save
+    from opwright.training.evaluation import evaluate as evaluate
+    from opwright.training.finetuning import finetune as finetune
+
+    accelerator = cuda
+else:
+    _MODULES = (
+        "amp",
+        "autograd",
+        "backends",
+        "cuda",
+        "debug",
+        "distributions",
+        "models",
+        "nn",
+        "ops",
+        "optim",
+        "utils",
+    )
+    _HOMES = {
+        "define": "defined",
+        "evaluate": "training.evaluation",
+        "finetune": "training.finetuning",
+        "load": "saving",
+        "save": "saving",
+    }
+    # Without the ops and PyTorch's names for dtypes, by which `import *` would hide `sum`, `max`, `float` and more.
+    __all__ = [
+        *("Dynamic", "OpwrightError", "Tensor", "__version__", "autocast", "capture", "profile", "tensor"),
+        *("bfloat16", "bool", "float16", "float32", "int32", "enable_grad", "is_grad_enabled", "no_grad"),
+        *("empty_cache", "memory_stats", "reset_peak_memory", "set_memory_limit", "synchronize"),
+        *("get_rng_state", "manual_seed", "set_rng_state", *_MODULES, *_HOMES),
+    ]
 
     def __getattr__(name: str) -> object:
-        if name in ("autograd", "debug", "distributions", "models", "nn", "ops", "optim", "utils"):
-            return importlib.import_module(f"opwright.{name}")
-        if name not in __all__:
+        if name in _MODULES or name == "accelerator":
+            return importlib.import_module(f"opwright.{name.replace('accelerator', 'cuda')}")
+        # `from opwright import cli` asks here before it looks for a module.
+        if name.startswith("_") or importlib.util.find_spec(f"opwright.{name}"):
             raise AttributeError(f"module 'opwright' has no attribute {name!r}")
-        homes = {
-            "define": "defined",
-            "evaluate": "training.evaluation",
-            "finetune": "training.finetuning",
-            "load": "saving",
-            "save": "saving",
-        }
-        home = homes.get(name, "_public")
-        value = globals()[name] = getattr(importlib.import_module(f"opwright.{home}"), name)
+        home = importlib.import_module(f"opwright.{_HOMES.get(name, '_public')}")
+        if isinstance(getattr(home, name, home), ModuleType):  # missing, or only imported there
+            _missing.refuse("opwright", name, __dir__())
+        value = globals()[name] = getattr(home, name)
         return value
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return [*{*globals(), *__all__, *dir(importlib.import_module("opwright._public"))}]

@@ -1,6 +1,7 @@
 """Modules and layers, named as in PyTorch where it has them."""
 
-from opwright.nn import utils
+from opwright import _missing
+from opwright.nn import functional, utils
 from opwright.nn.activations import ELU, GELU, LeakyReLU, LogSoftmax, Mish, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
 from opwright.nn.attention import Attention
 from opwright.nn.blocks import GatedMLP
@@ -83,5 +84,8 @@ __all__ = [
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",
     "YaRN",
+    "functional",
     "utils",
 ]
+
+_missing.explain(globals())

@@ -33,6 +33,18 @@ def ones_like(input: Array, dtype: str | None) -> Array:
     return np.ones_like(input, host_dtype(dtype, None))
 
 
+def new_full(input: Array, size: list[int], fill_value: float, dtype: str | None) -> Array:
+    return np.full(size, fill_value, host_dtype(dtype, input.dtype))
+
+
+def new_zeros(input: Array, size: list[int], dtype: str | None) -> Array:
+    return new_full(input, size, 0, dtype)
+
+
+def new_ones(input: Array, size: list[int], dtype: str | None) -> Array:
+    return new_full(input, size, 1, dtype)
+
+
 def threefry(key: int, first: Array, second: Array) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds, on arrays of counters."""
     mask = 0xFFFFFFFF

@@ -67,6 +67,21 @@ def to(input: Array, dtype: str) -> Array:
     return input.astype(host_dtype(dtype))
 
 
+def reshape_as(input: Array, other: Array) -> Array:
+    return input.reshape(other.shape)
+
+
+view_as = reshape_as
+
+
+def expand_as(input: Array, other: Array) -> Array:
+    return np.broadcast_to(input, other.shape)
+
+
+def type_as(input: Array, other: Array) -> Array:
+    return input.astype(other.dtype)
+
+
 def chunk(input: Array, chunks: int, dim: int) -> Array:
     return split(input, -(-input.shape[dim] // chunks), dim)
 

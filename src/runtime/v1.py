@@ -28,6 +28,7 @@ from opwright.runtime.calls.writes import (
 from opwright.runtime.device import facts as device
 from opwright.runtime.device.device import matrix_units
 from opwright.runtime.device.kernel import Binding, Kernel, Library
+from opwright.runtime.device_names import DeviceName
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
 from opwright.runtime.dynamic import Dynamic, checked
 from opwright.runtime.observe.observers import count_flops, observe, observers, unobserved
@@ -38,6 +39,7 @@ __all__ = [
     "REVISION",
     "Binding",
     "DType",
+    "DeviceName",
     "Differentiable",
     "Dynamic",
     "Hooks",

@@ -1,5 +1,5 @@
 """What PyTorch keeps in `torch.utils`."""
 
-from opwright.utils import data
+from opwright.utils import checkpoint, data
 
-__all__ = ["data"]
+__all__ = ["checkpoint", "data"]

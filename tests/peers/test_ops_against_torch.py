@@ -117,7 +117,8 @@ def compare_with_torch(op, spec, layout="dense"):
         sum((actual * ow.tensor(w)).sum() for (actual, _), w in zip(pairs, weights, strict=True)).backward()
         sum((wanted * torch.tensor(w)).sum() for (_, wanted), w in zip(pairs, weights, strict=True)).backward()
         for x, y in leaves:
-            assert_close(x.grad, torch.zeros_like(y) if y.grad is None else y.grad, 1e-4)
+            if x.grad is not None or y.grad is not None:
+                assert_close(x.grad, torch.zeros_like(y) if y.grad is None else y.grad, 1e-4)
 
 
 def test_dtypes_combine_as_in_torch():

@@ -74,7 +74,7 @@ def test_without_units_autocast_is_float32(monkeypatch):
     assert ow.autocast()(lambda: x @ x)().tolist() == (x @ x).tolist()
     assert "in place of mixed" in precision.describe("mixed")
     with pytest.raises(TypeError, match="True or False"):
-        ow.autocast("cuda")
+        ow.autocast(enabled="yes")
 
 
 @pytest.mark.units

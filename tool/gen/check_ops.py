@@ -37,6 +37,7 @@ _FITS: dict[str, Callable[[Any], bool]] = {
     "floats": _reals,
     "choice": lambda value: isinstance(value, str),
     "dtype": lambda value: isinstance(value, str) and value in CONSTANTS,
+    "device": lambda value: False,
     "index": lambda value: False,
     "unsupported": lambda value: not isinstance(value, list),
 }
@@ -72,8 +73,9 @@ def _names(op: Op, problems: Problems) -> None:
     own = [*(x.name for x in op.inputs), *(x.name for x in op.attributes), *(x.name for x in op.outputs), *op.lets]
     dims = [(dim.expr.name, dim.expr.where) for one in op.inputs for dim in one.shape or () if dim.expr.name]
     variant_lets = [name for variant in op.variants for name in variant.lets]
+    devices = {attribute.name for attribute in op.attributes if attribute.type == "device"} & {"device"}
     for name, where in [*((name, name.where) for name in (op.name, *op.aliases, *own, *variant_lets)), *dims]:
-        if name in RESERVED:
+        if name in RESERVED and name not in devices:
             cause = "a Python keyword" if keyword.iskeyword(name) else "a name that generated code uses"
             problems.add(where, f"'{name}' is {cause}; choose another")
     for index, name in enumerate((*own, *(name for name in variant_lets if name not in op.lets))):

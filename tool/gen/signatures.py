@@ -18,6 +18,7 @@ _TYPES = {  # as passed, and once checked
     "bool": ("bool", "bool"),
     "choice": ("str", "str"),
     "dtype": ("rt.DType", "rt.DType"),
+    "device": ("rt.DeviceName | str | int", "rt.DeviceName"),
     "ints": ("int | Sequence[int]", "tuple[int, ...]"),
     "dims": ("int | Sequence[int]", "tuple[int, ...]"),
     "floats": ("float | Sequence[float]", "tuple[float, ...]"),

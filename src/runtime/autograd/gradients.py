@@ -12,6 +12,7 @@ from opwright.runtime.autograd.hooks import Handle, Hook, hooks_of
 from opwright.runtime.autograd.modes import no_grad
 from opwright.runtime.roles import roles
 from opwright.runtime.tensor import TensorBase
+from opwright.runtime.tensor.conversions import Convertible
 
 Tensors = TensorBase | Iterable[TensorBase]
 Gradients = TensorBase | Iterable[TensorBase | None] | None
@@ -145,7 +146,7 @@ def grad(
     return tuple(results)
 
 
-class Differentiable(TensorBase):
+class Differentiable(Convertible):
     """The base of the generated `Tensor`."""
 
     __slots__ = ()

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from opwright.errors import ArgumentTypeError
+from opwright.runtime.device_names import DeviceName
+from opwright.runtime.dtypes import DType, float32
 from opwright.runtime.state import local
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -84,6 +86,30 @@ class enable_grad(_Mode):
     enabled = True
 
 
+class inference_mode(_Mode):
+    """`no_grad` by PyTorch's other name, unless `mode` is False."""
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__()
+        self.enabled = not mode
+
+
+class set_grad_enabled(_Mode):
+    """Turn gradient recording on or off in this thread: at once, until the end of a `with` block, or in a function."""
+
+    def __init__(self, mode: bool) -> None:
+        self._before = [local.grad_enabled]
+        self.enabled = local.grad_enabled = bool(mode)
+
+    def __enter__(self) -> None:
+        if not self._before:
+            super().__enter__()
+
+    def __call__(self, fn: F) -> F:
+        local.grad_enabled = self._before.pop() if self._before else local.grad_enabled
+        return super().__call__(fn)
+
+
 class autocast(_Mode):
     """Run this thread's products, attention and convolutions on the matrix units, where the adapter has any.
 
@@ -93,11 +119,18 @@ class autocast(_Mode):
 
     flag = "autocast"
 
-    def __init__(self, enabled: bool = True) -> None:
+    def __init__(self, device_type: str | bool | None = None, dtype: DType | None = None, enabled: bool = True) -> None:
+        """`device_type` and `dtype` are PyTorch's. Either 16-bit dtype means the same, and float32 turns it off."""
+        if isinstance(device_type, bool):
+            enabled = device_type
+        elif device_type is not None:
+            DeviceName(device_type)
+        if dtype is not None and not (isinstance(dtype, DType) and dtype.is_floating_point):
+            raise ArgumentTypeError(f"autocast: dtype must be one of opwright's floats (got {dtype!r})")
         if not isinstance(enabled, bool):
             raise ArgumentTypeError(f"autocast: enabled must be True or False (got {enabled!r})")
         super().__init__()
-        self.enabled = enabled
+        self.enabled = enabled and dtype is not float32
 
     def __enter__(self) -> None:
         self._before.append(local.autocast)

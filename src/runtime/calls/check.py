@@ -18,6 +18,7 @@ from opwright.errors import (
     OutOfRangeError,
 )
 from opwright.runtime.autograd import needs_grad
+from opwright.runtime.device_names import DeviceName
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
 from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase, immediate
@@ -126,9 +127,15 @@ def declared(op: str, name: str, result: TensorBase | None, **wanted: object) ->
             )
 
 
+def _read(value: Any) -> Any:
+    """A 0-d tensor stands for its number, as in PyTorch, unless that would lose its gradient."""
+    return value.item() if isinstance(value, TensorBase) and not value.shape and not needs_grad(value) else value
+
+
 def integer(op: str, name: str, value: Any) -> int:
     if type(value) is int:
         return value
+    value = _read(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise _wrong_type(op, name, "an integer", value)
     return operator.index(value)
@@ -137,6 +144,7 @@ def integer(op: str, name: str, value: Any) -> int:
 def real(op: str, name: str, value: Any) -> float:
     if type(value) is float:
         return value
+    value = _read(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise _wrong_type(op, name, "a number", value)
     return float(value)
@@ -146,6 +154,7 @@ def number(op: str, name: str, value: Any) -> float:
     """Keep the difference between a bool, an integer and a float, which decides a dtype."""
     if type(value) in (int, float):
         return value  # type: ignore[no-any-return]
+    value = _read(value)
     if isinstance(value, bool | np.bool_):
         return bool(value)
     return integer(op, name, value) if isinstance(value, numbers.Integral) else real(op, name, value)
@@ -167,6 +176,13 @@ def dtype(op: str, name: str, value: Any) -> DType:
     if not isinstance(value, DType):
         raise _wrong_type(op, name, "a dtype such as opwright.float32", value)
     return value
+
+
+def device(op: str, name: str, value: Any) -> DeviceName | None:
+    try:
+        return value if value is None or isinstance(value, DeviceName) else DeviceName(value)
+    except OpwrightError as error:
+        raise type(error)(f"{op}: {name}: {error}") from None
 
 
 def integers(op: str, name: str, value: Any, *more: Any) -> Shape:

@@ -78,8 +78,9 @@ class TensorBase:
     """The autograd record that made it, or None."""
     _slot: int
 
-    def __init__(self) -> None:
-        raise ArgumentTypeError("make a tensor with opwright.tensor(data), or with an op such as zeros")
+    def __new__(cls, *given: Any) -> Self:
+        """PyTorch's older spelling: float32 zeros of the given extents, or a float32 copy of the given values."""
+        return construct(cls, float32, given)
 
     @property
     def ndim(self) -> int:
@@ -90,6 +91,14 @@ class TensorBase:
 
     def numel(self) -> int:
         return math.prod(self.shape)
+
+    nelement, ndimension = numel, dim
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or its extent along `dim`."""
@@ -302,6 +311,15 @@ def from_host(cls: type[T], data: Any, dtype: DType | None = None, requires_grad
     """Copy an array, nested lists or a number to the device."""
     refuse_in_capture("copying host data to the device", "make the tensor outside and pass it as an argument")
     return upload(cls, *host.encode(data, dtype)).requires_grad_(requires_grad)
+
+
+def construct(cls: type[T], dtype: DType, given: tuple[Any, ...]) -> T:
+    """What `Tensor(2, 3)`, `Tensor([1, 2])` and `LongTensor(...)` make."""
+    if all(isinstance(one, int | np.integer) for one in given):
+        given = (np.zeros(given or 0, np.int32),)
+    if len(given) > 1 or isinstance(given[0], TensorBase | tuple):
+        raise ArgumentTypeError("Tensor: give extents, a list or an array; otherwise use opwright.tensor or zeros")
+    return from_host(cls, given[0], dtype)
 
 
 def upload(cls: type[T], array: Any, dtype: DType) -> T:

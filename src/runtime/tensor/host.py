@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,9 @@ def encode(data: Any, dtype: DType | None) -> tuple[NDArray[Any], DType]:
     """Return a dense array with the device's representation of `data`, and its dtype."""
     if dtype is not None and not isinstance(dtype, DType):
         raise ArgumentTypeError(f"tensor: dtype must be one of opwright's, such as opwright.float32 (got {dtype!r})")
+    if (torch := sys.modules.get("torch")) and isinstance(data, torch.Tensor):  # NumPy has no bfloat16
+        data, dtype = (data.float(), dtype or bfloat16) if data.dtype is torch.bfloat16 else (data, dtype)
+        data = data.numpy(force=True)
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -1,0 +1,50 @@
+"""Errors for the names of PyTorch's that opwright lacks, with the nearest thing that it has."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+_INSTEAD = {
+    "double float64 DoubleTensor": "the widest float is float32",
+    "uint8 int8 int16 short byte char ByteTensor": "use int32, or bool for a mask",
+    "complex complex64 complex128 cfloat polar view_as_complex view_as_real": (
+        "there are no complex numbers; for rotary positions use rope"
+    ),
+    "Generator": "there is one stream of random numbers; use manual_seed, get_rng_state and set_rng_state",
+    "jit CUDAGraph graph": "use opwright.capture",
+    "distributed DataParallel parallel": "a process has one device",
+    "profiler Event": "use opwright.profile",
+    "func vmap": "write the batch dimension out, and use autograd.grad for gradients",
+    "linalg": "use norm and matmul; there are no decompositions",
+    "set_default_dtype": "pass dtype=, or convert a model with Module.to",
+    "set_detect_anomaly detect_anomaly": "use opwright.debug.detect_anomaly",
+    "conv3d Conv3d conv_transpose3d ConvTranspose3d max_pool3d MaxPool3d avg_pool3d AvgPool3d": (
+        "convolutions and pools have one or two dimensions"
+    ),
+    "embedding_bag EmbeddingBag": "use embedding, then sum or mean",
+    "Variable": "a tensor takes requires_grad itself",
+    "grad_fn": "use is_leaf or requires_grad",
+    "data_ptr storage untyped_storage": "device memory has no address; use numpy for the values",
+    "Adagrad Adadelta Adamax NAdam RAdam LBFGS": "use AdamW, Adam, SGD, RMSprop or Muon, or subclass Optimizer",
+}
+_ADVICE = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
+
+
+def refuse(owner: str, name: str, names: Iterable[str]) -> NoReturn:
+    advice = _ADVICE.get(name)
+    if advice is None and not name.startswith("_"):
+        public = [one for one in names if not one.startswith("_")]
+        advice = next((f"the nearest is {one}" for one in difflib.get_close_matches(name, public, 1, 0.7)), None)
+    raise AttributeError(f"{owner} has no attribute {name!r}{f': {advice}' if advice else ''}")
+
+
+def explain(module: dict[str, Any]) -> None:
+    """Have the module with these globals explain the names that it lacks."""
+    module["__getattr__"] = lambda name: refuse(module["__name__"], name, module.get("__all__", module))
+
+
+def attribute(name: str) -> Any:
+    """A property that explains itself away. A class's `__getattr__` would slow the reading of all its attributes."""
+    return property(lambda self: refuse(type(self).__name__, name, ()))
