@@ -61,6 +61,31 @@ fn slope(x: f32) -> f32 { return normal_cdf(x) + x * exp(-0.5 * x * x) * 0.39894
 fn value(x: f32) -> f32 { return x * hyperbolic_tangent(soft_plus(x)); }
 fn slope(x: f32) -> f32 { return hyperbolic_tangent(soft_plus(x)) + x * hyperbolic_tangent_slope(soft_plus(x)) * sigmoid(x); }
 
+// @kernel logsigmoid
+fn value(x: f32) -> f32 { return -soft_plus(-x); }
+fn slope(x: f32) -> f32 { return sigmoid(-x); }
+
+// @kernel hardtanh
+fn value(x: f32) -> f32 { return clamp_keeping_nan(x, params.min_val, params.max_val); }
+fn slope(x: f32) -> f32 { return f32(x > params.min_val && x < params.max_val); }
+
+// @kernel hardsigmoid, hardswish
+fn ramp(x: f32) -> f32 { return select(clamp_keeping_nan(x + 3.0, 0.0, 6.0) / 6.0, 1.0, x >= 3.0); }
+
+// @kernel hardsigmoid
+fn value(x: f32) -> f32 { return ramp(x); }
+fn slope(x: f32) -> f32 { return f32(abs(x) < 3.0) / 6.0; }
+
+// @kernel hardswish
+fn value(x: f32) -> f32 { return x * ramp(x); }
+fn slope(x: f32) -> f32 { return select(ramp(x), x / 3.0 + 0.5, abs(x) < 3.0); }
+
+// @kernel selu
+const SCALE = 1.0507009873554805;
+const DEPTH = SCALE * 1.6732632423543772;
+fn value(x: f32) -> f32 { return select(DEPTH * exp_minus_one(x), SCALE * x, x > 0.0); }
+fn slope(x: f32) -> f32 { return select(DEPTH * exp(x), SCALE, x > 0.0); }
+
 // @kernel softplus
 fn value(x: f32) -> f32 { return select(soft_plus(params.beta * x) / params.beta, x, params.beta * x > params.threshold); }
 fn slope(x: f32) -> f32 { return or_nan(x, select(sigmoid(params.beta * x), 1.0, params.beta * x > params.threshold)); }

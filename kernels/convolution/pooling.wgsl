@@ -23,6 +23,24 @@ fn pixel_of(item: u32) -> Pixel {
 {% endmacro %}
 
 // @kernel max_pool
+// Where row `i` and column `j` of a pixel's window lie. In the padding, that is past the image's extent.
+fn tap(pixel: Pixel, i: u32, j: u32) -> vec2<u32> {
+    return vec2(
+        pixel.y * params.stride_y + i * params.dilation_y - params.padding_y,
+        pixel.x * params.stride_x + j * params.dilation_x - params.padding_x,
+    );
+}
+
+// @kernel adaptive_max_pool
+// A window that is smaller than the largest repeats its last row and column.
+fn tap(pixel: Pixel, i: u32, j: u32) -> vec2<u32> {
+    let image = vec2(params.height, params.width);
+    let grid = vec2(params.out_height, params.out_width);
+    let start = vec2(pixel.y, pixel.x) * image;
+    return min(start / grid + vec2(i, j), (start + image - 1u) / grid);
+}
+
+// @kernel max_pool, adaptive_max_pool
 // The first of equal values wins, and the last NaN, as in PyTorch. `places` are within a plane.
 {% include "common/math.wgsl" %}
 
@@ -33,10 +51,9 @@ fn run(group: u32, lane: u32) {
     var best = vec4(-infinity());
     var place = vec4(-1);
 {% call each_in_box("%du" % SIZE if SIZE else "params.size_y", "%du" % SIZE if SIZE else "params.size_x", FLAT) %}
-        let y = pixel.y * params.stride_y + i * params.dilation_y - params.padding_y;
-        let x = pixel.x * params.stride_x + j * params.dilation_x - params.padding_x;
-        let inside = y < params.height && x < params.width;
-        let at = select(0u, y * params.width + x, inside);
+        let spot = tap(pixel, i, j);
+        let inside = spot[0] < params.height && spot[1] < params.width;
+        let at = select(0u, spot[0] * params.width + spot[1], inside);
         let found = {{ four("input", "at") }};
         let wins = vec4(inside) & ((found > best) | nan_in_each(found) | (place < vec4(0)));
         best = select(best, found, wins);

@@ -12,6 +12,15 @@ fn terms(x: f32, y: f32) -> vec3<f32> {
     let near = abs(d) < params.beta && !is_nan(d);
     let slope = select(f32(d > 0.0) - f32(d < 0.0), d / params.beta, near);
     return vec3(select(abs(d) - 0.5 * params.beta, 0.5 * d * slope, near), slope, -slope);
+{% elif kind == "huber" %}
+    let d = x - y;
+    let slope = clamp_keeping_nan(d, -params.beta, params.beta);
+    return vec3(slope * (d - 0.5 * slope), slope, -slope);
+{% elif kind == "probability" %}
+    // The floors are PyTorch's. They keep a prediction of exactly 0 or 1 finite.
+    let if_one = select(min(-logarithm(x), 100.0), 100.0, x == 0.0);
+    let if_zero = select(-log_one_plus(-x), 100.0, x == 1.0);
+    return vec3(y * if_one + (1.0 - y) * if_zero, (x - y) / max(x * (1.0 - x), 1e-12), if_one - if_zero);
 {% elif kind == "logistic" %}
     let positive = {{ "pos_weight" if pos_weight else "1.0" }};
     let if_one = positive * soft_plus(-x);
@@ -33,4 +42,11 @@ fn terms(x: f32, y: f32) -> vec3<f32> {
 {% endif %}
 }
 
+// @kernel loss_terms
 fn apply() { result = {{ "grad * " if grad else "" }}terms(input, wanted)[{{ part }}]; }
+
+// @kernel probability_terms
+fn apply() {
+    if (is_nan(input) || is_nan(wanted) || min(input, wanted) < 0.0 || max(input, wanted) > 1.0) { report_invalid(); }
+    result = terms(input, wanted)[{{ part }}];
+}

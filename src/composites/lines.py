@@ -38,3 +38,11 @@ def normalize(input: Tensor, axes: Sequence[int], p: float, eps: float) -> tuple
             return ops.view(result, input.shape), ops.view(norms, reductions.reduced_shape(input.shape, axes))
     norms = reductions.fold("power", input, axes, True, float32, p=p) ** (1 / p)
     return ops.to(input / ops.clamp(norms, eps), input.dtype), norms
+
+
+def direction(input: Tensor, shape: Sequence[int], dim: int, eps: float) -> Tensor:
+    """Unit vectors in float32, along a dimension of the shape that `input` broadcasts to. Only that one is expanded."""
+    own = (*[1] * (len(shape) - input.ndim), *input.shape)
+    return ops.normalize(
+        ops.expand(ops.to(input, float32), (*own[:dim], *shape[dim : dim + 1], *own[dim + 1 :])), 2, dim, eps
+    )

@@ -70,10 +70,7 @@ def batch_norm(
     if training:
         result, centres, scales, variances = _by_batch(x, weight, bias, eps)
         if running_mean is not None and running_var is not None and count:
-            for running, found, share in ((running_mean, centres, 1.0), (running_var, variances, count / (count - 1))):
-                running.copy_(
-                    ops.add(ops.to(running, float32) * (1 - momentum), found.flatten(), alpha=momentum * share)
-                )
+            ops.move_statistics(running_mean, running_var, centres.flatten(), variances.flatten(), momentum, count)
     else:
         assert running_mean is not None
         assert running_var is not None
@@ -82,6 +79,23 @@ def batch_norm(
         scales = ops.view(ops.rsqrt(ops.to(running_var, float32) + eps), centres.shape)
         result = ops.standardize(x, centres, scales, weight, bias)
     return ops.view(result, input.shape), centres, scales
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and the mean and 1 / deviation of each channel of each sample."""
+    result, centres, scales = group_norm(input, input.shape[1], weight, bias, eps)
+    if running_mean is not None and running_var is not None and input.numel():
+        means, variances = (ops.mean(each, 0).flatten() for each in (centres, ops.relu(scales**-2 - eps)))
+        ops.move_statistics(running_mean, running_var, means, variances, momentum, math.prod(input.shape[2:]))
+    return result, centres, scales
 
 
 def gradients(

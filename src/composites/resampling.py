@@ -5,6 +5,7 @@ The host builds the matrices once for each geometry. The gradient applies their 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.plans import pooling
-from opwright.runtime.v1 import float32, functions
+from opwright.runtime.v1 import check, float32, functions
 
 
 class Axis(NamedTuple):
@@ -33,6 +34,12 @@ def _boxes(low: NDArray[Any], high: NDArray[Any], weights: NDArray[Any]) -> tupl
     return outputs, low[outputs] + np.arange(len(outputs)) - (np.cumsum(counts) - counts)[outputs], weights[outputs]
 
 
+def _cubic(distance: NDArray[Any], a: float = -0.75) -> NDArray[Any]:
+    """Keys's cubic filter, with PyTorch's sharpness."""
+    near, far = np.polyval([a + 2, -a - 3, 0, 1], distance), a * np.polyval([1, -5, 8, -4], distance)
+    return np.where(distance <= 1, near, far)
+
+
 def _entries(axis: Axis) -> tuple[NDArray[Any], ...]:
     """The matrix as (output, input, weight) for each entry. Entries of one place add up."""
     kind, source, target, settings = axis
@@ -46,11 +53,15 @@ def _entries(axis: Axis) -> tuple[NDArray[Any], ...]:
     if kind == "area":
         low, high = at * source // max(target, 1), -(-(at + 1) * source // max(target, 1))
         return _boxes(low, high, 1 / (high - low))
-    (step,) = settings
+    step, corners = settings
     if kind in ("nearest", "nearest-exact"):  # in float32, so that a tie falls as it does in PyTorch
         places = (at.astype(np.float32) + np.float32(0.5 * (kind != "nearest"))) * np.float32(step)
         return at, np.minimum(places.astype(int), source - 1), np.ones(target)
-    places = np.clip(at * step if kind == "corners" else (at + 0.5) * step - 0.5, 0, source - 1)
+    places = at * step if corners else (at + 0.5) * step - 0.5
+    if kind == "bicubic":
+        inputs = np.floor(places).astype(int) + np.arange(-1, 3)[:, None]
+        return np.tile(at, 4), np.clip(inputs, 0, source - 1).ravel(), _cubic(np.abs(inputs - places)).ravel()
+    places = np.clip(places, 0, source - 1)
     low = places.astype(int)
     return np.tile(at, 2), np.r_[low, np.minimum(low + 1, source - 1)], np.r_[1 - (places - low), places - low]
 
@@ -123,10 +134,18 @@ def scalings(
 
     def axis(d: int) -> Axis:
         if corners:
-            return Axis("corners", source[d], target[d], ((source[d] - 1) / max(target[d] - 1, 1),))
+            return Axis(mode, source[d], target[d], ((source[d] - 1) / max(target[d] - 1, 1), True))
         kept = mode.endswith("linear") and source[d] == target[d]  # PyTorch then ignores the factor
-        return Axis(
-            mode, source[d], target[d], (1 / factors[d] if factors and not kept else source[d] / max(target[d], 1),)
-        )
+        step = 1 / factors[d] if factors and not kept else source[d] / max(target[d], 1)
+        return Axis(mode, source[d], target[d], (step, False))
 
     return [axis(d) for d in range(len(source))]
+
+
+def adaptive_size(op: str, output_size: Any, image: Sequence[int]) -> tuple[int, ...]:
+    """An extent for each axis of the image."""
+    sizes = output_size if isinstance(output_size, tuple | list) else [check.integer(op, "output_size", output_size)]
+    if len(sizes) not in (1, len(image)):
+        raise check.failure(op, "output_size must be one number, or one for each axis", output_size=output_size)
+    pairs = zip(image, itertools.cycle(sizes))
+    return tuple(extent if size is None else check.integer(op, "output_size", size) for extent, size in pairs)

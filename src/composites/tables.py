@@ -15,5 +15,13 @@ def rotary_frequencies(head_dim: int, theta_base: float, speeds: tuple[float, ..
     return np.stack([high, low * 2.0**32]).astype(np.uint32).view(np.int32)
 
 
+def window_places(
+    width: int, grid: tuple[int, ...], window: tuple[int, ...], stride: tuple[int, ...], dilation: tuple[int, ...]
+) -> NDArray[np.int32]:
+    """Where each tap of each window lies in a plane of this width, tap by tap."""
+    i, j, y, x = np.indices((*window, *grid), np.int32, sparse=True)
+    return np.ravel((y * stride[0] + i * dilation[0]) * width + x * stride[1] + j * dilation[1])
+
+
 def integers(values: tuple[int, ...]) -> NDArray[np.int32]:
     return np.array(values, np.int32)

@@ -71,15 +71,20 @@ def sums(result: Shape, device: DeviceFacts) -> list[Strips]:
 
 
 @planner
+def taps(result: Shape, window: Shape, device: DeviceFacts) -> list[Taps]:
+    size = window[0] if window[0] == window[1] <= 3 else 0
+    return [Taps(_fours(result), size, device.software and math.prod(window) > _NESTED_TAPS)]
+
+
+@planner
 def maxima(
     result: Shape, window: Shape, stride: Shape, padding: Shape, width: int, dense: bool, device: DeviceFacts
 ) -> list[Strips | Taps]:
     """The windows are `dense` if they have no dilation, and the input can be read in vectors."""
-    size = window[0] if window[0] == window[1] <= 3 else 0
-    taps = Taps(_fours(result), size, device.software and math.prod(window) > _NESTED_TAPS)
+    (general,) = taps(result, window, device)
     if dense and in_strips(window, stride, padding, width, result[-1]):
-        return ranked({_strips(result): not device.software, taps: True})
-    return [taps]
+        return ranked({_strips(result): not device.software, general: True})
+    return [general]
 
 
 @planner

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opwright.references import Array
-from opwright.references.pointwise import gelu, gelu_backward, silu, silu_backward
+from opwright.references.pointwise import gelu, gelu_backward, sigmoid, silu, silu_backward
 
 
 def log_softmax(input: Array, dim: int) -> Array:
@@ -54,3 +54,21 @@ def swiglu_backward(grad: Array, x: Array, limit: float | None, activation: str)
     value, slope = _activate(gate, activation)
     grad = grad if limit is None else grad * (np.abs(value * up) <= limit)
     return np.concatenate([grad * up * slope, grad * value], -1)
+
+
+def glu(input: Array, dim: int) -> Array:
+    value, gate = np.split(input, 2, dim)
+    return value * sigmoid(gate)
+
+
+def glu_backward(grad: Array, input: Array, dim: int) -> Array:
+    value, gate = np.split(input, 2, dim)
+    return np.concatenate([grad * sigmoid(gate), grad * value * sigmoid(gate) * sigmoid(-gate)], dim)
+
+
+def prelu(input: Array, weight: Array) -> Array:
+    return np.where(input > 0, input, input * weight.reshape([-1 if d == 1 else 1 for d in range(input.ndim)]))
+
+
+def prelu_backward(grad: Array, input: Array, slopes: Array, of_slopes: bool) -> Array:
+    return grad * (np.minimum(input, 0) if of_slopes else np.where(input > 0, 1, slopes))

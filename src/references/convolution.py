@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
@@ -13,6 +13,11 @@ from opwright.references import Array
 
 def _pair(value: Array) -> Array:
     return np.broadcast_to(value, 2)
+
+
+def _across(value: Array, down: int) -> Array:
+    """A setting of one axis, for an image of one row."""
+    return down, *np.ravel(value)
 
 
 def _taps(
@@ -92,7 +97,7 @@ def conv2d(
 def conv1d(
     input: Array, weight: Array, bias: Array, stride: Array, padding: Array, dilation: Array, groups: int
 ) -> Array:
-    padding = padding if isinstance(padding, str) else (0, *np.ravel(padding))
+    padding = padding if isinstance(padding, str) else _across(padding, 0)
     return conv2d(input[..., None, :], weight[..., None, :], bias, stride, padding, dilation, groups)[..., 0, :]
 
 
@@ -115,6 +120,22 @@ def conv_transpose2d(
     return y if input.ndim == 4 else y[0]
 
 
+def conv_transpose1d(
+    input: Array,
+    weight: Array,
+    bias: Array,
+    stride: Array,
+    padding: Array,
+    output_padding: Array,
+    groups: int,
+    dilation: Array,
+) -> Array:
+    margins = _across(padding, 0), _across(output_padding, 0)
+    return conv_transpose2d(input[..., None, :], weight[..., None, :], bias, stride, *margins, groups, dilation)[
+        ..., 0, :
+    ]
+
+
 def _windows(
     input: Array, size: Array, stride: Array, padding: Array, dilation: Array, ceil_mode: bool
 ) -> tuple[tuple[int, ...], list[Array]]:
@@ -125,6 +146,22 @@ def _windows(
     grid = (np.ceil(room) if ceil_mode else np.floor(room)).astype(int) + 1
     grid -= ceil_mode & ((grid - 1) * stride >= image + padding)
     return (*input.shape[:-2], *grid), list(_links(image, grid, size, stride, padding, dilation))
+
+
+def unfold(input: Array, kernel_size: Array, dilation: Array, padding: Array, stride: Array) -> Array:
+    shape, links = _windows(input, kernel_size, stride, padding, dilation, False)
+    y = np.zeros((*shape[:-2], len(links), *shape[-2:]))
+    for tap, (_, grid, image) in enumerate(links):
+        y[..., tap, :, :][grid] = input[image]
+    return y.reshape(*shape[:-3], shape[-3] * len(links), shape[-2] * shape[-1])
+
+
+def max_pool1d(
+    input: Array, kernel_size: Array, stride: Array, padding: Array, dilation: Array, ceil_mode: bool
+) -> Array:
+    return max_pool2d(input[..., None, :], _across(kernel_size, 1), stride, _across(padding, 0), dilation, ceil_mode)[
+        ..., 0, :
+    ]
 
 
 def max_pool2d(
@@ -167,25 +204,45 @@ def avg_pool2d(
     return y / (divisor_override or counts)
 
 
+def avg_pool1d(
+    input: Array, kernel_size: Array, stride: Array, padding: Array, ceil_mode: bool, count_include_pad: bool
+) -> Array:
+    geometry = _across(kernel_size, 1), stride, _across(padding, 0)
+    return avg_pool2d(input[..., None, :], *geometry, ceil_mode, count_include_pad, None)[..., 0, :]
+
+
 def _line(x: Array, size: int, mode: str, corners: bool | None = None, factor: float | None = None) -> Array:
     """Resample the last axis."""
     length = x.shape[-1]
     step = 1 / factor if factor and not (mode.endswith("linear") and size == length) else length / size
 
     def one(i: int) -> Array:
-        if mode == "area":
-            return x[..., i * length // size : -(-(i + 1) * length // size)].mean(-1)
+        if mode in ("area", "max"):
+            window = x[..., i * length // size : -(-(i + 1) * length // size)]
+            return window.mean(-1) if mode == "area" else window.max(-1)
         if mode.startswith("nearest"):
             return x[..., min(int(np.float32(i + 0.5 * (mode != "nearest")) * np.float32(step)), length - 1)]
-        place = i * (length - 1) / max(size - 1, 1) if corners else min(max((i + 0.5) * step - 0.5, 0), length - 1)
-        return x @ np.maximum(1 - np.abs(np.arange(length) - place), 0)
+        place = i * (length - 1) / max(size - 1, 1) if corners else (i + 0.5) * step - 0.5
+        if mode == "bicubic":
+            t, u = place % 1, 1 - place % 1
+            weights = -0.75 * t * u * u, 1 - t * t * (2.25 - 1.25 * t), 1 - u * u * (2.25 - 1.25 * u), -0.75 * u * t * t
+            return x[..., np.clip(int(place // 1) + np.arange(-1, 3), 0, length - 1)] @ weights
+        return x @ np.maximum(1 - np.abs(np.arange(length) - np.clip(place, 0, length - 1)), 0)
 
     return np.stack([one(i) for i in range(size)], -1)
 
 
-def adaptive_avg_pool2d(input: Array, output_size: Array) -> Array:
-    height, width = _pair(output_size)
-    return _line(_line(input, width, "area").swapaxes(-1, -2), height, "area").swapaxes(-1, -2)
+def _adaptive(rank: int, mode: str) -> Callable[[Array, Array], Array]:
+    def reference(input: Array, output_size: Array) -> Array:
+        for axis, size in enumerate(np.broadcast_to(output_size, rank), -rank):
+            input = _line(input.swapaxes(axis, -1), size or input.shape[axis], mode).swapaxes(axis, -1)
+        return input
+
+    return reference
+
+
+adaptive_avg_pool1d, adaptive_avg_pool2d = _adaptive(1, "area"), _adaptive(2, "area")
+adaptive_max_pool1d, adaptive_max_pool2d = _adaptive(1, "max"), _adaptive(2, "max")
 
 
 def interpolate(

@@ -17,15 +17,27 @@ def _capped(logits: Array, softcap: float | None) -> Array:
     return softcap * np.tanh(logits / softcap) if softcap else logits
 
 
-def _loss(logits: Array, labels: Array, ignore_index: int, reduction: str, smoothing: float) -> Array:
+def _loss(
+    logits: Array, labels: Array, ignore_index: int, reduction: str, smoothing: float, weight: Array = None
+) -> Array:
     """Classes run along the last dimension."""
     counted = labels != ignore_index
-    losses = -(_wanted(labels, logits.shape[-1], smoothing) * log_softmax(logits, -1)).sum(-1) * counted
-    return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / counted.sum()}[reduction]
+    terms = _wanted(labels, logits.shape[-1], smoothing) * log_softmax(logits, -1)
+    losses = -(terms if weight is None else terms * weight).sum(-1) * counted
+    divisor = counted.sum() if weight is None else weight[labels[counted]].sum()
+    return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / divisor}[reduction]
 
 
-def cross_entropy(input: Array, target: Array, ignore_index: int, reduction: str, label_smoothing: float) -> Array:
-    return _loss(np.moveaxis(input, min(input.ndim - 1, 1), -1), target, ignore_index, reduction, label_smoothing)
+def cross_entropy(
+    input: Array, target: Array, weight: Array, ignore_index: int, reduction: str, label_smoothing: float
+) -> Array:
+    axis = min(input.ndim - 1, 1)
+    logits = np.moveaxis(input, axis, -1)
+    weight = np.ones(logits.shape[-1]) if weight is None else weight
+    if target.dtype.kind == "f":
+        wanted = (1 - label_smoothing) * np.moveaxis(target, axis, -1) + label_smoothing / len(weight)
+        return _reduced(-(wanted * weight * log_softmax(logits, -1)).sum(-1), reduction)
+    return _loss(logits, target, ignore_index, reduction, label_smoothing, weight)
 
 
 def linear_cross_entropy(
@@ -76,6 +88,10 @@ def loss_terms(input: Array, target: Array, kind: str, beta: float = 0.0, pos_we
         return gap**2
     if kind == "smooth":
         return np.where(gap < beta, gap**2 / (2 * beta or 1), gap - beta / 2)
+    if kind == "huber":
+        return beta * loss_terms(input, target, "smooth", beta)
+    if kind == "probability":
+        return -target * np.maximum(np.log(input), -100) - (1 - target) * np.maximum(np.log1p(-input), -100)
     if kind == "logistic":
         positive = 1 if pos_weight is None else pos_weight
         return target * positive * np.logaddexp(0, -input) + (1 - target) * np.logaddexp(0, input)
@@ -107,6 +123,14 @@ def smooth_l1_loss(input: Array, target: Array, reduction: str, beta: float = 0.
 
 
 l1_loss = smooth_l1_loss
+
+
+def huber_loss(input: Array, target: Array, reduction: str, delta: float) -> Array:
+    return _reduced(loss_terms(input, target, "huber", delta), reduction)
+
+
+def binary_cross_entropy(input: Array, target: Array, weight: Array, reduction: str) -> Array:
+    return _reduced(loss_terms(input, target, "probability") * (1 if weight is None else weight), reduction)
 
 
 def binary_cross_entropy_with_logits(

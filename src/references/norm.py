@@ -103,6 +103,29 @@ def batch_norm(
     return *running, _affine((input - mean) / np.sqrt(variance + eps), weight, bias, _per_channel(input))
 
 
+def move_statistics(
+    running_mean: Array, running_var: Array, means: Array, variances: Array, momentum: float, count: int
+) -> Array:
+    unbiased = variances * count / (count - 1)
+    return running_mean + momentum * (means - running_mean), running_var + momentum * (unbiased - running_var)
+
+
+def instance_norm(
+    input: Array,
+    running_mean: Array,
+    running_var: Array,
+    weight: Array,
+    bias: Array,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+) -> Array:
+    """batch_norm of each sample alone, with the mean of the running statistics that they give."""
+    each = [batch_norm(x[None], running_mean, running_var, weight, bias, use_input_stats, momentum, eps) for x in input]
+    *running, results = zip(*each, strict=True)
+    return *(np.mean(found, 0) for found in running), np.concatenate(results)
+
+
 def standardize(input: Array, centres: Array, scales: Array, weight: Array, bias: Array) -> Array:
     return _affine((input - centres) * scales, weight, bias, (*input.shape[1:3], 1))
 
@@ -116,6 +139,11 @@ def standardize_backward(
 
 def normalize(input: Array, p: float, dim: Array, eps: float) -> Array:
     return input / np.maximum((np.abs(input) ** p).sum(tuple(np.atleast_1d(dim)), keepdims=True) ** (1 / p), eps)
+
+
+def cosine_similarity(x1: Array, x2: Array, dim: int, eps: float) -> Array:
+    a, b = (normalize(x, 2, dim, eps) for x in np.broadcast_arrays(x1, x2))
+    return (a * b).sum(dim)
 
 
 def normalize_lines(input: Array, dim: int, eps: float, p: float) -> Array:

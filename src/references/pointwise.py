@@ -65,6 +65,30 @@ def mish(input: Array) -> Array:
     return input * np.tanh(np.logaddexp(0, input))
 
 
+def logsigmoid(input: Array) -> Array:
+    return -np.logaddexp(0, -input)
+
+
+def hardtanh(input: Array, min_val: float, max_val: float) -> Array:
+    return np.clip(input, min_val, max_val)
+
+
+def relu6(input: Array) -> Array:
+    return np.clip(input, 0, 6)
+
+
+def hardsigmoid(input: Array) -> Array:
+    return relu6(input + 3) / 6
+
+
+def hardswish(input: Array) -> Array:
+    return input * hardsigmoid(input)
+
+
+def selu(input: Array) -> Array:
+    return 1.0507009873554805 * elu(input, 1.6732632423543772)
+
+
 def softplus(input: Array, beta: float, threshold: float) -> Array:
     return np.where(beta * input > threshold, input, np.logaddexp(0, beta * input) / beta)
 
@@ -76,6 +100,8 @@ def softcap(x: Array, cap: float) -> Array:
 abs_backward, exp_backward, log_backward, sqrt_backward, rsqrt_backward = map(_backward, (abs, exp, log, sqrt, rsqrt))
 sin_backward, cos_backward, tanh_backward, sigmoid_backward = map(_backward, (sin, cos, tanh, sigmoid))
 silu_backward, relu_backward, leaky_relu_backward, elu_backward = map(_backward, (silu, relu, leaky_relu, elu))
+logsigmoid_backward, hardtanh_backward, selu_backward = map(_backward, (logsigmoid, hardtanh, selu))
+hardsigmoid_backward, hardswish_backward = map(_backward, (hardsigmoid, hardswish))
 gelu_backward, mish_backward, softplus_backward, softcap_backward = map(_backward, (gelu, mish, softplus, softcap))
 
 
@@ -122,3 +148,11 @@ def dropout_by_key(input: Array, p: float, key: int) -> Array:
 
 def dropout(input: Array, p: float, training: bool, random_key: int) -> Array:
     return dropout_by_key(input, p, random_key) if training else input
+
+
+def dropout1d(input: Array, p: float, training: bool, random_key: int) -> Array:
+    return input * dropout(np.ones(input.shape[:-1]), p, training, random_key)[..., None]
+
+
+def dropout2d(input: Array, p: float, training: bool, random_key: int) -> Array:
+    return (input.T * dropout(np.ones(input.shape[:2]), p, training, random_key).T).T

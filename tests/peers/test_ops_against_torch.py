@@ -18,6 +18,7 @@ OURS_ALONE = {
     *("gae", "clipped_policy_loss"),
     *("gated_rms_norm", "causal_conv1d", "gated_delta_rule", "paged_attention", "paged_append"),
     *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
+    *("dropout1d", "dropout2d"),
     # Other files compare these with bitsandbytes, gguf and transformers.
     *("quantize", "dequantize", "quantized_linear", "quantized_embedding", "quantized_linear_cross_entropy"),
     *("moe_route", "moe_plan", "moe_gather", "moe_combine", "load_balancing_loss", "clamped_swiglu"),
@@ -102,7 +103,7 @@ def compare_with_torch(op, spec, layout="dense"):
     leaves = [
         (x.requires_grad_(), y.requires_grad_())
         for name in subject.gradient_inputs(spec)
-        if (op.name, name) != ("binary_cross_entropy_with_logits", "weight")  # PyTorch has no gradient for it
+        if not (op.name.startswith("binary_cross_entropy") and name == "weight")  # PyTorch has no gradient for it
         for x, y in zip(*(side[name] if name == "tensors" else [side[name]] for side in (ours, theirs)), strict=True)
     ]
     expected = call()
