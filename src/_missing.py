@@ -27,7 +27,7 @@ _INSTEAD = {
     "Variable": "a tensor takes requires_grad itself",
     "grad_fn": "use is_leaf or requires_grad",
     "data_ptr storage untyped_storage": "device memory has no address; use numpy for the values",
-    "Adagrad Adadelta Adamax NAdam RAdam LBFGS": "use AdamW, Adam, SGD, RMSprop or Muon, or subclass Optimizer",
+    "Adagrad Adamax NAdam RAdam LBFGS": "use AdamW, Adam, SGD, RMSprop or Muon, or subclass Optimizer",
 }
 _ADVICE = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
 

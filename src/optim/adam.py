@@ -8,11 +8,8 @@ from opwright.composites import sums
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.optim.optimizer import Group, Optimizer
-from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.dynamic import Dynamic, depends_on
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def _ties(values: list[int]) -> tuple[int, ...]:
@@ -27,6 +24,7 @@ class Adam(Optimizer):
     leaves them unchanged.
     """
 
+    _moments = ("exp_avg", "exp_avg_sq")
     _decoupled = False
 
     def __init__(
@@ -39,6 +37,8 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
         max_grad_norm: float | None = None,
     ) -> None:
         if max_grad_norm is not None and not check.real(self._name, "max_grad_norm", max_grad_norm) >= 0:
@@ -58,23 +58,21 @@ class Adam(Optimizer):
         ):
             raise check.failure(self._name, "betas must be two numbers, from 0 up to but not 1", betas=betas)
 
-    def step(self) -> None:
-        """Update every parameter that has a gradient."""
-        active = self._begin_step(lambda p: {name: ops.zeros(p.shape) for name in _MOMENTS})
+    def _step(self) -> None:
+        active = self._begin_step(lambda p: {name: ops.zeros(p.shape) for name in self._moments})
         states = [self.state[parameter] for _, parameter in active]
         depends_on(lambda: self.max_grad_norm, "max_grad_norm")
         depends_on(lambda: _ties([state["step"] for state in states]), "which parameters have the same step count")
-        with no_grad():
-            scale = None
-            if self.max_grad_norm is not None and active:
-                scale = ops.clip_factor(sums.squares([p.grad for _, p in active]), self.max_grad_norm)[1]
-            # Parameters share a launch if they share their settings and their step count.
-            peers: dict[tuple[int, int], tuple[Group, list[Tensor]]] = {}
-            for group, parameter in active:
-                peers.setdefault((id(group), self.state[parameter]["step"]), (group, []))[1].append(parameter)
-            for group, parameters in peers.values():
-                for chosen in sums.in_launches(parameters, 3, bindings_each=4):
-                    self._update([parameters[index] for index in chosen], group, scale)
+        scale = None
+        if self.max_grad_norm is not None and active:
+            scale = ops.clip_factor(sums.squares([p.grad for _, p in active]), self.max_grad_norm)[1]
+        # Parameters share a launch if they share their settings and their step count.
+        peers: dict[tuple[int, int], tuple[Group, list[Tensor]]] = {}
+        for group, parameter in active:
+            peers.setdefault((id(group), self.state[parameter]["step"]), (group, []))[1].append(parameter)
+        for group, parameters in peers.values():
+            for chosen in sums.in_launches(parameters, 3, bindings_each=4):
+                self._update([parameters[index] for index in chosen], group, scale)
 
     def _update(self, parameters: list[Tensor], group: Group, scale: Tensor | None) -> None:
         first = self.state[parameters[0]]
@@ -109,6 +107,8 @@ class AdamW(Adam):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, max_grad_norm=max_grad_norm)

@@ -9,7 +9,6 @@ from opwright.composites import sums
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.optim.optimizer import Group, Optimizer
-from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.dynamic import Dynamic
 
@@ -19,6 +18,8 @@ class Muon(Optimizer):
 
     It is `torch.optim.Muon`, except that the steps are taken in float32, where PyTorch's are in bfloat16.
     """
+
+    _moments = ("momentum_buffer",)
 
     def __init__(
         self,
@@ -49,11 +50,9 @@ class Muon(Optimizer):
             if parameter.ndim != 2:
                 raise check.failure("Muon", "it only takes matrices; give the rest to AdamW", parameter=parameter)
 
-    def step(self) -> None:
-        """Update every parameter that has a gradient."""
-        with no_grad():
-            for group, parameter in self._begin_step(lambda p: {"momentum_buffer": ops.zeros(p.shape)}):
-                self._update(group, parameter)
+    def _step(self) -> None:
+        for group, parameter in self._begin_step(lambda p: {"momentum_buffer": ops.zeros(p.shape)}):
+            self._update(group, parameter)
 
     def _update(self, group: Group, parameter: Tensor) -> None:
         assert parameter.grad is not None

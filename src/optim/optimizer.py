@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
-from opwright.runtime.autograd import clear_grads
+from opwright.runtime.autograd import clear_grads, enable_grad, no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.dynamic import Settings, depends_on, on_every_call, only_once
 from opwright.runtime.tensor import from_host
@@ -18,12 +22,19 @@ Group = dict[str, Any]
 
 
 class Optimizer:
-    """`param_groups` holds dicts of settings, each with its tensors under "params". Settings may be edited."""
+    """`param_groups` holds dicts of settings, each with its tensors under "params". Settings may be edited.
+
+    `state` gives each parameter a dict at first use. A subclass defines `step`, as in PyTorch. `foreach` and `fused`,
+    which choose among PyTorch's implementations, are accepted wherever it has them.
+    """
+
+    _moments: tuple[str, ...] = ()
+    """In our own optimizers: the state that has its parameter's shape."""
 
     def __init__(self, params: Iterable[Tensor] | Iterable[Group], defaults: Group) -> None:
         self.defaults = defaults
         self.param_groups: list[Group] = []
-        self.state: dict[Tensor, dict[str, Any]] = {}
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         if isinstance(params, Tensor | Mapping | set) or not isinstance(params, Iterable):
             raise ArgumentTypeError(f"{self._name}: params must be an ordered collection of tensors or of groups")
         items: list[Any] = list(params)
@@ -63,8 +74,8 @@ class Optimizer:
         """Make a recording last only while the groups and each parameter's state are the same objects."""
         depends_on(lambda: (*self.param_groups, *self.state.values()), f"{self._name}'s groups or state")
 
-    def _state_tensor(self, parameter: Tensor, name: str) -> Any:
-        state = self.state[parameter]
+    def _state_tensor(self, parameter: Tensor, name: str) -> Tensor:
+        state: dict[str, Tensor] = self.state[parameter]
         depends_on(functools.partial(state.get, name), f"{self._name}'s {name}")
         return state[name]
 
@@ -73,7 +84,7 @@ class Optimizer:
         active = [(group, p) for group in self.param_groups for p in group["params"] if p.grad is not None]
         with only_once():
             for _, parameter in active:
-                if parameter not in self.state:
+                if not self.state.get(parameter):
                     self.state[parameter] = {"step": 0, **fresh(parameter)}
         self._watch()
         states = [self.state[parameter] for _, parameter in active]
@@ -91,15 +102,22 @@ class Optimizer:
         depends_on(lambda: tuple(self.param_groups), f"{self._name}'s groups")
         clear_grads(self._parameters(), set_to_none)
 
-    def step(self) -> None:
-        raise NotImplementedError
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient. A closure is called first, and its result is returned."""
+        loss = None if closure is None else enable_grad()(closure)()
+        with no_grad():
+            self._step()
+        return loss
+
+    def _step(self) -> None:
+        raise NotImplementedError(f"{self._name} defines no step method")
 
     def state_dict(self) -> dict[str, Any]:
         """The settings and state, with parameters by number, as in PyTorch. Tensors share the optimizer's memory."""
-        numbers = {id(parameter): number for number, parameter in enumerate(self._parameters())}
+        places = {id(parameter): number for number, parameter in enumerate(self._parameters())}
         return {
-            "state": {numbers[id(parameter)]: dict(state) for parameter, state in self.state.items()},
-            "param_groups": [{**g, "params": [numbers[id(p)] for p in g["params"]]} for g in self.param_groups],
+            "state": {places[id(parameter)]: dict(state) for parameter, state in self.state.items()},
+            "param_groups": [{**g, "params": [places[id(p)] for p in g["params"]]} for g in self.param_groups],
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -114,7 +132,7 @@ class Optimizer:
         ]
         for group in groups:
             self._check(group)
-        state: dict[Tensor, dict[str, Any]] = {}
+        state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         for number, values in state_dict["state"].items():
             parameter = parameters[int(number)]
             state[parameter] = {key: self._restore(key, value, parameter) for key, value in values.items()}
@@ -123,10 +141,12 @@ class Optimizer:
         self.state = state
 
     def _restore(self, key: str, value: Any, parameter: Tensor) -> Any:
-        if key == "step":
+        if key == "step" and self._moments:
             return int(value)
+        if key not in self._moments and not isinstance(value, Tensor | np.ndarray):
+            return copy.deepcopy(value)
         tensor = value.detach().clone() if isinstance(value, Tensor) else from_host(Tensor, value)
-        if tensor.shape != parameter.shape:
+        if key in self._moments and tensor.shape != parameter.shape:
             raise ArgumentError(f"{self._name}: the saved {key} is {tensor.shape}, and its parameter {parameter.shape}")
         return tensor
 

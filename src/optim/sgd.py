@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.optim.optimizer import Group, Optimizer
-from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.dynamic import Dynamic, depends_on, only_once
 
 
 class SGD(Optimizer):
     """Gradient descent, with optional momentum, which is kept in float32."""
+
+    _moments = ("momentum_buffer",)
 
     def __init__(
         self,
@@ -25,6 +26,8 @@ class SGD(Optimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
     ) -> None:
         settings = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
         super().__init__(params, {**settings, "nesterov": nesterov, "maximize": maximize})
@@ -35,11 +38,9 @@ class SGD(Optimizer):
         if check.boolean("SGD", "nesterov", group["nesterov"]) and (not group["momentum"] or group["dampening"]):
             raise check.failure("SGD", "nesterov needs momentum and no dampening", momentum=group["momentum"])
 
-    def step(self) -> None:
-        """Update every parameter that has a gradient."""
-        with no_grad():
-            for group, parameter in self._begin_step(lambda _: {}):
-                self._update(group, parameter)
+    def _step(self) -> None:
+        for group, parameter in self._begin_step(lambda _: {}):
+            self._update(group, parameter)
 
     def _update(self, group: Group, parameter: Tensor) -> None:
         def has_momentum() -> bool:  # read so that a change of its value alone keeps a recording

@@ -47,6 +47,36 @@ def sgd_step(
     return param * decay - lr * (step + momentum * velocity if nesterov else velocity), velocity
 
 
+def rmsprop_step(
+    param: Array,
+    grad: Array,
+    square: Array,
+    mean: Array,
+    velocity: Array,
+    lr: float,
+    rate: float,
+    eps: float,
+    penalty: float,
+    momentum: float,
+) -> Array:
+    grad = grad + penalty * param
+    square = (1 - rate) * square + rate * grad**2
+    mean = None if mean is None else (1 - rate) * mean + rate * grad
+    step = grad / (np.sqrt(square if mean is None else np.maximum(square - mean**2, 0)) + eps)
+    if velocity is not None:
+        step = velocity = momentum * velocity + step
+    return tuple(one for one in (param - lr * step, square, mean, velocity) if one is not None)
+
+
+def adadelta_step(
+    param: Array, grad: Array, square: Array, moved: Array, lr: float, rate: float, eps: float, penalty: float
+) -> Array:
+    grad = grad + penalty * param
+    square = (1 - rate) * square + rate * grad**2
+    step = grad * np.sqrt((moved + eps) / (square + eps))
+    return param - lr * step, square, (1 - rate) * moved + rate * step**2
+
+
 def muon_direction(velocity: Array, grad: Array, momentum: float, nesterov: bool) -> Array:
     velocity = momentum * velocity + (1 - momentum) * grad
     return velocity, momentum * velocity + (1 - momentum) * grad if nesterov else velocity

@@ -36,6 +36,31 @@ def scaled_step(t, x):
     return weight.detach()
 
 
+def own_optimizer(t, x):
+    class Averaged(t.optim.Optimizer):
+        @t.no_grad()
+        def step(self):
+            for p in self.param_groups[0]["params"]:
+                state = self.state[p]
+                if not state:
+                    state.update(step=t.zeros(()), total=t.zeros_like(p), rate=0.5, rows=t.ones(7))
+                state["step"] += 1
+                state["total"] += p.grad
+                p.sub_(state["total"] / state["step"], alpha=state["rate"])
+
+    def closure():
+        loss = (weight * weight).sum()
+        loss.backward()
+        return loss.detach()
+
+    weight = t.nn.Parameter(x.detach().clone())
+    first, optimizer = t.optim.Adam([weight], fused=False).step(closure), Averaged([weight], {})
+    for _ in range(2):
+        optimizer.step()
+        optimizer.load_state_dict(optimizer.state_dict())
+    return first, weight.detach(), optimizer.state[weight]
+
+
 def checkpointed(t, x):
     __import__(f"{t.__name__}.utils.checkpoint")
     return t.utils.checkpoint.checkpoint(t.tanh, x, use_reentrant=False)
@@ -59,6 +84,7 @@ PROGRAMS = [
     lambda t, x: (t.tensor([x.detach().sum(), t.tensor(2.0)]), x.shape == t.Size(x.shape)),
     modes,
     scaled_step,
+    own_optimizer,
     checkpointed,
     limits,
 ]
