@@ -25,3 +25,8 @@ def window_places(
 
 def integers(values: tuple[int, ...]) -> NDArray[np.int32]:
     return np.array(values, np.int32)
+
+
+def spaced_integers(start: float, end: float, steps: int) -> NDArray[np.int32]:
+    """In float32, a value that should be whole could fall just short, and be truncated to the one before."""
+    return np.linspace(int(start), int(end), steps).astype(np.int32)

@@ -10,7 +10,7 @@ from typing import Any
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import check
+from opwright.runtime.v1 import DType, check
 
 
 def around(shape: Sequence[int], dim: int) -> tuple[int, int, int]:
@@ -23,6 +23,21 @@ def embed(part: Tensor, shape: tuple[int, ...], starts: Sequence[int], steps: Se
     whole = ops.zeros(shape, dtype=part.dtype)
     ops.copy_(ops.region(whole, starts, part.shape, steps), part)
     return whole
+
+
+def on_diagonal(
+    values: Tensor | float, shape: Sequence[int], dtype: DType, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """Zeros of `shape`, with `values` where `diagonal` would find them."""
+    whole = ops.zeros(shape, dtype=dtype)
+    ops.copy_(ops.diagonal(whole, offset, dim1, dim2), values)
+    return whole
+
+
+def move(input: Tensor, source: Sequence[int], destination: Sequence[int]) -> Tensor:
+    moved = dict(zip(destination, source, strict=True))
+    others = (dim for dim in range(input.ndim) if dim not in source)
+    return ops.permute(input, [moved[dim] if dim in moved else next(others) for dim in range(input.ndim)])
 
 
 def split(input: Tensor, sections: Any, dim: int) -> tuple[Tensor, ...]:

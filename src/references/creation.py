@@ -92,3 +92,17 @@ def full_like(input: Array, fill_value: float, dtype: str | None) -> Array:
 def arange(start: float, end: float | None, step: float, dtype: str | None) -> Array:
     start, end = (0, start) if end is None else (start, end)
     return np.arange(start, end, step, dtype=host_dtype(dtype, None))
+
+
+def eye(n: int, m: int | None, dtype: str | None) -> Array:
+    return np.eye(n, m, dtype=host_dtype(dtype))
+
+
+def linspace(start: float, end: float, steps: int, dtype: str | None) -> Array:
+    if dtype == "int32":  # PyTorch truncates the ends first
+        start, end = int(start), int(end)
+    return (start + (end - start) * np.arange(steps) / max(steps - 1, 1)).astype(host_dtype(dtype))
+
+
+def one_hot(input: Array, num_classes: int) -> Array:
+    return (input[..., None] == np.arange(input.max() + 1 if num_classes < 0 else num_classes)).astype(np.int64)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opwright.references import Array
+from opwright.references.arranging import PAD_MODES
 from opwright.references.creation import host_dtype
 
 
@@ -90,7 +91,8 @@ def stack(tensors: list[Array], dim: int) -> Array:
     return np.stack(tensors, dim)
 
 
-def pad(input: Array, pad: list[int], value: float | None) -> Array:
+def pad(input: Array, pad: list[int], mode: str, value: float | None) -> Array:
     ends = np.reshape(pad + [0] * (2 * input.ndim - len(pad)), (-1, 2))[::-1]
-    grown = np.pad(input, np.maximum(ends, 0), constant_values=value or 0)
+    filling: Array = {"constant_values": value or 0} if mode == "constant" else {"mode": PAD_MODES[mode]}
+    grown = np.pad(input, np.maximum(ends, 0), **filling)
     return grown[tuple(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(grown.shape, ends, strict=True))]

@@ -11,6 +11,8 @@ PLANTED = {"nan": np.nan, "inf": np.inf, "-inf": -np.inf}
 SCALED = {"large": 128, "huge": 2.0**50, "tiny": 2.0**-50, "zero": 0}
 LEFT_OUT = [
     ("sample", ["logits"], ["nan"]),  # it raises, as its rejects show
+    *((name, ["input"], [*PLANTED, *SCALED]) for name in ("multinomial", "bernoulli")),  # as do these
+    ("normal", ["std"], ["nan", "-inf"]),
     # Whether a NaN times a zero of the padding, or of the mask, counts is left open, as it is in PyTorch.
     *((name, ["weight"], PLANTED) for name in ("conv1d", "conv2d", "conv_transpose2d")),
     ("scaled_dot_product_attention", ["value"], PLANTED),

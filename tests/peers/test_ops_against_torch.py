@@ -19,6 +19,8 @@ OURS_ALONE = {
     *("gated_rms_norm", "causal_conv1d", "gated_delta_rule", "paged_attention", "paged_append"),
     *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
     *("dropout1d", "dropout2d"),
+    *("randint", "randint_like", "randperm", "multinomial", "bernoulli", "normal"),  # nor are these
+    *("empty", "empty_like"),  # PyTorch leaves their values open
     # Other files compare these with bitsandbytes, gguf and transformers.
     *("quantize", "dequantize", "quantized_linear", "quantized_embedding", "quantized_linear_cross_entropy"),
     *("moe_route", "moe_plan", "moe_gather", "moe_combine", "load_balancing_loss", "clamped_swiglu"),
@@ -48,7 +50,7 @@ def comparable(op, spec):
 def peer_call(torch, op, arguments):
     def convert(name, value):
         if isinstance(value, cases.HostTensor):
-            index = value.dtype is ow.int32 and name in ("target", "index")
+            index = value.dtype is ow.int32 and (name in ("target", "index", "indices") or op.name == "one_hot")
             return torch.tensor(value.values).to(torch.int64 if index else getattr(torch, value.dtype.name))
         if name == "tensors":
             return [convert(name, item) for item in value]

@@ -137,7 +137,7 @@ def _other_names(old: Op, new_schema: Schema) -> _Found:
         elif after.entry["name"] != old.name:
             changes = _arguments(before, after, _Meaning(before, {}), _Meaning(after, {}))
             yield from ((f"as '{name}', {what}", breaking) for what, breaking in changes)
-            yield from [(f"Tensor.{name} was removed", True)] * (before.method and not after.method)
+            yield from [(f"Tensor.{name} was removed", True)] * bool(before.method and not after.method)
 
 
 def _arguments(old: Op, new: Op, was: _Meaning, now: _Meaning) -> _Found:

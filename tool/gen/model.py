@@ -216,7 +216,7 @@ class Op:
     """For an input, the output that counts as that input in gradients."""
     recompute: Expr | None
     role: Text | None
-    method: bool
+    method: bool | Text
     aliases: tuple[Text, ...]
     in_place: bool | Text
     """Whether it has an in-place form, or the attribute that asks for that form."""
