@@ -4,14 +4,16 @@
 
 fn is_finite(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) < 0x7f800000u; }
 fn or_nan(x: f32, value: f32) -> f32 { return select(value, x, is_nan(x)); }
+fn with_sign_of(x: f32, size: f32) -> f32 { return from_bits((bitcast<u32>(x) & 0x80000000u) | (bitcast<u32>(size) & 0x7fffffffu)); }
 
-// log(1 + x). Near zero it is 2 atanh(x / (2 + x)), as a series.
-fn log_one_plus(x: f32) -> f32 {
+// log(1 + x) for x from -0.3 to 0.42, as the series of 2 atanh(x / (2 + x)).
+fn log_series(x: f32) -> f32 {
     let r = x / (2.0 + x);
     let s = r * r;
-    let near = 2.0 * r * (1.0 + s * (1.0 / 3.0 + s * (0.2 + s * (1.0 / 7.0 + s / 9.0))));
-    return select(log(1.0 + x), near, abs(x) < 0.3);
+    return 2.0 * r * (1.0 + s * (1.0 / 3.0 + s * (0.2 + s * (1.0 / 7.0 + s / 9.0))));
 }
+
+fn log_one_plus(x: f32) -> f32 { return select(log(1.0 + x), log_series(x), abs(x) < 0.3); }
 
 fn logarithm(x: f32) -> f32 {
     if (x == 0.0) { return -infinity(); }

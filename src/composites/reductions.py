@@ -112,15 +112,37 @@ def share_among_ties(grad: Tensor, input: Tensor, extreme: Tensor, axes: Sequenc
     return ties * (ops.reshape(grad, kept) / ops.sum(ties, axes, True))
 
 
+def with_places(kind: str, input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    values, places = _stages(kind, input, (dim,), input.dtype)
+    shape = reduced_shape(input.shape, (dim,), keepdim)
+    return ops.view(values, shape), ops.view(places, shape)
+
+
+def to_places(values: Tensor, places: Tensor, shape: Shape, dim: int) -> Tensor:
+    """Zeros, with one value in each line along `dim`."""
+    outer, length, inner = around(shape, dim)
+    chosen = ops.eq(ops.view(ops.arange(length), (length, 1)), ops.view(places, (outer, 1, inner)))
+    return ops.view(ops.where(chosen, ops.reshape(values, (outer, 1, inner)), 0), shape)
+
+
+def truth(input: Tensor, axes: Sequence[int], keepdim: bool, every: bool) -> Tensor:
+    """Whether `every` element is nonzero, or else whether any is."""
+    if not input.numel():
+        return ops.full(reduced_shape(input.shape, axes, keepdim), every)
+    return fold("min" if every else "max", ops.to(input, bool_), axes, keepdim, bool_)
+
+
 def variance(
-    input: Tensor, axes: Sequence[int], keepdim: bool, factor: float, learning: bool
+    input: Tensor, axes: Sequence[int], keepdim: bool, factor: float, learning: bool, root: bool = False
 ) -> tuple[Tensor, Tensor | None]:
-    """The sum of squared distances from the mean, times `factor`; and for the gradient, the mean."""
+    """The sum of squared distances from the mean, times `factor`, or its `root`; and for the gradient, the mean."""
     mean: Tensor | None = None
     if learning:
         mean, spread = pair("moments", input, axes, scale=factor)
     else:
         spread = second("moments", input, axes, scale=factor)
+    if root:
+        spread = ops.sqrt(spread)
     return ops.to(ops.view(spread, reduced_shape(input.shape, axes, keepdim)), input.dtype), mean
 
 

@@ -9,7 +9,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.plans import sorting as plans
 from opwright.runtime.device import facts
-from opwright.runtime.v1 import functions
+from opwright.runtime.v1 import bool_, functions, int32
 
 
 def _as_rows(tensor: Tensor, dim: int) -> Tensor:
@@ -39,6 +39,12 @@ def top(input: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]
     shape = [k if d == dim else n for d, n in enumerate(input.shape)]
     values, places = _sort(_as_rows(input, dim), k, largest)
     return _from_rows(values, shape, dim), _from_rows(places, shape, dim)
+
+
+def sort(input: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+    keys = ops.to(input, int32) if input.dtype is bool_ else input
+    values, places = top(keys, around(input.shape, dim)[1], dim, descending)
+    return ops.to(values, input.dtype), places
 
 
 def _scatter(values: Tensor, keys: Tensor, rows: int, skip: int, addend: Tensor | None, checked: bool) -> Tensor:

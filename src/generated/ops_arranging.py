@@ -85,7 +85,7 @@ def repeat_interleave(
 
     Args:
         input: tensor.
-        repeats: index. An integer, or an int32 vector with one for each slice.
+        repeats: Python value. An integer, or an int32 vector with one for each slice.
         dim: dimension. None flattens input.
         output_size: int. The result's extent along dim.
         out: a tensor to write the result into.

@@ -173,7 +173,7 @@ def hooked_gemm(result: Tensor, a: Tensor, b: Tensor, functions: Any = None) -> 
         result: float tensor, ``[*rows, n]``, changed in place.
         a: float tensor, ``[*rows, k]``.
         b: float tensor, ``[*batch, k, n]``.
-        functions: index. The hooks.
+        functions: Python value. The hooks.
     """
     if rt.observers and rt.unobserved():
         return rt.observe("hooked_gemm", ops.hooked_gemm, locals())

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -4264,7 +4263,7 @@ def adaptive_max_pool2d(
 
     Args:
         input: float tensor, ``[*batch, channels, height, width]``.
-        output_size: index. One number, or one for each axis. None keeps that axis's extent.
+        output_size: Python value. One number, or one for each axis. None keeps that axis's extent.
         return_indices: not supported.
         out: a tensor to write the result into.
 
@@ -4324,7 +4323,7 @@ def adaptive_max_pool1d(
 
     Args:
         input: float tensor, ``[*batch, channels, length]``.
-        output_size: index. One number, or one for each axis. None keeps that axis's extent.
+        output_size: Python value. One number, or one for each axis. None keeps that axis's extent.
         return_indices: not supported.
         out: a tensor to write the result into.
 
@@ -4500,7 +4499,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: Any, *, out: Tensor | None =
 
     Args:
         input: float tensor, ``[*batch, channels, height, width]``.
-        output_size: index. One number, or one for each axis. None keeps that axis's extent.
+        output_size: Python value. One number, or one for each axis. None keeps that axis's extent.
         out: a tensor to write the result into.
 
     Returns:
@@ -4536,7 +4535,7 @@ def adaptive_avg_pool1d(input: Tensor, output_size: Any, *, out: Tensor | None =
 
     Args:
         input: float tensor, ``[*batch, channels, length]``.
-        output_size: index. One number, or one for each axis. None keeps that axis's extent.
+        output_size: Python value. One number, or one for each axis. None keeps that axis's extent.
         out: a tensor to write the result into.
 
     Returns:
@@ -4624,7 +4623,7 @@ def interpolate(
         )
     factors = formulas.both_axes(scale_factor or (1,))
     wanted = tuple([formulas.both_axes(size)[d] if size else int(image[d] * factors[d]) for d in range(len(image))])
-    if not (fn.isfinite(builtins.sum(factors)) and min(*image, *wanted) > 0):
+    if not (fn.isfinite(sum(factors)) and min(*image, *wanted) > 0):
         raise check.failure(
             "interpolate", "the factors must be finite, and neither the input nor the result empty", factors=factors,
             image=image, wanted=wanted,
@@ -6453,7 +6452,7 @@ def adamw_step(
         ),
         (*fn.padded(counts, 3, 0), decay, eps, mean_rate, penalty, square_correction, square_rate, step_size),
         (V,),
-        fn.ceil_div(builtins.sum(counts) // V, 256),
+        fn.ceil_div(sum(counts) // V, 256),
     )
     rt.all_written(given_parameters, parameters)
     rt.all_written(given_means, means)
@@ -6775,7 +6774,7 @@ def sum_squares(tensors: Sequence[Tensor]) -> Tensor:
     tensors = rt.dense_all(tensors)
     counts = tuple([t.numel() for t in tensors])
     width = 8192
-    rows = fn.ceil_div(builtins.sum(counts), width)
+    rows = fn.ceil_div(sum(counts), width)
     result = rt.empty(Tensor, (rows,), rt.float32)
     V = 4 if fn.aligned(*tensors) else 1
     plan = rt.pick("sum_squares", rows_plans.looped(width, V, rt.device()))

@@ -32,7 +32,7 @@ def randint(
 
     Args:
         low: int. 0 if it is left out.
-        high: index.
+        high: Python value.
         size: int or ints. The shape.
         generator: not supported.
         dtype: dtype. None means int32.

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Sequence
 from typing import Any
 
@@ -239,7 +238,7 @@ def region(
         input,
         sizes,
         tuple([input.strides[d] * (steps[d] if sizes[d] > 1 else 1) for d in range(input.ndim)]),
-        builtins.sum(input.strides[d] * starts[d] for d in range(input.ndim)),
+        sum(input.strides[d] * starts[d] for d in range(input.ndim)),
     )
     if rt.needs_grad(input):
         records.RegionBackward(input, starts, steps).attach(result)
@@ -252,7 +251,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
     Args:
         input: tensor.
-        key: index.
+        key: Python value.
 
     Returns:
         result: tensor.
@@ -270,7 +269,7 @@ def split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Ten
 
     Args:
         input: tensor.
-        split_size_or_sections: index. The size of each piece but the last, or a list of all their sizes.
+        split_size_or_sections: Python value. The size of each piece but the last, or a list of all their sizes.
         dim: dimension.
 
     Returns:
@@ -321,9 +320,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
             ops.join(tensors, dim)
             if len(tensors) <= 4 and all(t.is_contiguous() for t in tensors)
             else views.fill_along(
-                rt.empty(Tensor, fn.replace(tensors[0].shape, dim, builtins.sum(sizes)), fn.promote(*tensors)),
-                tensors,
-                dim,
+                rt.empty(Tensor, fn.replace(tensors[0].shape, dim, sum(sizes)), fn.promote(*tensors)), tensors, dim
             )
         )
     if out is not None:
@@ -353,11 +350,11 @@ def join(tensors: Sequence[Tensor], dim: int) -> Tensor:
         raise check.failure("join", "it takes from one to four tensors", tensors=tensors)
     tensors = rt.dense_all(tensors)
     result = rt.empty(
-        Tensor, fn.replace(tensors[0].shape, dim, builtins.sum(t.shape[dim] for t in tensors)), fn.promote(*tensors)
+        Tensor, fn.replace(tensors[0].shape, dim, sum(t.shape[dim] for t in tensors)), fn.promote(*tensors)
     )
     count = result.numel()
     widths = tuple([fn.prod(t.shape[dim:]) for t in tensors])
-    width = builtins.sum(widths)
+    width = sum(widths)
     V = 4 if fn.aligned(*tensors) else 1
     rt.launch(
         kernels.JOIN,

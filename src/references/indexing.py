@@ -52,6 +52,14 @@ def topk(input: Array, k: int, dim: int, largest: bool) -> Array:
     return np.take_along_axis(input, places, dim), places
 
 
+def sort(input: Array, dim: int, descending: bool) -> Array:
+    return topk(input, input.size, dim, descending)
+
+
+def argsort(input: Array, dim: int, descending: bool) -> Array:
+    return sort(input, dim, descending)[1]
+
+
 def best_of_blocks(keys: Array, span: int, keep: int, descending: bool) -> Array:
     starts = range(0, keys.shape[1], span)
     order = np.hstack([at + _order(keys[:, at : at + span], descending)[:, :keep] for at in starts])

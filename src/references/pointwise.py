@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,30 @@ def _of_input(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 abs, exp, log, sqrt, sin, cos, tanh = map(_of_input, (np.abs, np.exp, np.log, np.sqrt, np.sin, np.cos, np.tanh))
 isnan, isfinite = _of_input(np.isnan), _of_input(np.isfinite)
+tan, atan, asin, acos = map(_of_input, (np.tan, np.arctan, np.arcsin, np.arccos))
+log1p, expm1, exp2, log2, log10 = map(_of_input, (np.log1p, np.expm1, np.exp2, np.log2, np.log10))
+square, floor, ceil, trunc = map(_of_input, (np.square, np.floor, np.ceil, np.trunc))
+erf = _of_input(np.vectorize(math.erf, otypes=[float]))
+
+
+def erfinv(input: Array) -> Array:
+    size = np.abs(input)
+    quantile = np.vectorize(statistics.NormalDist().inv_cdf, otypes=[float])
+    inside = quantile(np.where(size < 1, (1 + input) / 2, 0.5)) / np.sqrt(2)
+    near_zero = input * np.sqrt(np.pi) / 2  # where 1 + input would lose it
+    return np.select([size < 1e-6, size < 1, size == 1], [near_zero, inside, input * np.inf], np.nan)
+
+
+def reciprocal(input: Array) -> Array:
+    return 1 / input
+
+
+def round(input: Array, decimals: int) -> Array:
+    return np.round(input, decimals)
+
+
+def sign(input: Array) -> Array:
+    return np.sign(np.nan_to_num(input))
 
 
 def rsqrt(input: Array) -> Array:

@@ -40,11 +40,70 @@ def argmin(input: Array, dim: int | None, keepdim: bool) -> Array:
     return np.argmin(input, dim if input.ndim else None, keepdims=keepdim)
 
 
+def _along(choose: Array, input: Array, dim: int, keepdim: bool) -> Array:
+    if not input.ndim:
+        return input, np.array(0)
+    places = choose(input, dim, keepdims=True)
+    results = np.take_along_axis(input, places, dim), places
+    return results if keepdim else tuple(result.squeeze(dim) for result in results)
+
+
+def max_along(input: Array, dim: int, keepdim: bool) -> Array:
+    return _along(np.argmax, input, dim, keepdim)
+
+
+def min_along(input: Array, dim: int, keepdim: bool) -> Array:
+    return _along(np.argmin, input, dim, keepdim)
+
+
+def max(input: Array, dim: int | None, keepdim: bool, other: Array) -> Array:
+    if other is not None:
+        return np.maximum(input, other)
+    return amax(input, None, keepdim) if dim is None else max_along(input, dim, keepdim)
+
+
+def min(input: Array, dim: int | None, keepdim: bool, other: Array) -> Array:
+    if other is not None:
+        return np.minimum(input, other)
+    return amin(input, None, keepdim) if dim is None else min_along(input, dim, keepdim)
+
+
+def all(input: Array, dim: Array, keepdim: bool) -> Array:
+    return np.all(input, _axes(input, dim), keepdims=keepdim)
+
+
+def any(input: Array, dim: Array, keepdim: bool) -> Array:
+    return np.any(input, _axes(input, dim), keepdims=keepdim)
+
+
+def count_nonzero(input: Array, dim: Array) -> Array:
+    return sum(input != 0, dim, False)
+
+
+def norm(input: Array, p: Array, dim: Array, keepdim: bool) -> Array:
+    p = 2 if p in (None, "fro") else p
+    if np.isinf(p):
+        return (amax if p > 0 else amin)(np.abs(input), dim, keepdim)
+    return sum(np.abs(input) ** p, dim, keepdim) ** (1 / p) if p else sum(1.0 * (input != 0), dim, keepdim)
+
+
 def var(input: Array, dim: Array, unbiased: bool | None, keepdim: bool, correction: float | None) -> Array:
     lost = correction if correction is not None else unbiased is not False
     return sum((input - mean(input, dim, True)) ** 2, dim, keepdim) / np.maximum(
         sum(np.ones_like(input), dim, keepdim) - lost, 0
     )
+
+
+def std(input: Array, dim: Array, unbiased: bool | None, keepdim: bool, correction: float | None) -> Array:
+    return np.sqrt(var(input, dim, unbiased, keepdim, correction))
+
+
+def var_mean(input: Array, dim: Array, unbiased: bool | None, keepdim: bool, correction: float | None) -> Array:
+    return var(input, dim, unbiased, keepdim, correction), mean(input, dim, keepdim)
+
+
+def std_mean(input: Array, dim: Array, unbiased: bool | None, keepdim: bool, correction: float | None) -> Array:
+    return std(input, dim, unbiased, keepdim, correction), mean(input, dim, keepdim)
 
 
 def logsumexp(input: Array, dim: Array, keepdim: bool) -> Array:
@@ -60,7 +119,7 @@ def cumsum(input: Array, dim: int, dtype: str | None) -> Array:
 
 
 def _chunks(tensor: Array, chunk: int) -> list[Array]:
-    return [tensor[:, at : at + chunk] for at in range(0, max(tensor.shape[1], 1), chunk)]
+    return [tensor[:, at : at + chunk] for at in range(0, tensor.shape[1] or 1, chunk)]
 
 
 def scan(input: Array, chunk: int, reverse: bool, carried: Array) -> Array:

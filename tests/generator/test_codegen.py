@@ -47,7 +47,7 @@ def test_the_generator_runs_without_generated_code_and_gives_the_same_bytes_unde
 def test_neither_the_generator_nor_the_runtime_names_an_op():
     ops = built_in_schema().ops
     python_words = {name.strip("_") for name in OPERATORS} | {function.python for function in FUNCTIONS.values()}
-    language_words = {*FUNCTIONS, "empty", "view", "where"} | {op.role for op in ops}
+    language_words = {*FUNCTIONS, "empty", "view", "where", "round"} | {op.role for op in ops}
     names = {op.name for op in ops} - python_words - language_words
     for path in [*ROOT.glob("src/runtime/**/*.py"), *ROOT.glob("tool/gen/*.py")]:
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))

@@ -68,6 +68,7 @@ BY_HAND = {
     "pixel_unshuffle": image(downscale_factor=2),
     "pad": image(pad=[1, 2, 0, 1]),
     "clamp": [{"input": {"shape": [LONG], "range": [-99, 99]}, "min": -50, "max": 50}],  # few values near its kinks
+    "sort": each_long((2, 2), lambda *shape: {"input": {"shape": list(shape), "dtype": "int32"}}),  # floats would tie
     "paged_append": [
         {
             **{name: [1, LONG, 1, 2] for name in ("key_pages", "value_pages")},

@@ -194,6 +194,14 @@ class Gradient:
 
 
 @dataclass(frozen=True)
+class Overload:
+    when: Expr
+    call: Expr
+    target: Op | None
+    """The op that is called, without its own overloads. None is a mistake."""
+
+
+@dataclass(frozen=True)
 class Op:
     name: Text
     family: str
@@ -227,6 +235,7 @@ class Op:
     reference: Text | None
     entry: Node
     """The entry as it was read, filled in from its forms. Samples and rejects are read from here."""
+    overloads: tuple[Overload, ...] = ()
 
     @cached_property
     def arguments(self) -> dict[str, Input | Attribute]:

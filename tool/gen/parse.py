@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 from typing import Any
 
 from opwright.gen import expressions, model
@@ -10,6 +11,7 @@ from opwright.gen.expressions import Expr, ExpressionError
 from opwright.gen.jsontext import Node, Text, located
 from opwright.gen.load import Loaded
 from opwright.gen.problems import Problems, Where
+from opwright.gen.vocabulary import FUNCTIONS
 
 _ACCESS_ORDER = ("read", "read_write", "atomic", "write")
 
@@ -29,6 +31,8 @@ def build(loaded: Loaded, problems: Problems) -> model.Schema:
             kernels.append(_kernel(entry))
     for family, entry in loaded.ops:
         ops.append(_EntryParser(problems.about("op", entry["name"])).op(family, entry))
+    by_name = {str(op.name): op for op in ops}
+    ops = [_EntryParser(problems.about("op", op.name)).overloaded(op, by_name) for op in ops]
     formulas: dict[str, model.Formula] = {}
     for _, entry in loaded.formulas:
         sink = problems.about("formula", entry["name"])
@@ -125,6 +129,17 @@ class _EntryParser:
             reference=entry.get("reference"),
             entry=entry,
         )
+
+    def overloaded(self, op: model.Op, by_name: dict[str, model.Op]) -> model.Op:
+        overloads = []
+        for node in op.entry.get("overloads", ()):
+            when, call = (self._expr(node[key], node.where / key) for key in ("when", "call"))
+            callee = expressions.callee_name(call.tree.func) if isinstance(call.tree, ast.Call) else None
+            target = by_name.get((callee or "").removeprefix("ops."))
+            if target is None or callee in FUNCTIONS:
+                self._problems.add(call.where, "an overload is one call of an op of this schema")
+            overloads.append(model.Overload(when, call, target))
+        return dataclasses.replace(op, overloads=tuple(overloads))
 
     def formula(self, entry: Node) -> model.Formula:
         result = self._expr(entry["result"], entry.where / "result")

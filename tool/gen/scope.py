@@ -312,6 +312,8 @@ class Scope(Writer):
                 return f"{self.write(tensor, ATOM)}.numel()"
             case "contiguous_layout", [tensor]:
                 return f"{self.write(tensor, ATOM)}.is_contiguous()"
+            case "is_bool" | "is_tensor", [value]:
+                return f"isinstance({self.write(value)}, {'bool' if name == 'is_bool' else 'Tensor'})"
             case "scratch", _:
                 return f"rt.empty(Tensor, {', '.join(self.arguments(node))})"
             case "table", [ast.Call(func=ast.Attribute() as builder, keywords=[]) as call]:
@@ -319,9 +321,9 @@ class Scope(Writer):
                 return f"fn.table({', '.join(parts)})"
         if not function.python:
             self.report(f"{name} takes {'a call of module.function' if name == 'table' else 'the name of an input'}")
-        shadowed = (
-            function.python in (*self.known_names(), *self.world.schema.formulas)
-            or function.python in self.world.schema.op_by_name
+        namesake = self.world.schema.op_by_name.get(function.python)  # each family's ops share a module
+        shadowed = function.python in (*self.known_names(), *self.world.schema.formulas) or (
+            namesake is not None and isinstance(self._owner, Op) and namesake.family == self._owner.family
         )
         match node.args:
             case [ast.ListComp() as items] if name in ("all", "any", "max", "min", "prod", "total"):

@@ -26,6 +26,7 @@ _TYPES = {  # as passed, and once checked
     "unsupported": ("Any", "Any"),
 }
 _WORDS = {"ints": "int or ints", "floats": "float or floats", "dim": "dimension", "dims": "dimension or dimensions"}
+_WORDS["index"] = "Python value"
 
 
 def annotation(value: Input | Attribute | Output, checked: bool = False) -> str:
@@ -72,6 +73,11 @@ def forwarding(op: Op, to: Op | None = None) -> list[str]:
 
 
 def returns(op: Op, module: str = "") -> str:
+    own = _own_returns(op, module)
+    return own if all(one.target and _own_returns(one.target, module) == own for one in op.overloads) else "Any"
+
+
+def _own_returns(op: Op, module: str) -> str:
     if op.named:
         return module + op.result_class
     in_place = "Sequence[Tensor]" if any(one.list for one in op.mutated[:1]) else "Tensor"

@@ -40,6 +40,8 @@ FUNCTIONS = {
     "expands_to": Function("shape, target", "fn.expands_to"),
     "float": Function("number", "float"),
     "int": Function("number", "int"),
+    "is_bool": Function("value", ""),
+    "is_tensor": Function("value", ""),
     "isfinite": Function("number", "fn.isfinite"),
     "isqrt": Function("integer", "fn.isqrt"),
     "len": Function("items", "len"),

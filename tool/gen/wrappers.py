@@ -10,7 +10,7 @@ from opwright.gen.dimensions import Dimensions
 from opwright.gen.expressions import as_tuple, calls, literal
 from opwright.gen.launches import Call
 from opwright.gen.layout import without_strings
-from opwright.gen.model import Launch, Op, Output, Variant, spread
+from opwright.gen.model import Launch, Op, Output, Overload, Variant, spread
 from opwright.gen.problems import Problems
 from opwright.gen.records import RecordScope
 from opwright.gen.scope import Scope, World, reads
@@ -39,6 +39,10 @@ class WrapperScope(Scope):
         scope = Scope(self.world, self.op, self.problems, parameters)
         scope.dynamic.clear()
         return scope
+
+    def overload(self, overload: Overload) -> str:
+        call = self.code(overload.call)
+        return f"{call[:-1]}, out=out)" if self.op.takes_out and overload.target and overload.target.takes_out else call
 
     def composite(self) -> str:
         op = self.op
