@@ -18,3 +18,8 @@ fn two_values(bits: vec2<u32>) -> vec2<f32> { return sqrt(2.0 * exponential(open
 // Only as many bits as the dtype holds, so that no value rounds up to 1.
 const DIGITS = {{ {"float32": 24, "float16": 11, "bfloat16": 8}[result.dtype] }}u;
 fn two_values(bits: vec2<u32>) -> vec2<f32> { return vec2<f32>(bits >> vec2(32u - DIGITS)) / f32(1u << DIGITS); }
+
+// @kernel rand_exponential
+fn two_values(bits: vec2<u32>) -> vec2<f32> {
+    return vec2(exponential(open_unit(bits.x)), exponential(open_unit(bits.y)));
+}

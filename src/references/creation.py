@@ -77,6 +77,10 @@ def rand(size: list[int], random_key: int) -> Array:
     return np.stack(_pairs(size, random_key), 1).ravel()[: math.prod(size)].reshape(size) / 2**32
 
 
+def rand_exponential(size: list[int], random_key: int) -> Array:
+    return -np.log(open_unit(np.stack(_pairs(size, random_key), 1))).ravel()[: math.prod(size)].reshape(size)
+
+
 def rand_like(input: Array, random_key: int) -> Array:
     return rand(input.shape, random_key)
 

@@ -20,6 +20,7 @@ OURS_ALONE = {
     *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
     *("dropout1d", "dropout2d"),
     *("randint", "randint_like", "randperm", "multinomial", "bernoulli", "normal"),  # nor are these
+    *("uniform_", "normal_", "exponential_", "bernoulli_"),
     *("empty", "empty_like"),  # PyTorch leaves their values open
     # Other files compare these with bitsandbytes, gguf and transformers.
     *("quantize", "dequantize", "quantized_linear", "quantized_embedding", "quantized_linear_cross_entropy"),
