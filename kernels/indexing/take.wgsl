@@ -20,8 +20,8 @@ fn run(group: u32, lane: u32) {
 }
 
 // @kernel flat_index
-// A negative index counts from the end. One out of range is reported, and reads the first element.
+// A negative index counts from the end. One out of range is reported, and gives -1, which nothing reads or writes.
 fn apply() {
     let wrapped = select(index, index + i32(params.extent), index < 0 && index >= -i32(params.extent));
-    result = before * i32(params.extent) + select(0, wrapped, check_index(wrapped, params.extent));
+    result = select(-1, before * i32(params.extent) + wrapped, check_index(wrapped, params.extent) && before >= 0);
 }

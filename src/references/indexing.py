@@ -80,3 +80,7 @@ def sum_by_key(values: Array, keys: Array, places: Array, rows: int, skip: int, 
 
 def scatter_rows(values: Array, keys: Array, rows: int, addend: Array) -> Array:
     return scatter_add(np.zeros((len(keys), rows), values.dtype) if addend is None else addend, 1, keys, values)
+
+
+def take_along_dim(input: Array, indices: Array, dim: int | None) -> Array:
+    return np.take_along_axis(input, indices.ravel() if dim is None else indices, dim)

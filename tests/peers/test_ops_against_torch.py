@@ -38,6 +38,7 @@ NOT_COMPARABLE = {  # calls that we take, but that PyTorch refuses or gets wrong
     "scaled_dot_product_attention": lambda spec: "dropout_p" in spec,  # its random numbers are not PyTorch's
     "group_norm": lambda spec: "bias" in spec and "weight" not in spec,
     "layer_norm": lambda spec: "values" in spec["input"],  # its gradient loses four digits to a mean of 10,000
+    "scatter": lambda spec: spec.get("src") == [3, 20],  # it gives a gradient to writes that others replace
     "scatter_add": lambda spec: spec["src"] == [301],
     **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge"), lambda spec: isinstance(spec["input"], int)),
     **dict.fromkeys(("maximum", "minimum"), lambda spec: not all(isinstance(x, list | dict) for x in spec.values())),
@@ -53,7 +54,7 @@ def peer_call(torch, op, arguments):
         if isinstance(value, cases.HostTensor):
             index = value.dtype is ow.int32 and (name in ("target", "index", "indices") or op.name == "one_hot")
             return torch.tensor(value.values).to(torch.int64 if index else getattr(torch, value.dtype.name))
-        if name == "tensors":
+        if name in ("tensors", "indices"):
             return [convert(name, item) for item in value]
         if name == "normalized_shape" and isinstance(value, int):
             return [value]
