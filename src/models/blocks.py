@@ -10,6 +10,7 @@ from opwright import nn
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.config import Config, Mixture
+from opwright.nn.hooks import has_hooks
 
 Cache = nn.PagedCache | nn.StateCache | None
 
@@ -81,7 +82,7 @@ class MLP(nn.Module):
 
 def _after_norm(block: nn.Module, norm: nn.Module, x: Tensor, decoding: bool, **arguments: Any) -> Tensor:
     """`block(norm(x), ...)`. While decoding, a block that has `_decode` may take the norm into its first launch."""
-    decode = getattr(block, "_decode", None) if decoding else None
+    decode = getattr(block, "_decode", None) if decoding and not has_hooks(block) else None
     fused = decode(norm, x, **arguments) if decode else None
     result: Tensor = block(norm(x), **arguments) if fused is None else fused
     return result

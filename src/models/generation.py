@@ -10,6 +10,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.models.language_model import LanguageModel
 from opwright.nn import Attention, Module
+from opwright.nn.hooks import has_hooks
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.capture import capture
 from opwright.runtime.dtypes import int32
@@ -65,8 +66,9 @@ def decode(model: LanguageModel, ids: Tensor, count: int, settings: Mapping[str,
     # Places that are not filled yet repeat the first token, which the repetition penalty counts anyway.
     tokens = ops.cat([ids, ids[:, :1].expand(batch, count)], 1)
     seen = None if settings["repetition_penalty"] == 1 else tokens
+    modules = list(model.modules())
     # Past a switch of LongRoPE's every key turns differently, so larger caches are filled from the start.
-    rotations = (layer.rotation for layer in model.modules() if isinstance(layer, Attention))
+    rotations = (layer.rotation for layer in modules if isinstance(layer, Attention))
     switches = {rotation.switch for rotation in rotations if rotation and rotation.switch}
     sizes = sorted({capacity, *(switch for switch in switches if given <= switch < capacity)})
     dropout = model.training and model._has_dropout
@@ -79,7 +81,7 @@ def decode(model: LanguageModel, ids: Tensor, count: int, settings: Mapping[str,
                 step = capture(decoding.advance)
                 decoding.start(tokens[:, :end])
             elif held < room:
-                step()
+                (decoding.advance if has_hooks(*modules) else step)()  # a replay would not run the hooks
                 held += 1
             else:  # the context is full, and starts again from its later half
                 held = (capacity + 1) // 2

@@ -11,6 +11,7 @@ from opwright.generated.tensor import Tensor
 from opwright.models import layout
 from opwright.models.config import Config
 from opwright.models.families import FAMILIES
+from opwright.nn.hooks import has_hooks
 from opwright.nn.layers import unfilled
 from opwright.nn.weights import linear_cross_entropy
 from opwright.runtime.autograd import no_grad
@@ -104,9 +105,13 @@ class LanguageModel(nn.Module):
         head, cap, mixture, routing = self.lm_head, self.config.logit_softcap, self.config.mixture, list[Tensor]()
         balanced = mixture and mixture.balancing and self.training and reduction == "mean"
         hidden = self.model(ids, examples=examples, routing=routing if balanced else None)
-        loss = linear_cross_entropy(
-            hidden, head.weight, targets, linear_bias=head.bias, softcap=cap, reduction=reduction
-        )
+        if has_hooks(head):
+            loss = ops.cross_entropy(self._logits(hidden).flatten(0, 1), targets.flatten(), reduction=reduction)
+            loss = loss.view(targets.shape) if loss.ndim else loss
+        else:
+            loss = linear_cross_entropy(
+                hidden, head.weight, targets, linear_bias=head.bias, softcap=cap, reduction=reduction
+            )
         if mixture is None or not routing:
             return loss
         counted = (targets != -100).to(int32)

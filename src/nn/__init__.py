@@ -2,21 +2,69 @@
 
 from opwright import _missing
 from opwright.nn import functional, utils
-from opwright.nn.activations import ELU, GELU, LeakyReLU, LogSoftmax, Mish, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
+from opwright.nn.activations import (
+    ELU,
+    GELU,
+    GLU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    PReLU,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
 from opwright.nn.attention import Attention
 from opwright.nn.blocks import GatedMLP
 from opwright.nn.caches import PagedCache, StateCache
-from opwright.nn.containers import ModuleList, Sequential
-from opwright.nn.convolution import Conv1d, Conv2d
+from opwright.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from opwright.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from opwright.nn.dropout import Dropout, Dropout1d, Dropout2d
 from opwright.nn.experts import Experts, GroupedLinear, LoRAExperts, MoE
-from opwright.nn.layers import Dropout, Embedding, Linear, MergedLinear
+from opwright.nn.layers import Embedding, Linear, MergedLinear
 from opwright.nn.lora import LoRALinear
-from opwright.nn.losses import BCEWithLogitsLoss, CrossEntropyLoss, KLDivLoss, L1Loss, MSELoss, NLLLoss, SmoothL1Loss
-from opwright.nn.module import Module, Parameter
-from opwright.nn.norms import BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from opwright.nn.losses import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CosineSimilarity,
+    CrossEntropyLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
+from opwright.nn.module import Module
+from opwright.nn.norms import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+)
+from opwright.nn.parameter import Buffer, Parameter
 from opwright.nn.pooling import (
+    AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
     AvgPool2d,
+    MaxPool1d,
     MaxPool2d,
     Upsample,
     UpsamplingBilinear2d,
@@ -24,20 +72,62 @@ from opwright.nn.pooling import (
 )
 from opwright.nn.recurrent import GatedConv, GatedDeltaNet, ShortConv
 from opwright.nn.rotary import LongRoPE, ProportionalRoPE, YaRN
-from opwright.nn.shapes import Flatten, Identity, PixelShuffle, PixelUnshuffle
+from opwright.nn.shapes import (
+    CircularPad1d,
+    CircularPad2d,
+    CircularPad3d,
+    ConstantPad1d,
+    ConstantPad2d,
+    ConstantPad3d,
+    Flatten,
+    Identity,
+    PixelShuffle,
+    PixelUnshuffle,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReflectionPad3d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ReplicationPad3d,
+    Unflatten,
+    ZeroPad1d,
+    ZeroPad2d,
+    ZeroPad3d,
+)
 
 __all__ = [
     "ELU",
     "GELU",
+    "GLU",
+    "SELU",
+    "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
     "Attention",
+    "AvgPool1d",
     "AvgPool2d",
+    "BCELoss",
     "BCEWithLogitsLoss",
+    "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
+    "Buffer",
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
     "Conv1d",
     "Conv2d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
     "Embedding",
     "Experts",
     "Flatten",
@@ -46,7 +136,14 @@ __all__ = [
     "GatedMLP",
     "GroupNorm",
     "GroupedLinear",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "HuberLoss",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "KLDivLoss",
     "L1Loss",
     "LayerNorm",
@@ -54,23 +151,36 @@ __all__ = [
     "Linear",
     "LoRAExperts",
     "LoRALinear",
+    "LogSigmoid",
     "LogSoftmax",
     "LongRoPE",
     "MSELoss",
+    "MaxPool1d",
     "MaxPool2d",
     "MergedLinear",
     "Mish",
     "MoE",
     "Module",
+    "ModuleDict",
     "ModuleList",
     "NLLLoss",
+    "PReLU",
     "PagedCache",
     "Parameter",
+    "ParameterDict",
+    "ParameterList",
     "PixelShuffle",
     "PixelUnshuffle",
     "ProportionalRoPE",
     "RMSNorm",
     "ReLU",
+    "ReLU6",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
     "Sequential",
     "ShortConv",
     "SiLU",
@@ -80,10 +190,14 @@ __all__ = [
     "Softplus",
     "StateCache",
     "Tanh",
+    "Unflatten",
     "Upsample",
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",
     "YaRN",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
     "functional",
     "utils",
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from opwright.composites.quantized import Quantized
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.nn.hooks import has_hooks
 from opwright.nn.layers import MergedLinear
 from opwright.nn.module import Module
 from opwright.nn.norms import RMSNorm
@@ -16,8 +17,8 @@ _FUSED_ROWS = 4
 
 
 def normed_linear(x: Tensor, norm: Module, linear: Module, activation: str = "none") -> Tensor | None:
-    """A norm, a projection and a gate in one launch. None if they are adapted or watched, or x has many rows."""
-    if type(norm) is not RMSNorm or type(linear) is not MergedLinear or local.watchers:
+    """A norm, a projection and a gate in one launch. None if they are adapted or observed, or x has many rows."""
+    if type(norm) is not RMSNorm or type(linear) is not MergedLinear or local.watchers or has_hooks(norm, linear):
         return None
     if norm.weight is None or norm.eps is None or x.shape[0] * x.shape[1] > _FUSED_ROWS:
         return None

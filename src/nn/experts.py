@@ -9,6 +9,7 @@ from opwright.composites.quantized import Quantized, Weight, arguments_of
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.blocks import GatedMLP
+from opwright.nn.hooks import is_observed
 from opwright.nn.layers import Linear, uniform
 from opwright.nn.module import Module, Parameter
 from opwright.plans import experts as plans
@@ -94,8 +95,7 @@ class Experts(Module):
     ) -> Tensor:
         self._check(x, experts, weights, residual)
         first, second = ((updates or {}).get(name) for name in _PROJECTIONS)
-        # A probe may want a projection's rows, which only the plain path shows.
-        if not any(watcher.wants(part) for watcher in local.watchers for part in self.children()):
+        if not is_observed(self.gate_up_proj, self.down_proj):  # only the plain path calls them
             differentiated = is_grad_enabled() or local.passes  # a checkpoint's two passes must run the same ops
             if not differentiated and plans.are_few(experts.numel(), self.num_experts):
                 return self._by_route(x, experts, weights, first, second, residual)
@@ -244,8 +244,8 @@ class LoRAExperts(Module):
         yield from self.base._state(path)
         for depth, name in enumerate(reversed(self.parts)):  # PEFT wraps the experts once for each part
             prefix = (path and f"{path}.") + "base_layer." * depth
-            yield f"{prefix}lora_A.weight", getattr(self.lora_A, name).detach().flatten(0, 1)
-            yield f"{prefix}lora_B.weight", getattr(self.lora_B, name).detach().flatten(0, 1).mT
+            yield f"{prefix}lora_A.weight", getattr(self.lora_A, name).flatten(0, 1)
+            yield f"{prefix}lora_B.weight", getattr(self.lora_B, name).flatten(0, 1).mT
 
     def extra_repr(self) -> str:
         return f"rank={self.rank}, alpha={self.alpha}"

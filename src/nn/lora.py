@@ -10,7 +10,9 @@ from opwright.composites.products import suits_units
 from opwright.composites.quantized import Weight
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.nn.layers import Dropout, Linear, MergedLinear
+from opwright.nn.dropout import Dropout
+from opwright.nn.hooks import has_hooks
+from opwright.nn.layers import Linear, MergedLinear
 from opwright.nn.module import Module
 from opwright.nn.weights import ByPart, mixed_linear
 from opwright.runtime.autograd import no_grad
@@ -64,9 +66,17 @@ class LoRALinear(Module):
     def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
         if suits_units(input, self.base.weight) and (found := factors(self)):
             return mixed_linear(input, found.weight, found.bias, found.down, found.up, residual)
-        update = ops.linear(self.lora_A(self.dropout(input)), self._spread(), residual=residual)
-        result: Tensor = self.base(input, residual=update)
+        result: Tensor = self.base(input, residual=self._update(self.lora_A(self.dropout(input)), residual))
         return result
+
+    def _update(self, low: Tensor, residual: Tensor | None) -> Tensor:
+        if not has_hooks(self.lora_B):
+            return ops.linear(low, self._spread(), residual=residual)
+        if (parts := len(self._rows)) == 1:
+            update: Tensor = self.lora_B(low) * self._scales.flatten()
+        else:  # each part's features meet all of B, and the scales keep that part's rows
+            update = (self.lora_B(low.reshape(*low.shape[:-1], parts, self.rank)) * self._scales[..., 0].mT).sum(-2)
+        return update if residual is None else update + residual
 
     def merge(self) -> Linear:
         """Add the update into `base`, rounded to its dtype, and return that. B goes back to zero."""
@@ -79,11 +89,11 @@ class LoRALinear(Module):
 
     def _state(self, path: str) -> Iterator[tuple[str, Tensor]]:
         yield from self.base._state(path)
-        downs = self.lora_A.weight.detach().split(self.rank)
+        downs = self.lora_A.weight.split(self.rank)
         for (name, rows), down in zip(self._rows.items(), downs, strict=True):
             owner = path[: path.rfind(".") + 1] + name if name else path
             yield f"{owner}.lora_A.weight".lstrip("."), down
-            yield f"{owner}.lora_B.weight".lstrip("."), self.lora_B.weight.detach()[rows]
+            yield f"{owner}.lora_B.weight".lstrip("."), self.lora_B.weight[rows]
 
     def extra_repr(self) -> str:
         return f"rank={self.rank}, alpha={self.alpha}"
@@ -99,7 +109,9 @@ class Factors(NamedTuple):
 
 
 def factors(layer: Module) -> Factors | None:
-    """For a fused op to take in place of calling the layer. None if the layer does more, or a probe looks inside it."""
+    """For a fused op to take in place of calling the layer. None if the layer does more, or is observed."""
+    if has_hooks(layer) or (type(layer) is LoRALinear and has_hooks(layer.dropout, layer.lora_A, layer.lora_B)):
+        return None
     if local.watchers and any(watcher.wants(part) for watcher in local.watchers for part in layer.modules()):
         return None
     if type(layer) is Linear or type(layer) is MergedLinear:

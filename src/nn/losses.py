@@ -1,10 +1,10 @@
-"""Losses as modules."""
+"""Losses and similarities as modules."""
 
 from __future__ import annotations
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.nn.wrappers import Loss
+from opwright.nn.wrappers import Loss, Wrapper
 
 
 class MSELoss(Loss, op=ops.mse_loss):
@@ -24,6 +24,11 @@ class SmoothL1Loss(Loss, op=ops.smooth_l1_loss):
     reduce: bool | None = None
     reduction: str = "mean"
     beta: float = 1.0
+
+
+class HuberLoss(Loss, op=ops.huber_loss):
+    reduction: str = "mean"
+    delta: float = 1.0
 
 
 class KLDivLoss(Loss, op=ops.kl_div):
@@ -50,9 +55,24 @@ class CrossEntropyLoss(Loss, op=ops.cross_entropy):
     label_smoothing: float = 0.0
 
 
+class BCELoss(Loss, op=ops.binary_cross_entropy):
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
 class BCEWithLogitsLoss(Loss, op=ops.binary_cross_entropy_with_logits):
     weight: Tensor | None = None
     size_average: bool | None = None
     reduce: bool | None = None
     reduction: str = "mean"
     pos_weight: Tensor | None = None
+
+
+class CosineSimilarity(Wrapper, op=ops.cosine_similarity):
+    dim: int = 1
+    eps: float = 1e-8
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return ops.cosine_similarity(x1, x2, self.dim, self.eps)

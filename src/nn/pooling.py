@@ -18,6 +18,15 @@ class _Windowed(Unary):
         self.stride = self.kernel_size if self.stride is None else self.stride
 
 
+class MaxPool1d(_Windowed, op=ops.max_pool1d):
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Size = 0
+    dilation: Size = 1
+    return_indices: bool = False
+    ceil_mode: bool = False
+
+
 class MaxPool2d(_Windowed, op=ops.max_pool2d):
     kernel_size: Size
     stride: Size | None = None
@@ -25,6 +34,14 @@ class MaxPool2d(_Windowed, op=ops.max_pool2d):
     dilation: Size = 1
     return_indices: bool = False
     ceil_mode: bool = False
+
+
+class AvgPool1d(_Windowed, op=ops.avg_pool1d):
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Size = 0
+    ceil_mode: bool = False
+    count_include_pad: bool = True
 
 
 class AvgPool2d(_Windowed, op=ops.avg_pool2d):
@@ -36,8 +53,22 @@ class AvgPool2d(_Windowed, op=ops.avg_pool2d):
     divisor_override: int | None = None
 
 
-class AdaptiveAvgPool2d(Unary, op=ops.adaptive_avg_pool2d):
+class AdaptiveMaxPool1d(Unary, op=ops.adaptive_max_pool1d):
     output_size: Size
+    return_indices: bool = False
+
+
+class AdaptiveMaxPool2d(Unary, op=ops.adaptive_max_pool2d):
+    output_size: int | Sequence[int | None]
+    return_indices: bool = False
+
+
+class AdaptiveAvgPool1d(Unary, op=ops.adaptive_avg_pool1d):
+    output_size: Size
+
+
+class AdaptiveAvgPool2d(Unary, op=ops.adaptive_avg_pool2d):
+    output_size: int | Sequence[int | None]
 
 
 class Upsample(Unary, op=ops.interpolate):

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.caches import StateCache, check_cache
+from opwright.nn.hooks import is_observed
 from opwright.nn.layers import Linear, MergedLinear, uniform
 from opwright.nn.module import Module, Parameter
 from opwright.nn.norms import RMSNorm
@@ -171,7 +172,10 @@ class GatedDeltaNet(Module):
         if state is not None:
             state.copy_(last)
         assert self.norm.weight is not None
-        normed = ops.gated_rms_norm(o, z.reshape(o.shape), self.norm.weight, self.eps)
+        if is_observed(self.norm):
+            normed = self.norm(o) * ops.silu(z.reshape(o.shape))
+        else:
+            normed = ops.gated_rms_norm(o, z.reshape(o.shape), self.norm.weight, self.eps)
         result: Tensor = self.out_proj(normed.flatten(2), residual=residual)
         return result
 

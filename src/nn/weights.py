@@ -28,7 +28,7 @@ def state_of(name: str, weight: Weight) -> Iterator[tuple[str, Tensor]]:
     if isinstance(weight, Quantized):
         yield from ((f"{name}.values", weight.values), (f"{name}.scales", weight.scales))
     else:
-        yield name, weight.detach()
+        yield name, weight
 
 
 def linear(input: Tensor, weight: Weight | ByPart, bias: Tensor | None, residual: Tensor | None) -> Tensor:

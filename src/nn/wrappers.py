@@ -24,8 +24,8 @@ class Wrapper(Module):
         super().__init_subclass__(**others)
         if op is not None:
             cls._op, cls.__doc__ = op, cls.__doc__ or f"`{op.__name__}` as a module."
-            dataclasses.dataclass(cls, eq=False, repr=False)
-            cls._field_names = tuple(field.name for field in dataclasses.fields(cls))
+            made: Any = dataclasses.dataclass(cls, eq=False, repr=False)
+            cls._field_names = tuple(field.name for field in dataclasses.fields(made))
 
     def _field_values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._field_names}

@@ -16,12 +16,18 @@ ABSENT: Any = object()
 listeners: set[weakref.ref[Any]] = set()
 """Each has its `before_write(owner, name)` called at every assignment, so that it need not poll a whole model."""
 
+names_on_tensors: set[str] = set()
+"""The attributes that the program has given to parameters. Reads of a name are reported only once it is here."""
+
 _lock = threading.Lock()
 _readers = 0
 
 
 class Tracked:
     """Reading an attribute costs nothing extra, except while a function is being recorded."""
+
+    _unreported_names: tuple[str, ...] = ()
+    """Attributes that the library reads past the report. A run that read any other counts as having read these."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         _before_write(self, name)

@@ -127,9 +127,9 @@ def test_converting_a_module_keeps_its_parameters_and_renews_recordings():
     [
         (lambda: nn.Conv2d(3, 4, 3, groups=2), "groups must divide"),
         (lambda: nn.Conv1d(3, 4, (3, 3)), "kernel_size is one number"),
-        (lambda: nn.Conv2d(3, 4, 3, padding_mode="reflect"), "padding_mode is not supported"),
+        (lambda: nn.Conv2d(3, 4, 3, padding_mode="mirror"), "padding_mode must be one of"),
         (lambda: nn.GroupNorm(2, 3), "must divide"),
-        (lambda: nn.BatchNorm2d(3, momentum=None), "momentum must be a number"),
+        (lambda: nn.BatchNorm2d(3, momentum="slow"), "momentum must be a number"),
         (lambda: nn.GatedDeltaNet(8, 2, 3, 4, 4), "must divide"),
         (lambda: nn.LoRALinear(nn.Linear(2, 2), 0), "rank must be positive"),
     ],

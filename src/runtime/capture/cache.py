@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from opwright.errors import ArgumentTypeError, CaptureError
+from opwright.runtime.attributes import names_on_tensors
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.capture.arguments import Key, flatten, is_input, unflatten
 from opwright.runtime.capture.guards import Guard, Guards, same
@@ -184,6 +185,7 @@ class _Cache:
     ) -> tuple[_Run, list[Any]]:
         reads = Reads()
         recorder = Recorder(current().pool, reads)
+        recorder.add_guard(names_on_tensors.__len__, "the names of the attributes on parameters")
         run, results = self._run(recorder, key, leaves, inputs)
         found = reads.outcome
         unsettled = [guard.name for guard in found.changed if guard.used]

@@ -96,8 +96,10 @@ class Attributes:
             self.guards[id(owner), name] = Guard(label, read, weakref.ref(value) if weak else value, weak)
 
     def before_write(self, owner: Tracked, name: str) -> None:
-        reference, names = self._read.get(id(owner), (None, ()))
-        if reference is not None and reference() is owner:
+        if (found := self._read.get(id(owner))) is not None and found[0]() is owner:
+            names = found[1]
+            if name in type(owner)._unreported_names:
+                names.add(name)
             for changing in {name, "__dict__"}.intersection(names):
                 if changing == "__dict__" or not isinstance(getattr(type(owner), name, None), property):
                     self.guard(owner, changing)

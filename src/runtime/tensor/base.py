@@ -244,7 +244,9 @@ def make(
     if base is None:
         tensor._aliases = None
     else:
-        tensor._aliases = base._aliases = base._aliases or Aliases()
+        if base._aliases is None:
+            base._aliases = Aliases()
+        tensor._aliases = base._aliases
     return tensor
 
 

@@ -1,0 +1,11 @@
+"""PyTorch's `nn.utils`, and activation checkpointing."""
+
+from opwright import _missing
+from opwright.nn.utils import rnn
+from opwright.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_
+from opwright.nn.utils.vectors import parameters_to_vector, vector_to_parameters
+from opwright.runtime.autograd import checkpoint
+
+__all__ = ["checkpoint", "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "rnn", "vector_to_parameters"]
+
+_missing.explain(globals())
