@@ -10,7 +10,7 @@ from opwright._version import VERSION
 from opwright.errors import InterfaceError
 from opwright.runtime.autograd import Differentiable, Record, needs_grad, no_grad, no_gradient
 from opwright.runtime.calls import check, functions
-from opwright.runtime.calls.launch import launch, launch_map
+from opwright.runtime.calls.launch import launch, launch_map, launch_repeatedly
 from opwright.runtime.calls.products import Hooks, launch_product
 from opwright.runtime.calls.updates import Update
 from opwright.runtime.calls.variants import choose, pick, verifying
@@ -69,6 +69,7 @@ __all__ = [
     "launch",
     "launch_map",
     "launch_product",
+    "launch_repeatedly",
     "matrix_units",
     "needs_grad",
     "no_grad",

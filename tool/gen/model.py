@@ -175,6 +175,7 @@ class Launch:
     threads: Expr | None
     groups: Expr | None
     flops: Expr | None
+    repeat: Mapping[Text, Expr]
 
 
 @dataclass(frozen=True)

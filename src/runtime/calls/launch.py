@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from opwright.errors import ArgumentError, LimitError
 from opwright.runtime.device import current
 from opwright.runtime.device.kernel import Kernel
-from opwright.runtime.observe.observers import announce, observers
+from opwright.runtime.observe.observers import announce, count_flops, observers
 from opwright.runtime.tensor import TensorBase, host
 from opwright.runtime.tensor.geometry import Shape, expanded_strides, expands_to, merge_dimensions
 
@@ -60,6 +60,39 @@ def launch(
     stream.work += bound.work
     if len(stream.pending) >= stream.batch or stream.work > stream.most_work:
         stream.flush()
+
+
+def launch_repeatedly(
+    kernel: Kernel,
+    tensors: Sequence[TensorBase | None],
+    push: Sequence[Any],
+    constants: tuple[Any, ...],
+    groups: int,
+    counter: str,
+    times: int,
+    flops: int = 0,
+) -> None:
+    """Queue a launch so many times, with the push constant `counter` counting from 0. `flops` are each one's.
+
+    They are taken to share out one pass over the tensors, as the steps along a sequence do.
+    """
+    if groups <= 0 or times <= 0:
+        return
+    places = (part for x in tensors for part in ((None, None) if x is None else (x._storage.block, x.dtype)))
+    device, key = current(), (kernel, constants, *places)
+    bound = device.programs.bound.get(key) or device.programs.bind(key)
+    values = [groups, *(0 if x is None else x._offset for x in tensors), *push]
+    at, rows, stream = kernel.fields.index((counter, "u32")), -(-groups // _MAX_GROUPS), device.stream
+    for turn in range(times):
+        values[at] = turn
+        command = (bound, pack(kernel, values), -(-groups // rows), rows)
+        count_flops(flops)
+        if observers:
+            announce(command, tensors, b"", values.copy(), times)
+        stream.pending.append(command)
+        stream.work += bound.work // times
+        if len(stream.pending) >= stream.batch or stream.work > stream.most_work:
+            stream.flush()
 
 
 def pack(kernel: Kernel, values: Sequence[Any]) -> bytes:

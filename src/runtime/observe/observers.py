@@ -98,7 +98,10 @@ def count_flops(flops: int) -> None:
         local.flops = flops
 
 
-def announce(command: Command, tensors: Sequence[TensorBase | None], head: bytes, values: Sequence[Any]) -> None:
+def announce(
+    command: Command, tensors: Sequence[TensorBase | None], head: bytes, values: Sequence[Any], sharers: int = 1
+) -> None:
+    """`sharers` is how many launches share the pass over these tensors."""
     kernel: Kernel = command[0].key[0]
     moved = sum(
         math.prod(n for n, stride in zip(tensor.shape, tensor.strides, strict=True) if stride)
@@ -108,11 +111,8 @@ def announce(command: Command, tensors: Sequence[TensorBase | None], head: bytes
         if tensor is not None
     )
     flops, local.flops = local.flops, 0
-    tell(
-        Launched(
-            command, Work(local.calls[0] if local.calls else kernel.name, kernel, moved, flops), tensors, head, values
-        )
-    )
+    work = Work(local.calls[0] if local.calls else kernel.name, kernel, moved // sharers, flops)
+    tell(Launched(command, work, tensors, head, values))
 
 
 def tell(launched: Launched) -> None:
