@@ -57,6 +57,16 @@ BY_HAND = {
     "adaptive_avg_pool2d": image(output_size=1),
     "interpolate": image(size=[3, 3], mode="bilinear"),
     "causal_conv1d": each_long((1, 2, 1), lambda n, t, c: {"x": [n, t, c], "weight": [c, 3], "bias": [c]}),
+    "rnn_scan": [{"projected": [2, LONG, 1], "weight": [1, 1], "h": [LONG, 1]}],
+    **{name: [] for name in ("gru_scan", "lstm_scan")},  # they share its kernels
+    "vq_ema_update": [
+        {
+            "codebook": [LONG, 2],
+            "counts": {"shape": [LONG], "range": [0, 1]},
+            "input": [3, 2],
+            "indices": picks(3, LONG),
+        }
+    ],
     "gated_delta_rule": each_long((1, 1), delta),
     "scaled_dot_product_attention": each_long(
         (1, 2, 2), lambda n, q, k: {"query": [n, q, 2], "key": [n, k, 2], "value": [n, k, 2]}

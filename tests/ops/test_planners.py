@@ -8,11 +8,13 @@ import pytest
 from opwright.plans import (
     DeviceFacts,
     attention,
+    codebooks,
     convolution,
     elements,
     fold,
     gemm,
     pooling,
+    recurrences,
     rows,
     sequences,
     sorting,
@@ -128,3 +130,23 @@ def test_elements_and_pixels_all_have_an_invocation(device):
         for plan in runnable(pooling.resample((planes, height, width), 9, taps, taps, v, device), device):
             each = plan.v * plan.depth if isinstance(plan, pooling.Sliding) else 1
             assert plan.invocations * plan.together * each >= count
+
+
+def test_a_step_of_a_recurrence_has_an_invocation_for_each_unit_and_work_for_each_team(device):
+    for batch, width, gates in sizes(5000, 5000, 4, count=40):
+        serial, *tiled = runnable(recurrences.step(batch, width, width, gates, device), device).again(
+            software=True, slack=math.inf
+        )
+        units = 4 if gates == 1 else 1
+        assert serial.groups * serial.threads * serial.rows * units >= batch * width
+        assert tiled
+        for plan in tiled:
+            assert batch * width / plan.groups <= plan.rows * plan.across * units <= plan.threads
+            assert plan.teams % 8 == plan.depth // 4 % plan.teams == plan.threads % (plan.depth // 4) == 0
+
+
+def test_each_part_of_a_codebook_has_a_code(device):
+    for count, codes, width in sizes(1 << 20, 1 << 16, 1024):
+        (plan,) = codebooks.nearest(count, codes, width, device)
+        assert 0 < plan.parts <= codes
+        assert math.ceil(codes / plan.parts / 4) * (width + 1) < 65535
