@@ -1,7 +1,7 @@
 """Modules and layers, named as in PyTorch where it has them."""
 
 from opwright import _missing
-from opwright.nn import functional, utils
+from opwright.nn import functional, init, utils
 from opwright.nn.activations import (
     ELU,
     GELU,
@@ -45,6 +45,7 @@ from opwright.nn.losses import (
     SmoothL1Loss,
 )
 from opwright.nn.module import Module
+from opwright.nn.multihead import MultiheadAttention
 from opwright.nn.norms import (
     BatchNorm1d,
     BatchNorm2d,
@@ -93,6 +94,13 @@ from opwright.nn.shapes import (
     ZeroPad1d,
     ZeroPad2d,
     ZeroPad3d,
+)
+from opwright.nn.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
 )
 
 __all__ = [
@@ -163,6 +171,7 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "PagedCache",
@@ -190,6 +199,11 @@ __all__ = [
     "Softplus",
     "StateCache",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
     "Upsample",
     "UpsamplingBilinear2d",
@@ -199,6 +213,7 @@ __all__ = [
     "ZeroPad2d",
     "ZeroPad3d",
     "functional",
+    "init",
     "utils",
 ]
 

@@ -25,7 +25,7 @@ class _Container(Module, Generic[T]):
         return super()._is_member(name, value) or name in own_attributes(self).get("_vacancies", ())
 
     def _named_items(self) -> dict[str, T]:
-        kind = type(self)._item_kind
+        kind: Any = type(self)._item_kind
         held = vars(self).items()
         return {name: x for name, x in held if isinstance(x, kind) or (x is None and name in self._vacancies)}
 

@@ -6,8 +6,9 @@ import contextlib
 import functools
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
+from opwright import _missing
 from opwright.composites.quantized import Quantized
 from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated.tensor import Tensor
@@ -212,6 +213,9 @@ class Module(Hookable):
     def bfloat16(self) -> Self:
         return self.to(bfloat16)
 
+    def double(self) -> NoReturn:
+        _missing.refuse("Module", "double", ())
+
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every module, children first."""
         for child in self.children():
@@ -228,7 +232,7 @@ class Module(Hookable):
         """Parameters and buffers by name. They share the module's memory, and with `keep_vars` its graph too."""
         state = {} if destination is None else destination
         with contextlib.nullcontext() if keep_vars else no_grad():
-            state.update((prefix + name, x if keep_vars else x.detach()) for name, x in self._state(""))
+            state.update((prefix + name, x if keep_vars else x.detach()) for name, x in type(self)._state(self, ""))
         return state
 
     def _state(self, path: str) -> Iterator[tuple[str, Tensor]]:
@@ -237,7 +241,7 @@ class Module(Hookable):
                 yield from state_of(_join(path, name), value)
         yield from ((_join(path, name), x) for name, x in _buffers(self) if name not in self._unsaved_buffers)
         for name, child in _children(self):
-            yield from child._state(_join(path, name))
+            yield from type(child)._state(child, _join(path, name))  # a program may have its own `self._state`
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> LoadResult:
         """Copy tensors or arrays into the module. If anything does not fit, nothing is copied."""

@@ -9,6 +9,7 @@ import pytest
 from support import normal
 from twins import agree
 
+import opwright as ow
 from opwright import nn
 
 pytestmark = pytest.mark.peer
@@ -121,6 +122,7 @@ def test_softmax_guesses_the_same_dimension(shape):
         ("CosineSimilarity(-1)", ("ab", "ab")),
         ("NLLLoss(torch.tensor([1.0, 2, 3]), ignore_index=0)", ("53", CLASSES)),
         ("CrossEntropyLoss(label_smoothing=0.1)", ("53", CLASSES)),
+        ("CrossEntropyLoss(torch.tensor([1.0, 2, 3]))", ("53", CLASSES)),
         ("BCELoss(torch.tensor([1.0, 2, 3]))", tuple(CHANCES)),
         ("BCEWithLogitsLoss(pos_weight=torch.tensor([1.0, 2, 3]))", ("53", CHANCES[0])),
         ("Embedding(3, 4, -1)", (CLASSES,)),
@@ -141,6 +143,125 @@ def test_a_batch_norm_can_stop_tracking():
         return layer(x)
 
     agree(trained("BatchNorm1d(3)", call), "53")
+
+
+def masks(torch, queries=4, keys=5):
+    """For a batch of 3 and 2 heads. No query loses all its keys."""
+    rng = np.random.default_rng(0)
+    return {
+        "hidden": torch.tensor((rng.random((queries, keys)) < 0.4) & (np.arange(keys) > 0)),
+        "by_head": torch.tensor(normal(6, queries, keys)),
+        "padding": torch.tensor(np.arange(keys) >= np.array([[keys], [2], [3]])),
+        "causal": torch.nn.Transformer.generate_square_subsequent_mask(queries),
+    }
+
+
+def calling(text):
+    return lambda torch, m, *inputs: eval(text, {"m": m, **dict(zip("xyz", inputs, strict=False)), **masks(torch)})
+
+
+@pytest.mark.filterwarnings("ignore:Support for mismatched")
+@pytest.mark.parametrize("weights", ["need_weights=False", "need_weights=True", "average_attn_weights=False"])
+@pytest.mark.parametrize(
+    ("settings", "arguments", "shapes"),
+    [
+        ("", "x, x, x", ["438"]),
+        ("batch_first=True", "x, x, x, attn_mask=causal, is_causal=True", ["348"]),
+        ("bias=False", "x, x, x, padding[:, :4], attn_mask=causal, is_causal=True", ["438"]),
+        ("", "x, y, y, padding, attn_mask=hidden", ["438", "538"]),
+        ("batch_first=True", "x, y, z, attn_mask=by_head", ["348", "358", "358"]),
+        ("kdim=3, vdim=6", "x, y, z, padding, attn_mask=by_head", ["438", "533", "536"]),
+        ("add_bias_kv=True, add_zero_attn=True", "x, y, y, padding, attn_mask=hidden", ["438", "538"]),
+        ("", "x, y, y, padding[1], attn_mask=by_head[:2]", ["48", "58"]),
+        ("batch_first=True", "x, y, y", ["48", "58"]),
+    ],
+)
+def test_multihead_attention(settings, arguments, shapes, weights):
+    program = trained(f"MultiheadAttention(8, 2, {settings})", calling(f"m({arguments}, {weights})"))
+    agree(program, *shapes, tolerance=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.parametrize(
+    ("text", "arguments", "shapes"),
+    [
+        ("TransformerEncoderLayer(8, 2, 6, 0.0, GELU(), norm_first=True)", "x, causal, is_causal=True", ["438"]),
+        ("TransformerDecoderLayer(8, 2, 6, 0.0, 'gelu', bias=False)", "x, y, causal, hidden", ["438", "538"]),
+        (
+            "TransformerEncoder(TransformerEncoderLayer(8, 2, 6, 0.0, batch_first=True), 2)",
+            "x, src_key_padding_mask=padding",
+            ["358"],
+        ),
+        (
+            "TransformerDecoder(TransformerDecoderLayer(8, 2, 6, 0.0, norm_first=True), 2, LayerNorm(8))",
+            "x, y, causal, tgt_is_causal=True",
+            ["48", "58"],
+        ),
+        (
+            "Transformer(8, 2, 1, 1, 6, 0.0)",
+            "y, x, None, causal, hidden, padding, memory_key_padding_mask=padding",
+            ["438", "538"],
+        ),
+    ],
+)
+def test_transformers(text, arguments, shapes):
+    agree(trained(text, calling(f"m({arguments})")), *shapes, tolerance=1e-3)
+
+
+def assert_alike(ours, theirs):
+    """Two samples of one distribution: their empirical distribution functions are near, by Kolmogorov's bound."""
+    ours, theirs = np.sort(ours.numpy().ravel()), np.sort(theirs.detach().numpy().ravel())
+    gap = np.abs(np.searchsorted(ours, ours, "right") - np.searchsorted(theirs, ours, "right")).max() / len(ours)
+    assert len(ours) == len(theirs)
+    assert gap < 3.5 / len(ours) ** 0.5
+
+
+def seeded(program):
+    import torch
+
+    return [(library.manual_seed(0), program(library))[1] for library in (ow, torch)]
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Linear(20, 900)", "Embedding(30, 300, 1)", "Conv1d(8, 900, 3, groups=2)", "ConvTranspose2d(4, 900, 2)"),
+        *("PReLU(100)", "BatchNorm1d(100)", "Transformer(64, 2, 1, 1, 256)"),
+        "MultiheadAttention(256, 2, add_bias_kv=True, kdim=30)",
+    ],
+)
+def test_layers_start_from_the_same_distributions(text):
+    ours, theirs = seeded(lambda torch: eval(text, vars(torch.nn)).state_dict())
+    for name in theirs:
+        assert_alike(ours[name], theirs[name])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("uniform_(x, -1, 3)", "normal_(x, 1, std=0.1)", "constant_(x, 0.5)", "ones_(x)", "zeros_(x)"),
+        *("trunc_normal_(x, std=0.02)", "trunc_normal_(x, 1, 2, a=0, b=6)", "trunc_normal_(x, 0, 1, 1.5, 9)"),
+        *("xavier_uniform_(x, calculate_gain('tanh'))", "xavier_normal_(x)", "kaiming_uniform_(x, a=5**0.5)"),
+        *("kaiming_normal_(x, mode='fan_out', nonlinearity='relu')", "orthogonal_(x, 2)"),
+    ],
+)
+def test_initialisers_draw_from_the_same_distributions(text):
+    def program(torch):
+        x = torch.nn.Parameter(torch.full((64, 128, 3), 9.0))
+        assert eval(text, {**vars(torch.nn.init), "x": x}) is x
+        return x
+
+    assert_alike(*seeded(program))
+
+
+def test_gains_and_the_identity():
+    def program(torch):
+        init, kinds = torch.nn.init, ("linear", "conv_transpose2d", "sigmoid", "relu", "selu", "leaky_relu")
+        gains = [float(init.calculate_gain(kind, slope)) for kind in kinds for slope in (None, 0.2)]
+        return gains, init.eye_(torch.ones(2, 3))
+
+    agree(program)
 
 
 def names(named):
@@ -194,7 +315,7 @@ def members(torch):
     net.register_module("last", torch.nn.Sequential(torch.nn.ReLU()))
     net.set_submodule("last.0", torch.nn.Tanh())
     del net.table
-    net.table = torch.ones(1)
+    net.table, net._state, net._mode, net._hooks, net.first._state = torch.ones(1), 0, "own", [], None
     twin = (
         copy.deepcopy(net).to("cpu").cpu().to("cpu", torch.float16).bfloat16().half().float().to(dtype=torch.bfloat16)
     )

@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 
+import numpy as np
 import pytest
 from support import assert_close, leaf, normal
 
@@ -107,6 +108,44 @@ def test_keep_vars_keeps_the_graph_through_a_merged_layer():
     assert layer.weight.grad.tolist() == [[0, 0], [1, 1]]
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (40, 40), (30, 4), (4, 5, 6)])
+def test_orthogonal_fills_a_view_with_orthonormal_lines(shape):
+    ow.manual_seed(0)
+    weight = nn.Parameter(ops.zeros(2, *shape))
+    nn.init.orthogonal_(weight[1], gain=2)
+    matrix = weight.numpy()[1].reshape(shape[0], -1)
+    assert_close(np.linalg.svd(matrix, compute_uv=False), np.full(min(matrix.shape), 2.0))
+
+
+def test_a_truncated_normal_has_no_outlier_from_the_extreme_draws(monkeypatch):
+    monkeypatch.setattr(nn.init.ops, "rand", lambda shape: ow.tensor([0.0, 1.0]))
+    assert 0.1 < np.abs(nn.init.trunc_normal_(ops.zeros(2), std=0.02).numpy()).max() < 0.12
+
+
+def test_a_transformer_layer_is_replayed_with_fused_attention_and_new_dropout():
+    layer, x = nn.TransformerEncoderLayer(8, 2, 4, 0.5), ow.tensor(normal(4, 1, 8))
+    step, results = ow.capture(lambda x: layer(x, is_causal=True)), []
+    with ow.no_grad(), ow.profile() as profile:
+        for run in (step, lambda x: layer(x, is_causal=True)):
+            ow.manual_seed(0)
+            results.append([run(x).tolist() for _ in range(2)])
+    assert results[0] == results[1]
+    assert results[0][0] != results[0][1]
+    assert "scaled_dot_product_attention" in profile.table("op")
+    assert "softmax" not in profile.table("op")
+
+
+def test_is_causal_needs_no_mask():
+    layer, x = nn.MultiheadAttention(8, 2), ow.tensor(normal(4, 8))
+    output, weights = layer(x, x, x, is_causal=True)
+    assert not np.triu(weights.numpy(), 1).any()
+    assert_close(layer(x, x, x, is_causal=True, need_weights=False)[0], output)
+
+
+def attend(*shapes, **masks):
+    return nn.MultiheadAttention(4, 2)(*map(ops.ones, shapes), **masks)
+
+
 @pytest.mark.parametrize(
     ("action", "message"),
     [
@@ -119,6 +158,16 @@ def test_keep_vars_keeps_the_graph_through_a_merged_layer():
         (lambda: nn.ConvTranspose2d(1, 1, 3, padding_mode="reflect"), "padding_mode"),
         (lambda: nn.ConvTranspose1d(1, 1, 3, 2)(ops.ones(1, 1, 2), [7]), r"output_size must be \[5\]"),
         (lambda: nn.BatchNorm1d(2)(ops.ones(2, 2, 2, 2)), "2 or 3 dimensions"),
+        (lambda: nn.MultiheadAttention(5, 2), "num_heads must divide"),
+        (lambda: attend((2, 4), (2, 3), (2, 4)), r"widths \[4, 4, 4\]"),
+        (lambda: attend((2, 3, 4), (2, 1, 4), (2, 1, 4)), "the same batch"),
+        (lambda: attend(*[(2, 3, 4)] * 3, key_padding_mask=ops.ones(2, 3)), r"must have the shape \(3, 2\)"),
+        (lambda: nn.TransformerEncoderLayer(4, 2, activation="tanh"), "activation must be one of"),
+        (lambda: nn.init.kaiming_normal_(ops.ones(3)), "at least 2 dimensions"),
+        (lambda: nn.init.calculate_gain("gelu"), "nonlinearity must be one of"),
+        (lambda: nn.init.trunc_normal_(ops.ones(3), a=6, b=7), "within 4 deviations"),
+        (lambda: nn.init.normal_(ops.ones(3), generator=1), "generator is not supported"),
+        (lambda: ow.capture(nn.init.orthogonal_)(ops.ones(2, 2)), "initialise outside"),
         (lambda: nn.Dropout2d(2), "Dropout2d: p"),
         (lambda: nn.Sequential(nn.ReLU), "must be a Module"),
         (lambda: nn.ModuleDict({"keys": nn.ReLU()}), "has an attribute of that name"),
