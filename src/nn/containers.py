@@ -25,9 +25,12 @@ class _Container(Module, Generic[T]):
         return super()._is_member(name, value) or name in own_attributes(self).get("_vacancies", ())
 
     def _named_items(self) -> dict[str, T]:
-        kind: Any = type(self)._item_kind
-        held = vars(self).items()
-        return {name: x for name, x in held if isinstance(x, kind) or (x is None and name in self._vacancies)}
+        kind, held = type(self)._item_kind, vars(self)
+        return {
+            name: held[name]
+            for name, x in held.items()
+            if isinstance(x, kind) or (x is None and name in self._vacancies)
+        }
 
     def _checked_item(self, name: str, item: Any) -> Any:
         if self._item_kind is Parameter and isinstance(item, Tensor) and not isinstance(item, Parameter):

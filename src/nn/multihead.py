@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
@@ -126,13 +127,11 @@ class MultiheadAttention(Module):
             return list(ops.linear(query, packed, bias).chunk(3, -1))
         counts = (1, 2) if packed is not None and key is value else (1, 1, 1)
         rows = [count * self.embed_dim for count in counts]
-        matrices = (
-            (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if packed is None else packed.split(rows)
-        )
-        each = zip(
-            (query, key, value), counts, matrices, (None,) * 3 if bias is None else bias.split(rows), strict=False
-        )
-        return [part for x, count, *layer in each for part in ops.linear(x, *layer).chunk(count, -1)]
+        apart: Any = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        matrices = apart if packed is None else packed.split(rows)
+        biases = [None] * len(rows) if bias is None else bias.split(rows)
+        each = zip((query, key, value), matrices, biases, counts, strict=False)
+        return [part for x, matrix, shift, count in each for part in ops.linear(x, matrix, shift).chunk(count, -1)]
 
     def _by_head(self, x: Tensor) -> Tensor:
         """As `[batch, heads, tokens, head_dim]`."""
