@@ -51,6 +51,10 @@ fn apply() { result = checked_mul_add(input, -1, 0); }
 fn apply() { result = -input; }
 {% endif %}
 
+// @kernel bitwise
+// `both` is 1 to keep the bits that both operands have, and `one` to keep those that only one has.
+fn apply() { result = ((input & other) * params.both) | ((input ^ other) * params.one); }
+
 // @kernel copy
 {% if result.dtype == "bool" and input.scalar == "f32" %}
 fn apply() { result = i32((bitcast<u32>(input) << 1u) != 0u); }  // NaN is true

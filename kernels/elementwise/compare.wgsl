@@ -19,7 +19,7 @@ fn apply() { result = i32(ordered() && {{ compared(input) }} < {{ compared(other
 // @kernel le
 fn apply() { result = i32(ordered() && {{ compared(input) }} <= {{ compared(other) }}); }
 
-// @kernel logical_and, logical_or
+// @kernel logical_and, logical_or, logical_xor
 fn holds(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) != 0u; }
 
 // @kernel logical_and
@@ -27,3 +27,6 @@ fn apply() { result = i32(holds(f32(input)) && holds(f32(other))); }
 
 // @kernel logical_or
 fn apply() { result = i32(holds(f32(input)) || holds(f32(other))); }
+
+// @kernel logical_xor
+fn apply() { result = i32(holds(f32(input)) != holds(f32(other))); }

@@ -31,6 +31,19 @@ fn apply() { result = i32(is_nan(f32(input))); }
 // @kernel isfinite
 fn apply() { result = i32(is_finite(f32(input))); }
 
+// @kernel isinf
+fn apply() { result = i32(!is_finite(f32(input)) && !is_nan(f32(input))); }
+
+// @kernel nan_to_num
+{% if input.scalar == "f32" %}
+fn apply() {
+    let bound = select(params.highest, params.lowest, bitcast<i32>(input) < 0);
+    result = select(select(bound, params.for_nan, is_nan(input)), input, is_finite(input));
+}
+{% else %}
+fn apply() { result = input; }
+{% endif %}
+
 // @kernel maximum
 fn apply() { result = larger(T(input), T(other)); }
 

@@ -1,4 +1,5 @@
-// Running sums over the middle axis of [outer, length, inner], from its end if REVERSE.
+// Running sums over the middle axis of [outer, length, inner], from its end if REVERSE. With PRODUCT, running products.
+{% set PLUS, ZERO = ("*", 1) if PRODUCT else ("+", 0) %}
 alias Terms = {{ "vec4<T>" if V == 4 else "T" }};
 
 fn place(position: u32, size: u32) -> u32 { return {{ "params.length - size - position" if REVERSE else "position" }}; }
@@ -21,7 +22,7 @@ fn run(group: u32, lane: u32) {
     let piece = item / params.inner;
     let start = piece / params.chunks * params.length * params.inner + item % params.inner;
     let span = span_of(piece);
-    var sum = Terms(0);
+    var sum = Terms({{ ZERO }});
 {% if carried %}
     if (span.x > 0u) { sum = Terms(load_carried(piece_before(piece) * params.inner + item % params.inner)); }
 {% endif %}
@@ -31,7 +32,7 @@ fn run(group: u32, lane: u32) {
         let x{{ i }} = Terms(load_input(at{{ i }}));
 {% endfor %}
 {% for i in range(DEPTH) %}
-        sum += x{{ i }};
+        sum {{ PLUS }}= x{{ i }};
         if (turn + {{ i }}u < span.y) { store_result(at{{ i }}, sum); }
 {% endfor %}
     }
@@ -47,7 +48,7 @@ fn run(group: u32, lane: u32) {
     let part = lane % {{ LANES }}u;
     let start = piece / params.chunks * params.length;
     let span = select(vec2(0u), span_of(piece), piece < params.count);
-    var sum = T();
+    var sum = T({{ ZERO }});
 {% if carried %}
     if (span.x > 0u) { sum = T(load_carried(piece_before(piece))); }
 {% endif %}
@@ -58,16 +59,16 @@ fn run(group: u32, lane: u32) {
 {% for i in range(4) %}
         let ahead{{ i }} = turn + (part + {{ i * LANES }}u) * {{ V }}u;
         let at{{ i }} = start + place(span.x + ahead{{ i }}, {{ V }}u);
-        var x{{ i }} = Terms(0);
+        var x{{ i }} = Terms({{ ZERO }});
         if (ahead{{ i }} < size) { x{{ i }} = Terms(load_input(at{{ i }})){{ mirrored }}; }
 {% endfor %}
 {% for i in range(4) %}
   {% for j in range(1, V) %}
-        x{{ i }}[{{ j }}] += x{{ i }}[{{ j - 1 }}];
+        x{{ i }}[{{ j }}] {{ PLUS }}= x{{ i }}[{{ j - 1 }}];
   {% endfor %}
         own[{{ i }}] = x{{ i }}{{ ".w" if V == 4 else "" }};
 {% endfor %}
-        var before = vec4<T>();
+        var before = vec4<T>({{ ZERO }});
 {% if LANES == 1 %}
         let whole = own;
 {% else %}
@@ -76,14 +77,14 @@ fn run(group: u32, lane: u32) {
   {% for reach in rounds + [0] %}
         totals[{{ loop.index0 % 2 }}][lane] = own;
         workgroupBarrier();
-        {{ "if (part >= %du) { own += totals[%d][lane - %du]; }" % (reach, loop.index0 % 2, reach) if reach else "" }}
+        {{ "if (part >= %du) { own %s= totals[%d][lane - %du]; }" % (reach, PLUS, loop.index0 % 2, reach) if reach else "" }}
   {% endfor %}
         if (part > 0u) { before = totals[{{ rounds | length % 2 }}][lane - 1u]; }
         let whole = totals[{{ rounds | length % 2 }}][lane - part + {{ LANES - 1 }}u];
 {% endif %}
 {% for i in range(4) %}
-        if (ahead{{ i }} < size) { store_result(at{{ i }}, (x{{ i }} + (sum + before[{{ i }}])){{ mirrored }}); }
-        sum += whole[{{ i }}];
+        if (ahead{{ i }} < size) { store_result(at{{ i }}, (x{{ i }} {{ PLUS }} (sum {{ PLUS }} before[{{ i }}])){{ mirrored }}); }
+        sum {{ PLUS }}= whole[{{ i }}];
 {% endfor %}
     }
 }

@@ -35,6 +35,12 @@ fn lift(found: input_t, other: A, position: u32, centre: A) -> State {
 
 fn join(s: State, t: State) -> State { return State(s.a + t.a, s.b + t.b, 0.0); }
 
+{% elif KIND == "prod" %}
+const EMPTY = State(A(1), A(0), 0.0);
+
+fn lift(found: input_t, other: A, position: u32, centre: A) -> State { return State(A(found), A(0), 0.0); }
+fn join(s: State, t: State) -> State { return State(s.a * t.a, A(0), 0.0); }
+
 {% elif KIND in ("max", "min") %}
 // a is the best key, and b the first place that has it. NaN wins either way.
 {{ order_key(input, "A", KIND == "min") }}

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from opwright.composites import reductions
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.runtime.autograd import autocast
 from opwright.runtime.v1 import DType, check, float32
+from opwright.runtime.v1 import functions as fn
 
 
 def order(p: object) -> float:
@@ -46,3 +48,12 @@ def norm_gradient(grad: Tensor, input: Tensor, norms: Tensor, p: float, axes: Se
         return input * ops.masked_fill(ops.to(grad, float32) / norms, norms == 0, 0)
     slopes = ops.sign(input) * (ops.abs(input) / ops.to(norms, float32)) ** (p - 1)
     return ops.masked_fill(slopes * grad, input == 0, 0)
+
+
+def euclidean(x1: Tensor, x2: Tensor) -> Tensor:
+    """The distances between rows, from |a|^2 + |b|^2 - 2 a.b. Those terms cancel, so they stay in float32."""
+    a, b = ops.to(x1, float32), ops.to(x2, float32)
+    with autocast(False):
+        squares = ops.matmul(a, b, transpose_b=True, alpha=-2) + ops.sum(a * a, -1, True) + ops.sum(b * b, -1, True).mT
+    # Unlike a clamp, this keeps the root's infinite slope at zero out of the gradient.
+    return ops.to(ops.sqrt(ops.masked_fill(squares, squares <= 0, 0)), fn.promote(x1, x2))

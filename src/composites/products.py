@@ -105,6 +105,17 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool, transpose_b: bool, a
     return ops.view(result, [*batch, *[m] * (input.ndim > 1), *[n] * (other.ndim > 1)])
 
 
+def added(input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    """beta * input + alpha * a @ b. The GEMM adds the first term as it stores."""
+    dtype, shape = fn.promote(a, b, input), (*a.shape[:-1], b.shape[-1])
+    if beta == 0:
+        return multiply(a, b, dtype, alpha=alpha)
+    term = input if beta == 1 else input * beta
+    if term.shape == shape[-1:]:
+        return multiply(a, b, dtype, alpha=alpha, bias=term)
+    return multiply(a, b, dtype, alpha=alpha, addend=ops.expand(term, shape))
+
+
 def _as_matrices(grad: Tensor, left_rank: int, right_rank: int) -> Tensor:
     """A product's gradient, with the dimensions that vector operands dropped put back."""
     grad = ops.unsqueeze(grad, -1) if right_rank == 1 else grad

@@ -163,14 +163,14 @@ def cumsum(input: Tensor, dim: int, dtype: DType) -> Tensor:
     return ops.check_running_sums(running_sum(terms, dim, dtype), terms)
 
 
-def running_sum(input: Tensor, dim: int, dtype: DType, reverse: bool = False) -> Tensor:
-    """Integers wrap, so a sum that fits is right even where a part of it does not."""
+def running_sum(input: Tensor, dim: int, dtype: DType, reverse: bool = False, product: bool = False) -> Tensor:
+    """Or the running `product`. Integers wrap, so a result that fits is right even where a part of it does not."""
     outer, length, inner = around(input.shape, dim)
     lines = ops.reshape(input, (outer, length, inner))
     chunk, carried = scan_plans.chunk_of(outer, length, inner, facts()), None
     if length > chunk:
         wide = float32 if dtype.is_floating_point else dtype
-        totals, _ = ops.fold(lines, "sum", chunk, wide)
+        totals, _ = ops.fold(lines, "prod" if product else "sum", chunk, wide)
         assert totals is not None
-        carried = running_sum(totals, 1, wide, reverse)
-    return ops.view(ops.scan(lines, chunk, dtype, reverse, carried), input.shape)
+        carried = running_sum(totals, 1, wide, reverse, product)
+    return ops.view(ops.scan(lines, chunk, dtype, reverse, carried, product), input.shape)

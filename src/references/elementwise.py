@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from opwright.references import Array
@@ -19,8 +21,10 @@ def mul(input: Array, other: Array) -> Array:
     return input * other
 
 
-def div(input: Array, other: Array) -> Array:
-    return np.true_divide(input, other)
+def div(input: Array, other: Array, rounding_mode: str | None = None) -> Array:
+    if rounding_mode == "trunc":
+        return np.trunc(input / other).astype(np.result_type(input, other))
+    return np.floor_divide(input, other) if rounding_mode else np.true_divide(input, other)
 
 
 add_, sub_, mul_, div_ = add, sub, mul, div
@@ -76,3 +80,30 @@ def logical_or(input: Array, other: Array) -> Array:
 
 def logical_not(input: Array) -> Array:
     return np.logical_not(input)
+
+
+def _of_both(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    return lambda input, other: function(input, other)
+
+
+floor_divide, remainder, fmod = map(_of_both, (np.floor_divide, np.remainder, np.fmod))
+bitwise_and, bitwise_or, bitwise_xor = map(_of_both, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+logical_xor, atan2, logaddexp = map(_of_both, (np.logical_xor, np.arctan2, np.logaddexp))
+equal = _of_both(np.array_equal)
+
+
+def bitwise_not(input: Array) -> Array:
+    return ~input
+
+
+def isclose(input: Array, other: Array, rtol: float, atol: float, equal_nan: bool) -> Array:
+    return np.isclose(input, other, rtol, atol, equal_nan)
+
+
+def allclose(input: Array, other: Array, rtol: float, atol: float, equal_nan: bool) -> Array:
+    return np.allclose(input, other, rtol, atol, equal_nan)
+
+
+def lerp(input: Array, end: Array, weight: Array) -> Array:
+    """The two forms differ only at infinities."""
+    return np.where(np.abs(weight) < 0.5, input + weight * (end - input), end - (1 - weight) * (end - input))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from opwright.references import Array
+from opwright.references.reduction import norm
 
 
 def gemm(a: Array, b: Array, alpha: float, bias: Array, addend: Array) -> Array:
@@ -29,3 +32,31 @@ def linear(input: Array, weight: Array, bias: Array, residual: Array = None) -> 
 
 def bmm(input: Array, mat2: Array) -> Array:
     return input @ mat2
+
+
+def mv(input: Array, vec: Array) -> Array:
+    return input @ vec
+
+
+def dot(input: Array, tensor: Array) -> Array:
+    return input @ tensor
+
+
+def outer(input: Array, vec2: Array) -> Array:
+    return np.outer(input, vec2)
+
+
+def addmm(input: Array, mat1: Array, mat2: Array, beta: float, alpha: float) -> Array:
+    return alpha * (mat1 @ mat2) + (beta * input if beta else 0)
+
+
+def baddbmm(input: Array, batch1: Array, batch2: Array, beta: float, alpha: float) -> Array:
+    return addmm(input, batch1, batch2, beta, alpha)
+
+
+def einsum(equation: str, tensors: list[Array]) -> Array:
+    return np.einsum(equation, *tensors)
+
+
+def cdist(x1: Array, x2: Array, p: float) -> Array:
+    return norm(x1[..., :, None, :] - x2[..., None, :, :], p, -1, False)

@@ -29,7 +29,7 @@ def _of_input(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 
 abs, exp, log, sqrt, sin, cos, tanh = map(_of_input, (np.abs, np.exp, np.log, np.sqrt, np.sin, np.cos, np.tanh))
-isnan, isfinite = _of_input(np.isnan), _of_input(np.isfinite)
+isnan, isinf, isfinite = map(_of_input, (np.isnan, np.isinf, np.isfinite))
 tan, atan, asin, acos = map(_of_input, (np.tan, np.arctan, np.arcsin, np.arccos))
 log1p, expm1, exp2, log2, log10 = map(_of_input, (np.log1p, np.expm1, np.exp2, np.log2, np.log10))
 square, floor, ceil, trunc = map(_of_input, (np.square, np.floor, np.ceil, np.trunc))
@@ -140,6 +140,10 @@ def minimum(input: Array, other: Array) -> Array:
 
 def winner_backward(grad: Array, input: Array, other: Array) -> Array:
     return grad * (np.sign(input - other) + 1) / 2
+
+
+def nan_to_num(input: Array, nan: float, posinf: float, neginf: float) -> Array:
+    return np.nan_to_num(input, nan=nan, posinf=posinf, neginf=neginf)
 
 
 def where(condition: Array, input: Array, other: Array) -> Array:

@@ -19,6 +19,10 @@ def mean(input: Array, dim: Array, keepdim: bool) -> Array:
     return sum(input, dim, keepdim) / sum(np.ones_like(input), dim, keepdim)
 
 
+def prod(input: Array, dim: Array, keepdim: bool) -> Array:
+    return input.prod(_axes(input, dim), keepdims=keepdim)
+
+
 def sum_to_size(input: Array, size: list[int]) -> Array:
     padded = [1] * (input.ndim - len(size)) + size
     return input.sum(tuple(d for d, n in enumerate(padded) if n == 1)).reshape(size)
@@ -118,21 +122,29 @@ def cumsum(input: Array, dim: int, dtype: str | None) -> Array:
     return np.cumsum(input, dim if input.ndim else None, float if dtype == "float32" else None).reshape(input.shape)
 
 
+def cumprod(input: Array, dim: int) -> Array:
+    return np.cumprod(input, dim if input.ndim else None).reshape(input.shape)
+
+
 def _chunks(tensor: Array, chunk: int) -> list[Array]:
     return [tensor[:, at : at + chunk] for at in range(0, tensor.shape[1] or 1, chunk)]
 
 
-def scan(input: Array, chunk: int, reverse: bool, carried: Array) -> Array:
-    way = -1 if reverse else 1
-    parts = [np.cumsum(part[:, ::way], 1)[:, ::way] for part in _chunks(input, chunk)]
+def scan(input: Array, chunk: int, reverse: bool, carried: Array, product: bool) -> Array:
+    way, join = -1 if reverse else 1, np.multiply if product else np.add
+    parts = [join.accumulate(part[:, ::way], 1)[:, ::way] for part in _chunks(input, chunk)]
     for index in range(len(parts) if carried is not None else 0):
         if 0 <= index - way < len(parts):
-            parts[index] = parts[index] + carried[:, index - way, None]
+            parts[index] = join(parts[index], carried[:, index - way, None])
     return np.concatenate(parts, 1)
 
 
 def check_running_sums(sums: Array) -> Array:
     return sums
+
+
+def check_products(products: Array) -> Array:
+    return products
 
 
 def fold(
@@ -155,6 +167,8 @@ def fold(
         if kind in ("sum", "power"):
             total = (np.abs(x) ** p if kind == "power" and not each else x).sum(1)
             return total if scale == 1 else total * scale, None
+        if kind == "prod":
+            return x.prod(1), None
         if kind == "dot":
             return x.sum(1), (y if each else x * (y - (0 if centre is None else centre[:, None]))).sum(1)
         if kind in ("peak", "logsumexp"):

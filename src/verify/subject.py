@@ -126,6 +126,8 @@ class Subject:
             result = self.wrapper(**given)
         finally:
             verifying.pop()
+        if any(output.item for output in self.op.results):
+            result = ow.tensor(result)
         return list(result) if isinstance(result, tuple) else [result]
 
     def expect(self, arguments: Mapping[str, Any], moved: Mapping[str, Any] | None = None) -> list[Any]:

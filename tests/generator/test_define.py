@@ -53,6 +53,36 @@ def failure(lib, capsys):
     return lines[2].split()[row.split().index("FAIL")], str(caught.value)
 
 
+def test_an_overload_hands_a_form_of_call_to_another_op():
+    total = {
+        "name": "summed",
+        "inputs": [{"name": "terms", "dtype": "float", "list": True, "variadic": True}],
+        "outputs": [{"name": "y", "item": True}],
+        "composite": "sum(stack(terms))",
+    }
+    overloads = [{"when": "is_tensor(more)", "call": "summed(x, more)"}, {"when": "more", "call": "cube(-x)"}]
+    lib = cube(overloads=overloads, attributes=[{"name": "more", "type": "index", "default": None}], others=[total])
+    x, out = ow.tensor([1.0, 2.0]), ow.tensor([0.0, 0.0])
+    assert (lib.cube(x, x), lib.summed([x]), lib.summed(x), lib.cube(x).tolist()) == (6, 3, 3, [1, 8])
+    assert lib.cube(x, True, out=out) is out
+    assert out.tolist() == [-1, -8]
+    with pytest.raises(ArgumentError, match="out is not supported"):
+        lib.cube(x, x, out=out)
+
+
+@pytest.mark.parametrize("own", [[], ["max", "all"]])
+def test_a_function_and_an_op_may_share_a_name(own):
+    def op(name, composite):
+        return {"name": name, "inputs": [{"name": "x", "dtype": "float"}], "outputs": [{"name": "y"}]} | {
+            "rules": [{"require": "all([max(n, 0) > 0 for n in x.shape])", "message": "x cannot be empty"}],
+            "composite": composite,
+        }
+
+    others = [op(name, "-x") for name in own]
+    lib = cube(others=[*others, op("every", "stack([sum(ops.max(x)), builtin.max(x), builtin.min(x) * max(2, 3)])")])
+    assert lib.every(ow.tensor([1.0, 4.0])).tolist() == [-5 if own else 4, 4, 3]
+
+
 def test_a_defined_op_has_aliases_and_in_place_forms():
     switch = {"name": "inplace", "type": "bool", "default": False}
     lib, x = cube(aliases=["third_power"], in_place="inplace", attributes=[switch]), ow.tensor([1.0, -2.0])

@@ -28,6 +28,7 @@ def make_a_vector_atomic(pack):
 
 
 MISTAKES = [
+    (put("op.overloads", [{"when": "k", "call": "max(k, 1)"}]), '"max(k, 1)"', "one call of an op of this schema"),
     (put("op.rules.0.require", "isfinite(kk)"), '"isfinite(kk)"', "op 'swish': unknown name 'kk'; did you mean 'k'?"),
     (put("op.rules.0.require", "isfinit(k)"), '"isfinit(k)"', "did you mean 'isfinite'?"),
     (put("op.rules.0.require", "x.shap"), '"x.shap"', "unknown attribute 'shap'; did you mean 'shape'?"),

@@ -111,6 +111,7 @@ def compare_with_torch(op, spec, layout="dense"):
         for x, y in zip(*(side[name] if name == "tensors" else [side[name]] for side in (ours, theirs)), strict=True)
     ]
     expected = call()
+    expected = torch.tensor(expected) if isinstance(expected, bool) else expected
     pairs = list(zip(subject.call(ours), expected if isinstance(expected, tuple) else [expected], strict=True))
     for actual, wanted in pairs:
         assert actual.dtype.name == str(wanted.dtype).removeprefix("torch.").replace("int64", "int32")

@@ -146,13 +146,12 @@ def test_augmented_assignment_in_a_graph_is_refused_only_while_another_tensor_sh
     assert (x.tolist(), weight.grad.tolist()) == ([4, 12], [5, 8])
 
 
-def test_masks_combine_and_integers_are_not_taken_for_them():
+def test_masks_and_integers_combine_by_their_bits():
     x = ops.arange(5)
     assert ((x > 0) & ~(x == 2) & (x < 4) | (x == 0)).tolist() == [True, True, False, True, False]
     assert ((True & (x > 3)) | False).tolist() == [False] * 4 + [True]
-    for operands in ((x, x), (x > 0, 1)):
-        with pytest.raises(TypeError, match="&: operand must be bool"):
-            operands[0] & operands[1]
+    assert (True ^ (x > 3) ^ (x < 1)).tolist() == [False, True, True, True, False]
+    assert (~x & 6 | 8 ^ x).tolist() == [~n & 6 | 8 ^ n for n in range(5)]
 
 
 def test_every_augmented_operator_reaches_the_tensors_other_views():

@@ -134,6 +134,8 @@ def _signature(op: Op, problems: Problems) -> None:
     for one in op.inputs:
         if (one.list and (one.optional or one.scalar or one.shape)) or (one.scalar and one.mutated):
             problems.add(one.name.where, "a list is not optional or scalar and has no shape; a scalar is not mutated")
+        if one.variadic and not (one.list and op.positional[-1:] == (one.name,)):
+            problems.add(one.name.where, "a variadic input must be a list, and the last positional argument")
 
 
 def _attributes(op: Op, problems: Problems) -> None:
@@ -179,6 +181,8 @@ def _body(op: Op, problems: Problems) -> None:
             problems.add(output.dtype.where, "a dtype is written as a name, such as float32 or x.dtype")
         if output.list and not (op.composite and len(op.outputs) == 1):
             problems.add(output.name.where, "a list output must be the only output of a composite")
+        if output.item and (len(op.results) != 1 or output.hidden or output.list or output.when):
+            problems.add(output.name.where, "an item must be the only result, and one tensor")
     if op.named and len(op.results) < 2:
         problems.add(op.entry.where / "named", "'named' needs an op with several results")
     if op.identity and not (op.inputs and len(op.results) == 1):

@@ -91,6 +91,7 @@ class Input:
     scalar: bool
     strided: bool
     mutated: bool
+    variadic: bool
 
     @property
     def may_be_float(self) -> bool:
@@ -158,6 +159,7 @@ class Output:
     requires_grad: Expr | None
     hidden: bool
     list: bool
+    item: bool
 
 
 def spread(tensors: Iterable[Input | Output]) -> list[str]:
@@ -286,7 +288,7 @@ class Op:
     @property
     def variadic(self) -> str:
         """The name of its `*` parameter, if it has one."""
-        return next((f"more_{attribute.name}" for attribute in self.attributes if attribute.variadic), "")
+        return next((f"more_{name}" for name, argument in self.arguments.items() if argument.variadic), "")
 
     @property
     def title(self) -> str:
@@ -309,7 +311,8 @@ class Op:
     def takes_out(self) -> bool:
         if (self.internal and not self.hooks) or self.identity or self.mutated or len(self.results) != 1:
             return False
-        return not (self.results[0].view or self.results[0].list or self.results[0].when or "alias" in self.entry)
+        (result,) = self.results
+        return not (result.view or result.list or result.when or result.item or "alias" in self.entry)
 
     @cached_property
     def differentiable(self) -> tuple[Input, ...]:

@@ -31,7 +31,7 @@ def build(loaded: Loaded, problems: Problems) -> model.Schema:
             kernels.append(_kernel(entry))
     for family, entry in loaded.ops:
         ops.append(_EntryParser(problems.about("op", entry["name"])).op(family, entry))
-    by_name = {str(op.name): op for op in ops}
+    by_name = {str(function.name): function for op in ops for function in op.functions}
     ops = [_EntryParser(problems.about("op", op.name)).overloaded(op, by_name) for op in ops]
     formulas: dict[str, model.Formula] = {}
     for _, entry in loaded.formulas:
@@ -171,7 +171,7 @@ class _EntryParser:
         )
 
     def _input(self, node: Node) -> model.Input:
-        flags = {key: node.get(key, False) for key in ("optional", "list", "scalar", "strided", "mutated")}
+        flags = {key: node.get(key, False) for key in ("optional", "list", "scalar", "strided", "mutated", "variadic")}
         shape = self._dims(node["shape"], node.where / "shape") if "shape" in node else None
         return model.Input(node["name"], node.get("doc", ""), node["dtype"], shape, **flags)
 
@@ -210,6 +210,7 @@ class _EntryParser:
             requires_grad=self._field(node, "requires_grad"),
             hidden=node.get("hidden", False),
             list=node.get("list", False),
+            item=node.get("item", False),
         )
 
     def _variant(self, node: Node) -> model.Variant:

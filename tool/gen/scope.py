@@ -345,7 +345,7 @@ def _signature(op: Op) -> inspect.Signature:
     for name, argument in op.arguments.items():
         kind = kinds.POSITIONAL_OR_KEYWORD if name in op.positional else kinds.KEYWORD_ONLY
         parameters.append(kinds(name, kind, default=None if argument.has_default else kinds.empty))
-        if isinstance(argument, Attribute) and argument.variadic:
+        if argument.variadic:
             parameters.append(kinds(f"more_{name}", kinds.VAR_POSITIONAL))
     return inspect.Signature(parameters)
 

@@ -34,6 +34,7 @@ def annotation(value: Input | Attribute | Output, checked: bool = False) -> str:
         return "tuple[Tensor, ...]" if value.list else "Tensor | None" if value.when else "Tensor"
     if isinstance(value, Input):
         base = "Sequence[Tensor]" if value.list else "Tensor | float" if value.scalar and not checked else "Tensor"
+        base = f"Tensor | {base}" if value.variadic and not checked else base
     else:
         base = _TYPES[value.type][checked]
         base += " | str" * (value.type == "ints" and bool(value.choices))
@@ -60,7 +61,8 @@ def parameters(op: Op, typed: bool = True) -> list[str]:
     keywords += ["hooks: rt.Hooks | None = None"] * op.hooks
     if op.takes_out:
         keywords.append("out: Tensor | None = None" if typed else "out=None")
-    star = [f"*{op.variadic}{': int' * typed}"] if op.variadic else ["*"] * bool(keywords)
+    each = ": Tensor" if any(one.variadic for one in op.inputs) else ": int"
+    star = [f"*{op.variadic}{each * typed}"] if op.variadic else ["*"] * bool(keywords)
     return positional + star + keywords
 
 
@@ -81,7 +83,7 @@ def _own_returns(op: Op, module: str) -> str:
     if op.named:
         return module + op.result_class
     in_place = "Sequence[Tensor]" if any(one.list for one in op.mutated[:1]) else "Tensor"
-    types = [annotation(output) for output in op.results] or [in_place]
+    types = ["Any" if output.item else annotation(output) for output in op.results] or [in_place]
     return types[0] if len(types) == 1 else f"tuple[{', '.join(types)}]"
 
 
@@ -91,6 +93,8 @@ def describe(value: Input | Attribute | Output, tick: str) -> str:
         kind = "" if value.dtype == "any" else value.dtype.replace("_", " ").replace("number", "float or int32") + " "
         facts = [f"{kind}{'tensors' if value.list else 'tensor'}{' or Python number' * value.scalar}"]
         facts += [tick + value.pattern + tick] * bool(value.pattern) + ["changed in place"] * value.mutated
+    elif isinstance(value, Output) and value.item:
+        facts = ["a Python value, so the call waits for the device"]
     elif isinstance(value, Output):
         facts = [f"a view of {tick}{value.view.of}{tick}" if value.view else "tensors" if value.list else "tensor"]
         facts += [tick + value.shape.text + tick] if value.shape and len(value.shape.text) < 48 else []

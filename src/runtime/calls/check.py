@@ -96,6 +96,12 @@ def tensors(op: str, name: str, value: Sequence[T], dtypes: Sequence[DType]) -> 
     return tuple(value)
 
 
+def variadic_tensors(op: str, name: str, value: T | Sequence[T], dtypes: Sequence[DType], *more: T) -> tuple[T, ...]:
+    """Accept a list of tensors, or one or more as separate arguments."""
+    items: Any = (value, *more) if more or isinstance(value, TensorBase) else value
+    return tensors(op, name, items, dtypes)
+
+
 def writable(op: str, name: str, target: TensorBase | None, *sources: TensorBase | None) -> None:
     """Check that an op may write into `target` in place."""
     if target is None:
