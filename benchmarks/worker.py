@@ -10,6 +10,7 @@ from .harness import Bench
 MODEL_PARTS = {
     "step-small": ("step", "small"),
     "step-135M": ("step", "135M"),
+    "resnet": ("resnet",),
     "lora-135M": ("lora", "135M"),
     "lora-1B": ("lora", "1B"),
     "lora-8B": ("lora", "8B"),

@@ -110,6 +110,7 @@ def test_the_benchmarks_run_and_their_checks_pass():
             "ResNet-50, batch_norm",
             "attention 8 x",
             "conv2d",
+            "ResNet-18 step",
             "delta rule",
             "8B LoRA step, 2 x 16 tokens, against PEFT in bfloat16",
             "135M step, captured",
