@@ -16,14 +16,15 @@ fn value_at(i: u32) -> result_t {
 }
 
 // @kernel standardize_backward
-// `levels` and `alongs` are the means of grad * weight and of that times the centred input. Without them, the
-// statistics were constants.
+// `levels` and `alongs` are the sums of grad and of grad times the centred input; in a group of several channels, each
+// times its weight. Without them, the statistics were constants.
 fn value_at(i: u32) -> result_t {
     var dx = load_grad(i) * scale_of(i);
 {% if levels %}
     let at = statistic_of(i);
     let scale = load_scales(at);
-    dx -= scale * (load_levels(at) + (load_input(i) - load_centres(at)) * scale * (scale * load_alongs(at)));
+    let factor = params.share * {{ "scale" if GROUPED else "scale_of(i)" }};
+    dx -= factor * (load_levels(at) + (load_input(i) - load_centres(at)) * scale * (scale * load_alongs(at)));
 {% endif %}
     return dx;
 }

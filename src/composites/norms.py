@@ -111,12 +111,16 @@ def gradients(
     """For the input, the weight and the bias. `measured` says that the statistics came from the input."""
     g, x = (ops.contiguous(_grouped(tensor, centres.shape[1])) for tensor in (grad, input))
     levels, alongs = reductions.pair("dot", g, (0, 3) if over_batch else (3,), x, centres)
-    of_weight, of_bias = (ops.sum(part, 0).flatten() for part in (alongs * scales, levels))
+    of_weight, of_bias = ((part if over_batch else ops.sum(part, 0)).flatten() for part in (alongs * scales, levels))
     if not input_needs:
         return None, of_weight, of_bias
-    means = []
-    if measured:
-        share = 1 / max(x.numel() // max(centres.numel(), 1), 1)
-        factor = share if weight is None else ops.reshape(ops.to(weight, float32), (*x.shape[1:3], 1)) * share
-        means = [ops.sum(part * factor, 2, True) for part in (levels, alongs)]
-    return ops.view(ops.standardize_backward(g, x, centres, scales, weight, *means), input.shape), of_weight, of_bias
+    if measured and x.shape[2] > 1:
+        factor = None if weight is None else ops.reshape(weight, (*x.shape[1:3], 1))
+        levels, alongs = (ops.sum(part if factor is None else part * factor, 2, True) for part in (levels, alongs))
+    sums = (levels, alongs) if measured else (None, None)
+    share = 1 / max(x.numel() // max(centres.numel(), 1), 1)
+    return (
+        ops.view(ops.standardize_backward(g, x, centres, scales, weight, *sums, share), input.shape),
+        of_weight,
+        of_bias,
+    )

@@ -68,3 +68,13 @@ def taps(m: int, n: int, k: int, groups: int, device: DeviceFacts) -> list[Direc
     lanes, unroll = (1, 1) if device.software else (64, 2)
     direct = DirectWeight(k, _CHUNK, rows, groups * ceil_div(m, rows) * n, lanes, unroll)
     return [*_on_units(m, n, k, groups, device), *_in_float32(direct, m, n, k, groups, device)]
+
+
+def pays_for_phases(outputs: int, taps: int, phases: int, device: DeviceFacts) -> bool:
+    """Whether a transposed convolution should run once for each place in its stride, and so multiply no zeros.
+
+    That spares all but a `phases`th of each output's `taps`. It costs a scattered copy of the output, worth about 128
+    multiply-adds an element on a GPU, and up to four launches a phase, worth about 20 microseconds of them.
+    """
+    copying, launching = (8, 1 << 20) if device.software else (128, 1 << 28)
+    return outputs * (taps - taps / phases - copying) > phases * launching

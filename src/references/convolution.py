@@ -72,6 +72,12 @@ def convolution(
     return y.reshape(len(y), groups * y.shape[2], *size) + (0 if bias is None else bias[:, None, None])
 
 
+def convolution_in_phases(
+    input: Array, weight: Array, bias: Array, size: Array, stride: Array, padding: Array, groups: int
+) -> Array:
+    return convolution(input, weight, bias, size, stride, padding, (1, 1), groups, True)
+
+
 def convolution_grad_weight(
     grad: Array, input: Array, size: Array, stride: Array, padding: Array, dilation: Array, groups: int
 ) -> Array:

@@ -120,10 +120,13 @@ def instance_norm(
     momentum: float,
     eps: float,
 ) -> Array:
-    """batch_norm of each sample alone, with the mean of the running statistics that they give."""
-    each = [batch_norm(x[None], running_mean, running_var, weight, bias, use_input_stats, momentum, eps) for x in input]
-    *running, results = zip(*each, strict=True)
-    return *(np.mean(found, 0) for found in running), np.concatenate(results)
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    result = group_norm(input, input.shape[1], weight, bias, eps)
+    if running_mean is None:
+        return result
+    means, variances = (each.mean(0).ravel() for each in _moments(input, tuple(range(2, input.ndim))))
+    return *move_statistics(running_mean, running_var, means, variances, momentum, input[0, 0].size), result
 
 
 def standardize(input: Array, centres: Array, scales: Array, weight: Array, bias: Array) -> Array:
@@ -131,10 +134,13 @@ def standardize(input: Array, centres: Array, scales: Array, weight: Array, bias
 
 
 def standardize_backward(
-    grad: Array, input: Array, centres: Array, scales: Array, weight: Array, levels: Array, alongs: Array
+    grad: Array, input: Array, centres: Array, scales: Array, weight: Array, levels: Array, alongs: Array, share: float
 ) -> Array:
     direct = standardize(grad, 0, scales, weight, None)
-    return direct if levels is None else direct - scales * (levels + (input - centres) * scales**2 * alongs)
+    if levels is None:
+        return direct
+    along = share * (levels + (input - centres) * scales**2 * alongs)
+    return direct - standardize(along, 0, scales, weight if input.shape[2] == 1 else None, None)
 
 
 def normalize(input: Array, p: float, dim: Array, eps: float) -> Array:

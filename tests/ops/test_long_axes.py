@@ -55,6 +55,13 @@ BY_HAND = {
     "avg_pool2d": image(kernel_size=2),
     "max_pool2d": image(kernel_size=2),
     "adaptive_avg_pool2d": image(output_size=1),
+    "adaptive_max_pool2d": image(output_size=1),
+    "unfold": [{"input": [1, 2, LONG], "kernel_size": 2}],
+    # These only reshape for other ops, whose other axes are stretched there.
+    **{name: [{"input": [1, LONG], "kernel_size": 2}] for name in ("avg_pool1d", "max_pool1d")},
+    **{name: [{"input": [1, LONG], "output_size": 3}] for name in ("adaptive_avg_pool1d", "adaptive_max_pool1d")},
+    **{name: [{"input": [1, LONG, 4]}] for name in ("dropout1d", "dropout2d", "instance_norm")},
+    "conv_transpose1d": [{"input": [1, 1, LONG], "weight": [1, 1, 3], "stride": 2}],
     "interpolate": image(size=[3, 3], mode="bilinear"),
     "causal_conv1d": each_long((1, 2, 1), lambda n, t, c: {"x": [n, t, c], "weight": [c, 3], "bias": [c]}),
     "rnn_scan": [{"projected": [2, LONG, 1], "weight": [1, 1], "h": [LONG, 1]}],
