@@ -34,10 +34,20 @@ def _boxes(low: NDArray[Any], high: NDArray[Any], weights: NDArray[Any]) -> tupl
     return outputs, low[outputs] + np.arange(len(outputs)) - (np.cumsum(counts) - counts)[outputs], weights[outputs]
 
 
-def _cubic(distance: NDArray[Any], a: float = -0.75) -> NDArray[Any]:
-    """Keys's cubic filter, with PyTorch's sharpness."""
+def _cubic(distance: NDArray[Any], a: float) -> NDArray[Any]:
+    """Keys's cubic filter, which is sharper for a lower `a`."""
     near, far = np.polyval([a + 2, -a - 3, 0, 1], distance), a * np.polyval([1, -5, 8, -4], distance)
-    return np.where(distance <= 1, near, far)
+    return np.where(distance <= 1, near, far * (distance < 2))
+
+
+def _antialiased(cubic: bool, source: int, target: int, step: float) -> tuple[NDArray[Any], ...]:
+    """A filter that is as many times wider as the image shrinks. What falls outside the image is left out."""
+    centres, width = (np.arange(target) + 0.5) * step, max(step, 1)
+    low, high = (np.clip((centres + side * width * (1 + cubic) + 0.5).astype(int), 0, source) for side in (-1, 1))
+    outputs, inputs, centres = _boxes(low, high, centres)
+    distance = np.abs(inputs + 0.5 - centres) / width
+    weights = _cubic(distance, -0.5) if cubic else np.maximum(1 - distance, 0)
+    return outputs, inputs, weights / np.bincount(outputs, weights)[outputs]
 
 
 def _entries(axis: Axis) -> tuple[NDArray[Any], ...]:
@@ -53,14 +63,16 @@ def _entries(axis: Axis) -> tuple[NDArray[Any], ...]:
     if kind == "area":
         low, high = at * source // max(target, 1), -(-(at + 1) * source // max(target, 1))
         return _boxes(low, high, 1 / (high - low))
-    step, corners = settings
+    step, corners, antialias = settings
+    if antialias:
+        return _antialiased(kind == "bicubic", source, target, step)
     if kind in ("nearest", "nearest-exact"):  # in float32, so that a tie falls as it does in PyTorch
         places = (at.astype(np.float32) + np.float32(0.5 * (kind != "nearest"))) * np.float32(step)
         return at, np.minimum(places.astype(int), source - 1), np.ones(target)
     places = at * step if corners else (at + 0.5) * step - 0.5
     if kind == "bicubic":
         inputs = np.floor(places).astype(int) + np.arange(-1, 3)[:, None]
-        return np.tile(at, 4), np.clip(inputs, 0, source - 1).ravel(), _cubic(np.abs(inputs - places)).ravel()
+        return np.tile(at, 4), np.clip(inputs, 0, source - 1).ravel(), _cubic(np.abs(inputs - places), -0.75).ravel()
     places = np.clip(places, 0, source - 1)
     low = places.astype(int)
     return np.tile(at, 2), np.r_[low, np.minimum(low + 1, source - 1)], np.r_[1 - (places - low), places - low]
@@ -128,16 +140,22 @@ def windows(
 
 
 def scalings(
-    source: Sequence[int], target: Sequence[int], mode: str, corners: bool = False, factors: Sequence[float] = ()
+    source: Sequence[int],
+    target: Sequence[int],
+    mode: str,
+    corners: bool = False,
+    factors: Sequence[float] = (),
+    antialias: bool = False,
 ) -> list[Axis]:
     """With no `factors`, the scale follows from the sizes."""
 
     def axis(d: int) -> Axis:
         if corners:
-            return Axis(mode, source[d], target[d], ((source[d] - 1) / max(target[d] - 1, 1), True))
-        kept = mode.endswith("linear") and source[d] == target[d]  # PyTorch then ignores the factor
-        step = 1 / factors[d] if factors and not kept else source[d] / max(target[d], 1)
-        return Axis(mode, source[d], target[d], (step, False))
+            step = (source[d] - 1) / (target[d] - 1) if target[d] > 1 else 0
+        else:
+            kept = mode.endswith("linear") and source[d] == target[d]  # PyTorch then ignores the factor
+            step = 1 / factors[d] if factors and not kept else source[d] / max(target[d], 1)
+        return Axis(mode, source[d], target[d], (step, corners, antialias))
 
     return [axis(d) for d in range(len(source))]
 

@@ -238,6 +238,16 @@ def _line(x: Array, size: int, mode: str, corners: bool | None = None, factor: f
     return np.stack([one(i) for i in range(size)], -1)
 
 
+def _smoothed(x: Array, size: int, mode: str, corners: bool | None, factor: float | None) -> Array:
+    """The same with antialiasing, as a whole matrix."""
+    length = x.shape[-1]
+    step = (size > 1) * (length - 1) / max(size - 1, 1) if corners else 1 / factor if factor else length / size
+    d = np.abs(np.arange(length)[:, None] + 0.5 - (np.arange(size) + 0.5) * step) / max(step, 1)
+    cubic = np.where(d < 1, 1 - d * d * (2.5 - 1.5 * d), -0.5 * (d - 1) * np.minimum(d - 2, 0) ** 2)
+    weights = cubic if mode == "bicubic" else np.maximum(1 - d, 0)
+    return x @ (weights / weights.sum(0))
+
+
 def _adaptive(rank: int, mode: str) -> Callable[[Array, Array], Array]:
     def reference(input: Array, output_size: Array) -> Array:
         for axis, size in enumerate(np.broadcast_to(output_size, rank), -rank):
@@ -252,13 +262,21 @@ adaptive_max_pool1d, adaptive_max_pool2d = _adaptive(1, "max"), _adaptive(2, "ma
 
 
 def interpolate(
-    input: Array, size: Array, scale_factor: Array, mode: str, align_corners: bool | None, recompute_scale_factor: Array
+    input: Array,
+    size: Array,
+    scale_factor: Array,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: Array,
+    antialias: bool,
 ) -> Array:
     given = np.broadcast_to(scale_factor or size, input.ndim - 2)
     for axis, value in enumerate(given, 2):
         target = int(input.shape[axis] * value) if scale_factor else value
         factor = value if scale_factor and not recompute_scale_factor else None
-        input = _line(input.swapaxes(axis, -1), target, mode, align_corners, factor).swapaxes(axis, -1)
+        input = (_smoothed if antialias else _line)(
+            input.swapaxes(axis, -1), target, mode, align_corners, factor
+        ).swapaxes(axis, -1)
     return input
 
 
