@@ -117,10 +117,7 @@ def gradients(
     if measured and x.shape[2] > 1:
         factor = None if weight is None else ops.reshape(weight, (*x.shape[1:3], 1))
         levels, alongs = (ops.sum(part if factor is None else part * factor, 2, True) for part in (levels, alongs))
-    sums = (levels, alongs) if measured else (None, None)
+    sums = {"levels": levels, "alongs": alongs} if measured else {}
     share = 1 / max(x.numel() // max(centres.numel(), 1), 1)
-    return (
-        ops.view(ops.standardize_backward(g, x, centres, scales, weight, *sums, share), input.shape),
-        of_weight,
-        of_bias,
-    )
+    of_input = ops.standardize_backward(g, x, centres, scales, weight, **sums, share=share)
+    return ops.view(of_input, input.shape), of_weight, of_bias
