@@ -39,6 +39,9 @@ test-peers: .venv/peers .venv/llama.cpp adapter
 examples: .venv/examples adapter
 	$(BIN)/python examples/digits.py
 	$(BIN)/python examples/hybrid.py
+	$(BIN)/python examples/pytorch_style/gpt.py
+	$(BIN)/python examples/pytorch_style/diffusion.py
+	$(BIN)/python examples/pytorch_style/ppo.py
 
 # mypy and import-linter do not follow the package's mapping across folders, so they check an installed copy.
 lint: .venv/dev
