@@ -21,6 +21,7 @@ from opwright.runtime.capture.walker import Scope, Walker
 from opwright.runtime.state import local
 
 _WATCHED_BUILTINS = {"print", "random", "getrandbits", "urandom"}
+_CONSTANTS = frozenset((int, float, bool, str, types.NoneType))
 
 
 def _caller(depth: int) -> types.FrameType | None:
@@ -28,6 +29,13 @@ def _caller(depth: int) -> types.FrameType | None:
     for _ in range(depth):
         frame = frame and frame.f_back
     return frame
+
+
+def _is_constant(items: tuple[Any, ...]) -> bool:
+    """Whether it holds only numbers, text and tuples of numbers, as a layer's settings do."""
+    return not hasattr(items, "__dict__") and all(
+        _CONSTANTS.issuperset(map(type, item)) if type(item) is tuple else type(item) in _CONSTANTS for item in items
+    )
 
 
 class Reads:
@@ -86,7 +94,7 @@ class Reads:
         scope = self._scopes.get(_caller(3)) if self._scopes else None
         value = own_attributes(owner).get(name, ABSENT)
         kind = (type(owner), name) if value is ABSENT else type(value)
-        if scope is None and kind in self._seen:
+        if scope is None and (kind in self._seen or (is_a(value, tuple) and _is_constant(value))):
             self._places.attributes.names(owner).add(name)
             return
         self._do(self._walker.tracked_read, owner, name, scope)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import gc
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,24 +77,22 @@ def _layout(tensor: TensorBase) -> _Layout:
     return tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense
 
 
-def _signature(recorder: Recorder, given: Sequence[Storage], results: Sequence[Any]) -> list[Any]:
-    """A run's launches and results, in terms that do not depend on which blocks it was given."""
+def _signature(recorder: Recorder, given: Sequence[Storage], results: Sequence[Any]) -> Callable[[], list[Any]]:
+    """A run's launches and results, in terms that do not depend on which blocks it was given. Few runs need it."""
     numbers = {storage.born: -1 - index for index, storage in enumerate(given)}
+    made = recorder.born
 
     def number(born: int) -> int:
-        return (
-            numbers.setdefault(born, -1 - len(numbers) - len(given))
-            if born in recorder.born
-            else numbers.get(born, born)
-        )
+        return numbers.setdefault(born, -1 - len(numbers) - len(given)) if born in made else numbers.get(born, born)
 
     def describe(value: Any) -> object:
         if isinstance(value, TensorBase):
-            return number(value._storage.born), _layout(value)
+            return _layout(value)
         return fingerprint(value) if isinstance(value, PLAIN) else type(value)
 
-    launches: list[Any] = [(launch, list(map(number, births))) for launch, births in recorder.launches]
-    return [*launches, (("the results",), list(map(describe, results)))]
+    births = [value._storage.born for value in results if isinstance(value, TensorBase)]
+    steps = [*recorder.launches, (("the results", *map(describe, results)), births)]
+    return lambda: [(step, list(map(number, births))) for step, births in steps]
 
 
 def _spans(recorder: Recorder, results: set[int]) -> dict[int, tuple[int, int]]:
@@ -203,7 +201,7 @@ class Recording:
 
     def difference(self, other: Recording) -> str | None:
         """Where two runs part, if they do."""
-        for own, theirs in zip(self._signature, other._signature, strict=False):  # each ends with its results
+        for own, theirs in zip(self._signature(), other._signature(), strict=False):  # each ends with its results
             if own != theirs:
                 return str(own[0][0])
         return None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from opwright.runtime.backends.protocol import Command
 from opwright.runtime.device import current
@@ -17,8 +17,7 @@ from opwright.runtime.tensor import TensorBase
 R = TypeVar("R")
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """What a launch does, in terms that outlive its tensors."""
 
     op: str
@@ -28,8 +27,7 @@ class Work:
     flops: int
 
 
-@dataclass(frozen=True)
-class Launched:
+class Launched(NamedTuple):
     command: Command
     work: Work
     tensors: Sequence[TensorBase | None] = ()
@@ -66,9 +64,11 @@ def observing(on_op: OnOp = _ignore, on_launch: OnLaunch = _ignore) -> Iterator[
 
 
 def unobserved() -> bool:
-    """False when a wrapper is being called back by `observe`."""
-    reentering, local.reentering = local.reentering, False
-    return not reentering
+    """False when a wrapper is being called back by `observe`; and inside another op, if only launches are watched."""
+    if local.reentering:
+        local.reentering = False
+        return False
+    return not local.calls or local.record is not None or any([on_op is not _ignore for on_op, _ in observers])
 
 
 def observe(name: str, op: Callable[..., R], arguments: Mapping[str, Any], variadic: str = "") -> R:
@@ -103,13 +103,11 @@ def announce(
 ) -> None:
     """`sharers` is how many launches share the pass over these tensors."""
     kernel: Kernel = command[0].key[0]
-    moved = sum(
-        math.prod(n for n, stride in zip(tensor.shape, tensor.strides, strict=True) if stride)
-        * tensor.dtype.itemsize
-        * (2 if binding.access == "read_write" else 1)
-        for tensor, binding in zip(tensors, kernel.bindings, strict=True)
-        if tensor is not None
-    )
+    moved = 0
+    for tensor, binding in zip(tensors, kernel.bindings, strict=True):
+        if tensor is not None:
+            count = math.prod(itertools.compress(tensor.shape, tensor.strides))
+            moved += count * tensor.dtype.itemsize * (2 if binding.access == "read_write" else 1)
     flops, local.flops = local.flops, 0
     work = Work(local.calls[0] if local.calls else kernel.name, kernel, moved // sharers, flops)
     tell(Launched(command, work, tensors, head, values))
