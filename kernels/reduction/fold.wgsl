@@ -28,7 +28,7 @@ fn publish(lane: u32, state: State) {
 }
 
 fn published(lane: u32) -> State {
-    return State(A(parts_a[lane]), A({{ "parts_b[lane]" if "b" in fields else "" }}), {{ "parts_n[lane]" if KIND == "moments" else "0.0" }});
+    return State(A(parts_a[lane]), A({{ "parts_b[lane]" if "b" in fields else "0" }}), {{ "parts_n[lane]" if KIND == "moments" else "0.0" }});
 }
 {% endif %}
 

@@ -64,6 +64,15 @@ def test_other_names_cannot_be_taken_back(pack, command, field, lost):
     assert (status, f"{lost} was removed" in output) == (1, True)
 
 
+def test_an_overload_may_come_but_not_go(pack, command):
+    shutil.copy(pack.schema_file, "old.json")
+    pack.op["overloads"] = [{"when": "is_bool(k)", "call": "swish(x, float(k))"}]
+    pack.save()
+    assert command("diff", "old.json", "schema/ops.json")[0] == 0
+    status, output = command("diff", "schema/ops.json", "old.json")
+    assert (status, "the overload for `is_bool(k)` was changed or removed" in output) == (1, True)
+
+
 def test_a_rule_changes_with_the_let_that_it_reads(pack, command):
     pack.op |= {"let": {"most": 9}, "rules": [{"require": "k < most", "message": "too large"}]}
     pack.save()

@@ -178,6 +178,7 @@ def _argument(old: Input | Attribute, new: Input | Attribute, was: _Meaning, now
         for flag in ("scalar", "list", "mutated"):
             if getattr(old, flag) != getattr(new, flag):
                 yield f"'{flag}' changed", flag != "scalar" or old.scalar
+        yield from [("no longer variadic", True)] * (old.variadic > new.variadic)
     elif isinstance(old, Attribute) and isinstance(new, Attribute):
         if old.type != new.type or was.of(old.rank) != now.of(new.rank):
             yield f"its type changed from {old.type} to {new.type}", (old.type, new.type) not in _WIDER
@@ -201,6 +202,10 @@ def _behaviour(old: Op, new: Op, was: _Meaning, now: _Meaning) -> _Found:
                 True,
             )
     yield from ((f"rule removed: `{rule.require.text}`", False) for rule in gone.values())
+    kept = {(now.of(one.when), now.of(one.call)) for one in new.overloads}
+    for one in old.overloads:
+        if (was.of(one.when), was.of(one.call)) not in kept:
+            yield f"the overload for `{one.when.text}` was changed or removed", True
     returned = [signatures.returns(dataclasses.replace(op, named=False)) for op in (old, new)]
     if returned[0] != returned[1]:
         yield f"it returned {returned[0]}, and now returns {returned[1]}", True
