@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from opwright.composites.sorting import corner
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType, check, functions, int32, needs_grad
+from opwright.runtime.v1 import DType, check, functions, int32
 
 
 def spread(value: Any, shape: Sequence[int], dtype: DType) -> Tensor:
@@ -26,7 +26,7 @@ def spread(value: Any, shape: Sequence[int], dtype: DType) -> Tensor:
 def _put(
     input: Tensor, keys: Tensor, values: Tensor, order: Sequence[int], box: Sequence[int], rows: int, in_place: bool
 ) -> Tensor:
-    if in_place and not needs_grad(input, values):
+    if in_place and not check.joins_graph("put", "input", input, values):
         return ops.put_(input, keys, values, order, box, rows)
     result = ops.put(input, keys, values, order, box, rows)
     return ops.copy_(input, result) if in_place else result

@@ -12,9 +12,10 @@ import numpy as np
 from opwright.composites import picking, scatters, tables
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
+from opwright.runtime.autograd.views import is_same_view
 from opwright.runtime.state import local
 from opwright.runtime.tensor import from_host
-from opwright.runtime.v1 import bool_, check, functions, int32
+from opwright.runtime.v1 import bool_, check, functions, int32, observe, observers, unobserved
 
 _PICKING = (Tensor, list, tuple, range, np.ndarray, bool, np.bool_)
 _LONGEST_TABLE = 1024
@@ -37,13 +38,17 @@ def select(input: Tensor, key: Any) -> Tensor:
 
 
 def assign(input: Tensor, key: Any, value: Tensor | float) -> None:
+    if observers and unobserved():  # one op to a checkpoint, since its steps depend on whether gradients are on
+        return observe("setitem", assign, locals())
     if any(isinstance(item, _PICKING) for item in (key if isinstance(key, tuple) else [key])):
         _write("setitem", *_cut("setitem", input, key), value, in_place=True)
-        return
+        return None
     target = ops.getitem(input, key)
     while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
         value = ops.squeeze(value, 0)
-    ops.copy_(target, value)
+    if not (isinstance(value, Tensor) and is_same_view(target, value)):  # as at the end of `x[key] += y`
+        ops.copy_(target, value)
+    return None
 
 
 def put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool, in_place: bool) -> Tensor:

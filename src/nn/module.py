@@ -18,7 +18,6 @@ from opwright.nn.weights import state_of
 from opwright.runtime.attributes import own_attributes
 from opwright.runtime.autograd import clear_grads, no_grad
 from opwright.runtime.calls import check
-from opwright.runtime.capture import retire
 from opwright.runtime.device_names import DeviceName
 from opwright.runtime.dtypes import DType, bfloat16, float16, float32
 from opwright.runtime.dynamic import Settings
@@ -188,10 +187,7 @@ class Module(Hookable):
             raise ArgumentTypeError(f"Module.to: dtype must be a float (got {dtype})")
         for parameter in self.parameters():
             if parameter.dtype.is_floating_point and parameter.dtype is not dtype:
-                data = parameter.detach().to(dtype)
-                retire(parameter._storage)
-                parameter._storage, parameter._offset, parameter.dtype, parameter.grad = data._storage, 0, dtype, None
-                parameter._aliases = None
+                parameter.data = parameter.detach().to(dtype)
         for module in self.modules():
             for name, buffer in _buffers(module):
                 if buffer.dtype.is_floating_point and buffer.dtype is not dtype:

@@ -112,7 +112,6 @@ def test_a_saved_tensor_that_was_modified_is_an_error(change):
     ("call", "message"),
     [
         (lambda x: x.add_(1), "requires a gradient"),
-        (lambda x: ops.zeros(2).copy_(x), "requires a gradient"),
         (lambda x: ops.neg(x, out=ops.zeros(2)), "requires a gradient"),
         (lambda x: (x * 2).backward(), "pass a gradient"),
         (lambda x: (x * 2).backward(ops.ones(3)), "shape"),

@@ -54,7 +54,6 @@ def test_a_function_frees_what_it_saved_and_notices_writes():
         (lambda ctx, g: (1.0, None), ArgumentTypeError, r"tensors or None \(got float\)"),
         (lambda ctx, g: (g[:1], None), AutogradError, r"shape \(2,\), and its gradient \(1,\)"),
         (lambda ctx, g: (g.sum(), None), AutogradError, r"shape \(2,\), and its gradient \(\)"),
-        (lambda ctx, g: ctx.mark_dirty(g), AutogradError, "mark_dirty is not supported"),
         (lambda ctx, g: ctx.save_for_backward(3), ArgumentTypeError, "attributes of ctx"),
     ],
 )

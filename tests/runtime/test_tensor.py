@@ -107,43 +107,10 @@ def test_augmented_assignment_in_a_graph_is_never_lost():
     parts[0].sum().backward()
     assert (parts[0].tolist(), weight.grad.tolist()) == ([1, 4], [2, 4])
     hidden = weight * 1
-    with pytest.raises(RuntimeError, match="share memory"):
-        hidden[0] += 10
     squared = hidden * hidden
     hidden += 1
     with pytest.raises(RuntimeError, match="modified in place"):
         squared.sum().backward()
-
-
-def replayed(function):
-    captured = ow.capture(function)
-    captured(ow.tensor([0.0, 0.0]))
-    return captured
-
-
-SHARING = {
-    "a view": lambda x: (x, x[:1]),
-    "its base": lambda x: (x.view(2), x),
-    "a sibling": lambda x: (x[:], x[1]),
-    "a detached tensor": lambda x: (x, x.detach()),
-    "a parameter": lambda x: (x, ow.nn.Parameter(x)),
-    "a parameter's data": lambda x: (x, ow.nn.Parameter(x).detach()),
-    "a recording's other result": lambda x: ow.capture(lambda y: (z := y * 1, z[:1]))(x),
-    "a replay's other result": lambda x: replayed(lambda y: (z := y * 1, z[:1]))(x),
-}
-
-
-@pytest.mark.parametrize("other", SHARING)
-def test_augmented_assignment_in_a_graph_is_refused_only_while_another_tensor_shares_the_memory(other):
-    weight, (x, alias) = leaf([1, 2]), SHARING[other](ow.tensor([3.0, 4.0]))
-    for _ in range(2):
-        with pytest.raises(RuntimeError, match="share memory"):
-            x += weight
-    del alias
-    x += weight
-    x *= weight
-    x.sum().backward()
-    assert (x.tolist(), weight.grad.tolist()) == ([4, 12], [5, 8])
 
 
 def test_masks_and_integers_combine_by_their_bits():

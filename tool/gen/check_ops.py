@@ -55,7 +55,7 @@ def check_ops(schema: Schema, project: Project, problems: Problems) -> None:
             claimed.setdefault((kind, name), name)
         if not project.built_in and (op.method or op.operators or op.role or op.hooks):
             sink.add(op.name.where, "methods, operators, roles and hooks belong to opwright's own ops")
-        for check in (_names, _dimensions, _signature, _attributes, _body, _in_place, _variants, _gradients, _cases):
+        for check in (_names, _dimensions, _signature, _attributes, _body, _writes, _variants, _gradients, _cases):
             check(op, sink)
     for index, formula in enumerate(schema.formulas.values()):
         sink = problems.about("formula", formula.name)
@@ -189,7 +189,15 @@ def _body(op: Op, problems: Problems) -> None:
         problems.add(op.identity.where, "'identity' returns the first input, so the op needs one, and one output")
 
 
-def _in_place(op: Op, problems: Problems) -> None:
+def _writes(op: Op, problems: Problems) -> None:
+    if op.in_graph and (not op.inputs or op.mutated != op.inputs[:1] or op.outputs or op.inputs[0].list):
+        problems.add(op.name.where, "'in_graph' needs an op that mutates its first input alone, and has no outputs")
+    elif op.in_graph and op.inputs[0].optional:
+        problems.add(op.name.where, "'in_graph' writes into the first input, so that cannot be optional")
+    if op.in_graph is True and not op.composite:
+        problems.add(op.name.where, "a kernel's write has no gradient, so 'in_graph' must be the input's new value")
+    if op.preserves and not op.differentiable:
+        problems.add(op.name.where, "'preserves' is about what the op's gradients read, and it has none")
     if not op.in_place:
         return
     where = op.entry["in_place"].where if isinstance(op.in_place, Text) else op.name.where

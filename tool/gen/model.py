@@ -231,6 +231,9 @@ class Op:
     aliases: tuple[Text, ...]
     in_place: bool | Text
     """Whether it has an in-place form, or the attribute that asks for that form."""
+    in_graph: bool | Expr
+    """Whether it can mutate its first input in a graph, or that input's new value there."""
+    preserves: bool
     named: bool
     autocast: bool
     hooks: bool

@@ -86,7 +86,7 @@ class _EntryParser:
         self._problems = problems
 
     def op(self, family: str, entry: Node) -> model.Op:
-        plan = self._field(entry, "plan")
+        plan, in_graph = self._field(entry, "plan"), entry.get("in_graph", False)
         gradients, through = dict(entry.get("gradients", {})), entry.get("straight_through", {})
         given = {name.strip() for key in gradients for name in key.split(",")}
         gradients |= {x: located(f"grad_{y}", y.where) for x, y in through.items() if x not in given}
@@ -122,6 +122,8 @@ class _EntryParser:
             method=entry.get("method", False),
             aliases=tuple(entry.get("aliases", ())),
             in_place=entry.get("in_place", False),
+            in_graph=self._expr(in_graph, entry.where) if isinstance(in_graph, Text) else in_graph,
+            preserves=entry.get("preserves", False),
             autocast=entry.get("autocast", False),
             hooks=entry.get("hooks", False),
             named=entry.get("named", False),

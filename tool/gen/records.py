@@ -14,7 +14,10 @@ from opwright.gen.scope import Scope, World, reads
 from opwright.gen.vocabulary import FUNCTIONS
 
 _METADATA = {"shape": "()", "strides": "()", "ndim": "0", "dtype": "rt.float32"}  # with an absent tensor's value
-_BASE_MEMBERS = ("op", "needs", "save", "attach", "accumulated", "backward", "recompute", "recomputes")
+_BASE_MEMBERS = (
+    *("op", "needs", "save", "attach", "tie", "tie_all", "accumulated"),
+    *("backward", "recompute", "recomputes", "preserves"),
+)
 
 
 class RecordScope(Scope):

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from opwright.errors import ArgumentTypeError, AutogradError
-from opwright.runtime.autograd.engine import Record, edge_of
+from opwright.runtime.autograd import views
+from opwright.runtime.autograd.engine import Edge, Record, edge_of
+from opwright.runtime.autograd.hooks import set_history
 from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, no_grad
 from opwright.runtime.autograd.passes import Pass
 from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import Dynamic, taped_keys
 from opwright.runtime.roles import roles
-from opwright.runtime.tensor import TensorBase
+from opwright.runtime.tensor import TensorBase, base_of
 
 R = TypeVar("R")
 
@@ -20,11 +23,12 @@ R = TypeVar("R")
 class _Rerun(Record):
     op = "checkpoint"
     _builds_graph = True
+    _wants_zeros = False
 
-    def __init__(self, call: Callable[[], Sequence[TensorBase]], inputs: Sequence[TensorBase]) -> None:
+    def __init__(self, call: Callable[[], Sequence[Edge | None]], inputs: Sequence[TensorBase]) -> None:
         super().__init__()
         self._guards = [self.save("input", x.detach()) for x in inputs]
-        self._call: Callable[[], Sequence[TensorBase]] | None = call
+        self._call: Callable[[], Sequence[Edge | None]] | None = call
 
     def backward(self, *grads: Any) -> Sequence[TensorBase | None]:
         """The new records are the newest, so the same pass runs them next, into the inputs' own graph."""
@@ -33,10 +37,10 @@ class _Rerun(Record):
         for guard in self._guards:
             guard.get()
         with enable_grad():
-            outputs = self._call()
-        for output, grad in zip(outputs, grads, strict=True):
-            if output._requires_grad:
-                self._running.deliver(edge_of(output), grad)
+            edges = self._call()
+        for edge, grad in zip(edges, grads, strict=True):
+            if edge is not None and grad is not None:
+                self._running.deliver(edge, grad)
         return ()
 
     def _free(self) -> None:
@@ -49,7 +53,7 @@ class _Rounded:
 
     def __init__(self, x: TensorBase, dtype: DType, contents: Hashable) -> None:
         self.kept: TensorBase = roles.cast(x.detach(), dtype)
-        self._dtype, self._contents, self._place = x.dtype, contents, edge_of(x)[:2] if x._requires_grad else None
+        self._dtype, self._contents, self._place = x.dtype, contents, edge_of(x)[:2] if x.requires_grad else None
 
     def widened(self, second: Pass) -> TensorBase:
         x: TensorBase = roles.cast(self.kept, self._dtype)
@@ -86,34 +90,69 @@ def checkpoint_in(dtype: DType | None, function: Callable[..., R], args: list[An
             raise ArgumentTypeError("checkpoint: the function must return a tensor or a tuple of tensors")
         return items
 
-    def again() -> Sequence[TensorBase]:
+    def again() -> Sequence[Edge | None]:
         second = Pass(first)
         given = args if rounded is None else [rounded.widened(second), *args[1:]]
-        with second.running():
+        with _rewound(written, earlier), second.running():
+            agreed = all(x._requires_grad for x in in_graph)
             outputs = listed(call(given))
-            agreed = second.digest(outputs) == expected
+            agreed = agreed and second.digest([*outputs, *written]) == expected
+            edges = [edge_of(x) if x.requires_grad else None for x in (*outputs, *written)]
         if not agreed:
             where = next((f"from {name} on" for digest, name in second.ops.items() if digest not in first.ops), "")
             raise AutogradError(
                 f"checkpoint: the function computes something else in the backward pass {where or 'than it did'}; "
                 "a tensor or a variable that it reads, or a module's mode, has changed since the forward pass"
             )
-        return outputs
+        return edges
 
     first = Pass()
     with no_grad(), first.running():
         result = call(args)
-        expected = first.digest(listed(result))
-    outputs = [output.detach() for output in listed(result)]
-    if dtype is not None and _can_round(args[0], dtype):
+        results, written = listed(result), list(first.written.values())
+        expected = first.digest([*results, *written])
+    if dtype is not None and not written and _can_round(args[0], dtype):
         rounded = _Rounded(args[0], dtype, first.contents(args[0]))
         args = [rounded.kept, *args[1:]]
     inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, TensorBase)]
-    _Rerun(again, inputs).attach(*outputs)
+    in_graph = [x for x in inputs if not x.is_leaf]
+    earlier = [(x._record, x._slot) for x in written]
+    outputs = _connect(_Rerun(again, inputs), results, written, first.started)
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]  # type: ignore[return-value]
+
+
+def _connect(
+    rerun: _Rerun, results: Sequence[TensorBase], written: Sequence[TensorBase], started: int
+) -> list[TensorBase]:
+    """The results as the caller gets them. The tensors in a graph that the function wrote count as results too."""
+    outputs = [x.detach() for x in (*results, *written)]
+    rerun.attach(*outputs)
+    del outputs[len(results) :]
+    for slot, x in enumerate(written, len(results)):
+        views.check_new_history("checkpoint", x)
+        set_history(x, rerun, slot)
+        views.outdate_views(x)
+    rerun.tie_all(outputs, [base_of(x) for x in results if x._storage.born < started])
+    same = set(map(id, written))
+    return [x if id(x) in same else output for x, output in zip(results, outputs, strict=True)]
+
+
+@contextlib.contextmanager
+def _rewound(tensors: Sequence[TensorBase], places: Sequence[tuple[Record, int]]) -> Iterator[None]:
+    """Put tensors back at earlier places in the graph, for a while."""
+    later = [(x._requires_grad, x._record, x._slot) for x in tensors]
+    try:
+        for x, place in zip(tensors, places, strict=True):
+            x._requires_grad, x._record, x._slot = True, *place
+            views.outdate_views(x)
+        yield
+    finally:
+        for x, state in zip(tensors, later, strict=True):
+            x._requires_grad, x._record, x._slot = state
+            views.outdate_views(x)
 
 
 def _can_round(x: TensorBase, dtype: DType) -> bool:
     """A leaf must get its own gradient, and a view would come back with another layout."""
-    is_leaf = x._requires_grad and x._record is None
+    is_leaf = x.requires_grad and x.is_leaf
     return x.dtype.itemsize > dtype.itemsize and x._dense and not x._offset and not is_leaf

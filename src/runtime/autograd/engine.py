@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, TypeVar
 
 from opwright.errors import AutogradError
 from opwright.runtime.autograd.hooks import Hooks
-from opwright.runtime.autograd.modes import autocast, no_grad
+from opwright.runtime.autograd.modes import no_grad
+from opwright.runtime.autograd.saved import Saved
 from opwright.runtime.device.pool import Storage, clock
 from opwright.runtime.dtypes import DType
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
-from opwright.runtime.tensor import TensorBase
+from opwright.runtime.tensor import TensorBase, View, base_of
 from opwright.runtime.tensor.geometry import Shape
 
 Edge = tuple[Any, int, Shape, DType]
@@ -26,11 +27,15 @@ def needs_grad(*tensors: TensorBase | None) -> bool:
     """Whether an op on these inputs must be recorded."""
     if local.recorder is not None:
         local.recorder.watch_leaves(tensors)
+    needed = False
     if local.grad_enabled:
         for tensor in tensors:
-            if tensor is not None and tensor._requires_grad:
-                return True
-    return False
+            if tensor is not None:
+                if (view := tensor._view) is not None and view.record is not view.base._record:
+                    tensor._catch_up()
+                if tensor._requires_grad:
+                    needed = True
+    return needed
 
 
 def clear_grads(leaves: Iterable[TensorBase], set_to_none: bool) -> None:
@@ -46,39 +51,6 @@ def no_gradient(op: str, name: str) -> AutogradError:
     return AutogradError(f"{op}: there is no gradient for '{name}'; detach it, or use no_grad()")
 
 
-class Saved(Generic[S]):
-    """A tensor that a record keeps for its backward pass, or the record that can compute it again."""
-
-    __slots__ = ("_name", "_op", "_producer", "_tensor", "_version")
-
-    def __init__(self, op: str, name: str, tensor: S) -> None:
-        self._op, self._name = op, name
-        self._tensor: TensorBase | None = tensor
-        self._producer: Record | None = None
-        self._version = 0
-        if tensor is not None:
-            self._version = tensor._storage.version
-            if tensor._record is not None and tensor._record.recomputes and not self._version:
-                self._tensor, self._producer = None, tensor._record
-
-    def get(self) -> S:
-        if self._version < 0:
-            raise AutogradError(
-                f"{self._op}: an earlier backward pass freed the saved tensor '{self._name}'; "
-                "pass retain_graph=True to it, or run the forward pass again"
-            )
-        if self._producer is not None:
-            with autocast(self._producer._autocast):
-                return cast("S", self._producer.recompute())
-        if self._tensor is not None and self._tensor._storage.version != self._version:
-            raise AutogradError(f"{self._op}: '{self._name}' was modified in place after it was saved for backward")
-        return cast("S", self._tensor)
-
-    def free(self) -> None:
-        self._tensor = self._producer = None
-        self._version = -1
-
-
 _NOT_SAVED: Saved[Any] = Saved("", "", None)
 
 
@@ -88,6 +60,8 @@ class Record:
     op = ""
     recomputes = False
     """Whether later records should call `recompute` in place of keeping this op's output."""
+    preserves = False
+    """Whether what it saves is copied before a write in a graph, so that its backward still works."""
     _running: Sweep
     _origin: Any = None
     """Where the forward call was made, if a watcher noted that."""
@@ -99,6 +73,7 @@ class Record:
 
     def __init__(self, *inputs: TensorBase | None) -> None:
         self._edges = [edge_of(x) if x is not None and x._requires_grad else None for x in inputs]
+        self._inputs = inputs  # until `attach`
         self._saved: list[Saved[Any]] = []
         self._born, self._autocast = next(clock), local.autocast
 
@@ -109,16 +84,40 @@ class Record:
     def save(self, name: str, tensor: S, needed: bool = True) -> Saved[S]:
         if not needed:
             return _NOT_SAVED
-        saved = Saved(self.op, name, tensor)
+        saved = Saved(self.op, name, tensor, self.preserves)
         self._saved.append(saved)
         return saved
 
     def attach(self, *outputs: TensorBase) -> None:
         self._outputs = []
+        inputs, self._inputs = self._inputs, ()
         for slot, output in enumerate(outputs):
             self._outputs.append((output.shape, output.dtype))
             if output.dtype.is_floating_point:
                 output._requires_grad, output._record, output._slot = True, self, slot
+                for x in inputs:
+                    if x is not None and x._storage is output._storage:
+                        self._share(output, x)
+                        break
+                else:
+                    output._view = None  # it may be a view of a temporary, whose history is not this one
+
+    def _share(self, output: TensorBase, source: TensorBase) -> None:
+        if output._view is not None and output._view.base is base_of(source):  # the op is a view, or a split
+            output._view.obstacle = source._view.obstacle if source._view else ""
+        else:
+            self.tie(output, source)
+
+    def tie(self, output: TensorBase, source: TensorBase) -> None:
+        """The two share memory, but the gradient between them is not a view's. So no write in a graph may pass."""
+        output._view = View(source, f"{self.op} returned it on the memory of another tensor")
+
+    def tie_all(self, outputs: Iterable[TensorBase], others: Iterable[TensorBase | None]) -> None:
+        """Tie each of this record's outputs to one of the others, or to an earlier output, that is on its memory."""
+        first = {x._storage: x for x in others if x is not None}
+        for output in outputs:
+            if output._record is self and (source := first.setdefault(output._storage, output)) is not output:
+                self.tie(output, source)
 
     def accumulated(self, index: int) -> Any:
         """Take what this pass has summed so far for input `index`, or None. The gradient must include it."""
@@ -153,6 +152,8 @@ class Sweep:
         self._fresh_leaves: set[int] = set()  # those whose `grad` this pass made
         self._given: set[int] = set()  # storages that became some leaf's `grad`, or that the user's code may hold
         self._withheld: dict[int, tuple[TensorBase, TensorBase]] = {}  # leaves, with their sums so far
+        self.private: tuple[int, Record] | None = None
+        """When a gradient's storage was born, and the one record that it is given to, which may change it."""
 
     def run(self, retain: bool) -> None:
         while self._queue:
@@ -180,6 +181,11 @@ class Sweep:
     def keep_from_leaves(self, *grads: TensorBase | None) -> None:
         """The user's code may hold these, so no leaf may take their memory and add to it later."""
         self._given.update(grad._storage.born for grad in grads if grad is not None)
+
+    def is_private(self, grad: TensorBase) -> bool:
+        """Whether the running record may change this gradient in place."""
+        born = grad._storage.born
+        return self.private == (born, local.record) and born not in self._given
 
     def _step(self, record: Record, grads: list[Any], retain: bool) -> None:
         if record._wants_zeros:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from opwright.errors import ArgumentTypeError, AutogradError
-from opwright.runtime.autograd.engine import Record, Saved, needs_grad
+from opwright.runtime.autograd import views
+from opwright.runtime.autograd.engine import Record, needs_grad
 from opwright.runtime.autograd.hooks import users_code
 from opwright.runtime.autograd.modes import no_grad
+from opwright.runtime.autograd.saved import Saved
 from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase
 
@@ -17,11 +19,12 @@ class Context:
     """What `forward` leaves for `backward`. Keep tensors by `save_for_backward`, and anything else as attributes."""
 
     def __init__(self, name: str, arguments: Sequence[object]) -> None:
-        self.needs_input_grad = tuple(isinstance(x, TensorBase) and x._requires_grad for x in arguments)
+        self.needs_input_grad = tuple(isinstance(x, TensorBase) and x.requires_grad for x in arguments)
         self.__name = name
         self._to_save: Sequence[TensorBase | None] = ()
         self._saved: list[Saved[Any]] = []
         self._constants: Sequence[TensorBase] = ()
+        self._dirty: Sequence[TensorBase] = ()
         self._wants_zeros = True
 
     def save_for_backward(self, *tensors: TensorBase | None) -> None:
@@ -46,7 +49,8 @@ class Context:
         self._wants_zeros = bool(value)
 
     def mark_dirty(self, *inputs: TensorBase) -> None:
-        raise AutogradError(f"{self.__name}: mark_dirty is not supported; return a new tensor, and leave the input")
+        """`forward` has written these arguments in place, and returns them."""
+        self._dirty = inputs
 
 
 class _Call(Record):
@@ -55,16 +59,28 @@ class _Call(Record):
         self.op, self._function, self._ctx = function.__name__, function, ctx
         self._is_tensor = [isinstance(x, TensorBase) for x in arguments]
         self._wants_zeros = ctx._wants_zeros
-        ctx._saved = [self.save(f"saved_tensors[{index}]", x) for index, x in enumerate(ctx._to_save)]
+        dirty = set(map(id, ctx._dirty))  # each will hold this record, which so must not hold it
+        to_save = [x.detach() if x is not None and id(x) in dirty else x for x in ctx._to_save]
+        ctx._saved = [self.save(f"saved_tensors[{index}]", x) for index, x in enumerate(to_save)]
 
     def connect(self, results: Sequence[Any]) -> list[Any]:
-        """The results as the caller gets them. Each is a new object, since it may be an input or held by `ctx`."""
+        """The results as the caller gets them. One may be an input or held by `ctx`, so only the dirty are the same."""
         outputs = [x.detach() if isinstance(x, TensorBase) else x for x in results]
         self._places = [place for place, x in enumerate(results) if isinstance(x, TensorBase)]
-        self._count = len(results)
+        self._count, inputs = len(results), self._inputs
         self.attach(*(outputs[place] for place in self._places))
-        constants = set(map(id, self._ctx._constants))
-        return [x.detach() if id(x) in constants else output for x, output in zip(results, outputs, strict=True)]
+        constants, dirty = set(map(id, self._ctx._constants)), set(map(id, self._ctx._dirty))
+        for place in self._places:
+            x = results[place]
+            if id(x) in constants:
+                outputs[place] = x.detach()
+            if id(x) in dirty:
+                if x.dtype.is_floating_point:
+                    own = outputs[place]._record is self
+                    views.record_write(self.op, x, outputs[place], reads_old=own, own_record=own)
+                outputs[place] = x
+        self.tie_all([outputs[place] for place in self._places if id(results[place]) not in dirty], inputs)
+        return outputs
 
     def backward(self, *grads: Any) -> Sequence[TensorBase | None]:
         given = dict(zip(self._places, grads, strict=True))
@@ -131,9 +147,15 @@ class Function:
                 returned = cls.forward(*args)
                 cls.setup_context(ctx, args, returned)
         results = returned if isinstance(returned, tuple) else (returned,)
+        for x in ctx._dirty:
+            if not (isinstance(x, TensorBase) and id(x) in map(id, args) and [*map(id, results)].count(id(x)) == 1):
+                raise AutogradError(f"{cls.__name__}: mark_dirty takes tensor arguments that forward returns once")
+            if recorded and x.dtype.is_floating_point:
+                views.check_write(cls.__name__, x)
         if recorded:
             outputs = _Call(cls, ctx, args).connect(results)
         else:
-            outputs = [x.detach() if isinstance(x, TensorBase) else x for x in results]
-        ctx._to_save = ctx._constants = ()
+            dirty = set(map(id, ctx._dirty))
+            outputs = [x.detach() if isinstance(x, TensorBase) and id(x) not in dirty else x for x in results]
+        ctx._to_save = ctx._constants = ctx._dirty = ()
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]

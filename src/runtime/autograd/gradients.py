@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError
-from opwright.runtime.autograd.engine import Edge, Record, Sweep, edge_of, needs_grad
-from opwright.runtime.autograd.hooks import Handle, Hook, hooks_of
+from opwright.runtime.autograd import views
+from opwright.runtime.autograd.data import assign
+from opwright.runtime.autograd.engine import Edge, Record, Sweep, edge_of
+from opwright.runtime.autograd.hooks import Handle, Hook, hooks_of, set_history
 from opwright.runtime.autograd.modes import no_grad
 from opwright.runtime.roles import roles
 from opwright.runtime.tensor import TensorBase
@@ -87,7 +89,7 @@ def _run(op: str, sweep: Sweep, roots: Sequence[TensorBase], gradients: Gradient
     if len(given) != len(roots):
         raise ArgumentError(f"{op}: pass a gradient for each of the {len(roots)} tensors (got {len(given)})")
     for root, gradient in zip(roots, given, strict=True):
-        if not root._requires_grad:
+        if not root.requires_grad:
             raise AutogradError(f"{op}: the tensor was not computed, with gradients on, from one that requires them")
         if gradient is None:
             if root.numel() != 1:
@@ -129,9 +131,8 @@ def grad(
     """
     _first_order("grad", create_graph)
     wanted = _listed("grad", "inputs", inputs)
-    needs_grad(*wanted)  # a recording depends on these flags
     for index, x in enumerate(wanted):
-        if not x._requires_grad:
+        if not x.requires_grad:
             raise AutogradError(f"grad: input {index} does not require a gradient")
     search = _Search(wanted)
     _run("grad", search, _listed("grad", "outputs", outputs), grad_outputs, retain_graph)
@@ -150,6 +151,23 @@ class Differentiable(Convertible):
     """The base of the generated `Tensor`."""
 
     __slots__ = ()
+
+    _catch_up = views.catch_up
+
+    @property
+    def data(self) -> Self:
+        """`detach()`. Assigning to it moves this tensor to the other's memory, with its shape and dtype."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: TensorBase) -> None:
+        assign(self, value)
+
+    def detach_(self) -> Self:
+        """Take this tensor out of its graph."""
+        set_history(self, None)
+        self._view = None
+        return self
 
     def backward(
         self, gradient: TensorBase | None = None, retain_graph: bool | None = None, create_graph: bool = False

@@ -101,8 +101,11 @@ def hooks_of(tensor: TensorBase) -> Hooks:
     return hooks
 
 
-def follow_update(before: TensorBase, tensor: TensorBase) -> None:
-    """`tensor` was `before` until an update in place. It retains its new value's gradient; hooks stay with the old."""
-    hooks = before._record and before._record._output_hooks.get(before._slot)
+def set_history(tensor: TensorBase, record: Any, slot: int = 0) -> None:
+    """Give a tensor another place in the graph, or none. It retains the gradient there; its hooks stay behind."""
+    hooks = tensor._record and tensor._record._output_hooks.get(tensor._slot)
+    tensor._requires_grad, tensor._record, tensor._slot = record is not None, record, slot
     if hooks and hooks.retainer is not None and hooks.retainer() is tensor:
-        hooks_of(tensor).retainer, hooks.retainer = hooks.retainer, None
+        retainer, hooks.retainer = hooks.retainer, None
+        if record is not None:
+            hooks_of(tensor).retainer = retainer

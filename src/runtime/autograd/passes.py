@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+from opwright.errors import AutogradError
 from opwright.runtime.attributes import undoing_writes
 from opwright.runtime.device.pool import Storage, clock
 from opwright.runtime.dtypes import int32
@@ -13,7 +14,7 @@ from opwright.runtime.dynamic import Dynamic
 from opwright.runtime.observe import observing
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
-from opwright.runtime.tensor import TensorBase, make
+from opwright.runtime.tensor import TensorBase, base_of, make
 
 
 class Pass:
@@ -23,7 +24,7 @@ class Pass:
     """
 
     def __init__(self, first: Pass | None = None) -> None:
-        self._first, self._started, self._calls = first, next(clock), local.calls
+        self._first, self.started, self._calls = first, next(clock), local.calls
         self._watchers: tuple[Any, ...] = first._watchers if first else local.watchers  # layers fuse less under these
         self._digests: dict[tuple[int, int], Hashable] = dict(first._digests) if first else {}
         self._writing: dict[Storage, int] = {}
@@ -31,6 +32,8 @@ class Pass:
         self._before: dict[Storage, tuple[TensorBase, int]] = {}
         """A first pass's copies of the outside memory that it wrote; the memory that a second has set aside."""
         self.ops: dict[int, str] = {}
+        self.written: dict[int, TensorBase] = {}
+        """The tensors in a graph, from outside, that a first pass has written, by their ids."""
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -50,11 +53,21 @@ class Pass:
     def before_write(self, target: TensorBase) -> None:
         storage = target._storage
         self._writing.setdefault(storage, storage.version)
-        if storage.born < self._started and storage not in self._before:
+        if storage.born < self.started and (base := base_of(target))._record is not None and self._first is None:
+            self.written[id(base)] = base
+        if storage.born < self.started and storage not in self._before:
             if self._first is None:
                 self._before[storage] = _copy(target, storage), storage.version
             else:
                 self._set_aside(storage, _copy(target, storage), storage.version)
+
+    def check_new_history(self, op: str, base: TensorBase) -> None:
+        """The first pass builds no graph, so it cannot have seen that a write brings a tensor into one."""
+        if base._storage.born < self.started and not (self._first and id(base) in self._first.written):
+            raise AutogradError(
+                f"checkpoint: {op} writes values that require a gradient into a tensor from outside that required "
+                "none; clone that tensor inside the function"
+            )
 
     def uploaded(self, tensor: TensorBase, data: memoryview) -> None:
         self._digests[tensor._storage.born, 0] = hash(data.tobytes())
@@ -66,7 +79,7 @@ class Pass:
     def contents(self, tensor: TensorBase) -> Hashable:
         storage = tensor._storage
         key = storage.born, self._writing.get(storage, storage.version)
-        return self._digests.setdefault(key, key if storage.born < self._started else None)
+        return self._digests.setdefault(key, key if storage.born < self.started else None)
 
     def stands_for(self, tensor: TensorBase, contents: Hashable) -> None:
         self._digests[tensor._storage.born, tensor._storage.version] = contents

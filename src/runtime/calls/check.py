@@ -17,7 +17,7 @@ from opwright.errors import (
     OpwrightError,
     OutOfRangeError,
 )
-from opwright.runtime.autograd import needs_grad
+from opwright.runtime.autograd import needs_grad, views
 from opwright.runtime.device_names import DeviceName
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
 from opwright.runtime.state import local
@@ -111,6 +111,21 @@ def writable(op: str, name: str, target: TensorBase | None, *sources: TensorBase
             f"{op}: cannot write into {name} while it or an input requires a gradient; "
             "use opwright.no_grad(), or an op that returns a new tensor"
         )
+    _before_write(op, name, target)
+
+
+def joins_graph(op: str, name: str, target: TensorBase, *sources: TensorBase | None) -> bool:
+    """`writable`, for an op that can write in a graph. Returns whether this write must be recorded."""
+    view = target._view
+    joins = needs_grad(target, *sources) or (view is not None and view.base._record is not None and local.grad_enabled)
+    if joins := joins and target.dtype.is_floating_point:
+        views.check_write(op, target)
+    if not target._dense or local.passes:
+        _before_write(op, name, target)
+    return joins
+
+
+def _before_write(op: str, name: str, target: TensorBase) -> None:
     if not target._dense and any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True)):
         raise failure(op, f"cannot write into {name}: it is expanded, so its elements share memory", **{name: target})
     for running in local.passes:

@@ -37,7 +37,7 @@ def unflatten(outline: Any, leaves: Iterator[Any]) -> Any:
 
 def is_input(value: object) -> bool:
     """Tensors are copied in. One that requires a gradient is used as it is, like one that `fn` closes over."""
-    return isinstance(value, TensorBase) and not value._requires_grad
+    return isinstance(value, TensorBase) and not value._requires_grad and value.is_leaf
 
 
 def _selector(value: Any) -> object:

@@ -17,6 +17,7 @@ from opwright.runtime.attributes import names_on_tensors
 from opwright.runtime.autograd import no_grad
 from opwright.runtime.capture.arguments import Key, flatten, is_input, unflatten
 from opwright.runtime.capture.guards import Guard, Guards, same
+from opwright.runtime.capture.moves import put_back
 from opwright.runtime.capture.reads import Reads
 from opwright.runtime.capture.recorder import Recorder
 from opwright.runtime.capture.recording import Recording, stored_tensor
@@ -67,12 +68,12 @@ def capture(fn: Callable[P, R]) -> Captured[P, R]:
     return result
 
 
-def _unwatched(role: Callable[..., R], *tensors: TensorBase) -> R:
+def _unwatched(role: Callable[..., R], *arguments: object) -> R:
     """Capture's own copies are not the user's ops."""
     watchers = local.watchers
     try:
         local.watchers = ()
-        return role(*tensors)
+        return role(*arguments)
     finally:
         local.watchers = watchers
 
@@ -214,6 +215,7 @@ class _Cache:
 
     def _run(self, recorder: Recorder, key: Key, leaves: list[Any], inputs: list[TensorBase]) -> tuple[_Run, list[Any]]:
         given = [tensor.detach() for tensor in inputs]
+        recorder.arguments = {tensor._storage for tensor in inputs}
         lent = [weakref.ref(tensor) for tensor in given]
         args, kwargs = unflatten(key.outline, (given.pop(0) if is_input(leaf) else leaf for leaf in leaves))
         noting = recorder.reads.noting([self._fn, *leaves]) if recorder.reads else contextlib.nullcontext()
@@ -222,10 +224,11 @@ class _Cache:
             with observing(on_launch=recorder.tap), noting:
                 local.recorder = recorder
                 returned = flatten((self._fn(*args, **kwargs), [found for *_, found in recorder.emitted]), results)
+                _unwatched(put_back, recorder)
                 local.recorder = None
             emitted = [(watcher, facts) for watcher, facts, _ in recorder.emitted]
             recorder.emitted.clear()
-            if any(getattr(tensor(), "requires_grad", False) for tensor in lent):
+            if any(x is not None and x.requires_grad and x.is_leaf for x in (tensor() for tensor in lent)):
                 raise CaptureError("capture: call requires_grad_ on an argument before the call, not inside it")
             self._check_containers((args, kwargs), key, leaves)
             recording = Recording(recorder, inputs, results)

@@ -15,7 +15,7 @@ from opwright.runtime.device.pool import IMMEDIATE, Block, Pool, Storage, clock
 from opwright.runtime.dynamic import Dynamic
 from opwright.runtime.observe import Launched, Work
 from opwright.runtime.state import local
-from opwright.runtime.tensor import TensorBase
+from opwright.runtime.tensor import TensorBase, is_newer
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,10 @@ class Recorder:
         self.grads_read: dict[int, tuple[TensorBase, TensorBase | None]] = {}
         """Each leaf whose `grad` was read before it was set, with what it held."""
         self.grads_written: dict[int, TensorBase] = {}
+        self.arguments: set[Storage] = set()
+        """The copies that the function was given."""
+        self.moved: dict[int, tuple[TensorBase, TensorBase]] = {}
+        """The tensors from outside whose `data` was assigned, each with what it was before."""
 
     def allocate(self, size: int) -> Storage:
         block = self._pool.acquire_exactly(size)
@@ -102,6 +106,20 @@ class Recorder:
             block.home = self._pool
         while self._withheld:
             self._pool.release(self._withheld.pop())
+        while self.moved:  # the run failed before they were put back
+            self._pool.retire(self.moved.popitem()[1][1]._storage)
+
+    def is_outside(self, tensor: TensorBase) -> bool:
+        return not is_newer(tensor, self.started) or id(tensor) in self.moved
+
+    def may_change(self, base: TensorBase) -> bool:
+        """Whether it may be given a history, which a replay would not give it."""
+        return not self.is_outside(base) or base._storage in self.arguments
+
+    def before_move(self, tensor: TensorBase) -> None:
+        if not is_newer(tensor, self.started) and id(tensor) not in self.moved:
+            self.watch_leaves([tensor])
+            self.moved[id(tensor)] = tensor, tensor.detach()
 
     def tap(self, launched: Launched) -> None:
         if local.recorder is not self:  # another thread's launch, or one that happens only once
@@ -166,9 +184,9 @@ class Recorder:
             )
 
     def grad_read(self, leaf: TensorBase) -> None:
-        if leaf._storage not in self.made and id(leaf) not in self.grads_written:
+        if (leaf._storage not in self.made or id(leaf) in self.moved) and id(leaf) not in self.grads_written:
             self.grads_read.setdefault(id(leaf), (leaf, leaf._grad))
 
     def grad_written(self, leaf: TensorBase) -> None:
-        if leaf._storage not in self.made:
+        if leaf._storage not in self.made or id(leaf) in self.moved:
             self.grads_written[id(leaf)] = leaf

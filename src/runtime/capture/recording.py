@@ -24,22 +24,12 @@ from opwright.runtime.capture.recorder import Recorder, Refresh, leaf_hooks
 from opwright.runtime.device import current
 from opwright.runtime.device.pool import Block, Storage
 from opwright.runtime.device.stream import BYTE_WORK
-from opwright.runtime.dtypes import DType
 from opwright.runtime.observe.observers import Launched, observers, tell
-from opwright.runtime.tensor import TensorBase, make
-from opwright.runtime.tensor.geometry import Shape
+from opwright.runtime.tensor import TensorBase, View, base_of, layout_of, make
+from opwright.runtime.tensor.base import Layout
 
-_Layout = tuple[int, Shape, Shape, DType, bool]
 _WORTH_OVERLAPPING = 8  # fewer steps of the host's take less time than one more submit
 _WORTH_SUBMITTING = 32  # commands to queue before the host turns to its own steps
-_recordings: weakref.WeakSet[Recording] = weakref.WeakSet()
-
-
-def retire(storage: Storage) -> None:
-    """Its tensor is moving to other memory, so no recording that uses it may be replayed again."""
-    for recording in _recordings:
-        if storage.block in recording._outside_blocks:
-            recording._freed.append(None)
 
 
 class _Replayed(Record):
@@ -55,7 +45,7 @@ class _InSlot:
 
     slot: int
     cls: type[TensorBase]
-    layout: _Layout
+    layout: Layout
     in_graph: bool
 
     def build(self, storages: dict[int, Storage], bases: dict[int, TensorBase]) -> TensorBase:
@@ -73,10 +63,6 @@ def stored_tensor() -> CaptureError:
     )
 
 
-def _layout(tensor: TensorBase) -> _Layout:
-    return tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense
-
-
 def _signature(recorder: Recorder, given: Sequence[Storage], results: Sequence[Any]) -> Callable[[], list[Any]]:
     """A run's launches and results, in terms that do not depend on which blocks it was given. Few runs need it."""
     numbers = {storage.born: -1 - index for index, storage in enumerate(given)}
@@ -87,7 +73,7 @@ def _signature(recorder: Recorder, given: Sequence[Storage], results: Sequence[A
 
     def describe(value: Any) -> object:
         if isinstance(value, TensorBase):
-            return _layout(value)
+            return layout_of(value)
         return fingerprint(value) if isinstance(value, PLAIN) else type(value)
 
     births = [value._storage.born for value in results if isinstance(value, TensorBase)]
@@ -111,7 +97,7 @@ class Recording:
         self._cuts = current().stream.cuts(work.flops + BYTE_WORK * work.bytes for work in self._work)
         self._leaves = [noted for noted in recorder.leaves.values() if noted[0]() is not None]
         self._grads_read = [
-            (leaf, None if grad is None else _layout(grad)) for leaf, grad in recorder.grads_read.values()
+            (leaf, None if grad is None else layout_of(grad)) for leaf, grad in recorder.grads_read.values()
         ]
         given = [tensor._storage for tensor in inputs]
         given += recorder.given_grads()
@@ -133,9 +119,17 @@ class Recording:
         def template(value: Any) -> Any:
             if not isinstance(value, TensorBase) or value._storage.block not in slot_of:
                 return value
-            return _InSlot(slot_of[value._storage.block], type(value), _layout(value), value._record is not None)
+            return _InSlot(slot_of[value._storage.block], type(value), layout_of(value), not value.is_leaf)
 
         self._results = [template(value) for value in results]
+        firsts: dict[int, int] = {}
+        self._views = [
+            (index, first)
+            for index, value in enumerate(results)
+            if isinstance(self._results[index], _InSlot)
+            and (first := firsts.setdefault(id(base_of(value)), index)) != index
+        ]
+        """Each result that shared a base with an earlier one, and that one."""
         self._grads_written = [(leaf, template(leaf._grad)) for leaf in recorder.grads_written.values()]
         self._cleared = [leaf for key, leaf in recorder.grads_written.items() if key not in recorder.grads_read]
         self._exported = sorted(self._leaving)
@@ -157,7 +151,8 @@ class Recording:
                 self._users[slot].append(index)
         self.mutated_inputs = [index for index in range(len(inputs)) if self._given_written[index]]
         self._signature = _signature(recorder, given, results)
-        _recordings.add(self)
+        for storage in recorder.outside:
+            storage.movable = 0
         current().pool.holders.add(self)
 
     def conclude(self, recorder: Recorder, inputs: Sequence[TensorBase]) -> list[Any]:
@@ -188,7 +183,7 @@ class Recording:
         if self._freed:
             return "a tensor was replaced"
         for leaf, layout in self._grads_read:
-            if (None if leaf._grad is None else _layout(leaf._grad)) != layout:
+            if (None if leaf._grad is None else layout_of(leaf._grad)) != layout:
                 return "a tensor's grad was set or cleared"
         for reference, flag, hooks in self._leaves:
             if (tensor := reference()) is None:
@@ -219,6 +214,10 @@ class Recording:
                     "is written in place; pass a clone, or use the tensor through one name only"
                 )
 
+    def retire(self, storage: Storage) -> None:
+        if storage.block in self._outside_blocks:
+            self._freed.append(None)
+
     def let_go(self) -> None:
         """Give the blocks of the temporaries back to the pool, until the next replay."""
         self._held = {}
@@ -246,7 +245,10 @@ class Recording:
     def _hand_over(self, storages: dict[int, Storage], bases: dict[int, TensorBase]) -> list[Any]:
         for leaf, grad in self._grads_written:
             leaf._grad = grad.build(storages, bases) if isinstance(grad, _InSlot) else grad
-        return [value.build(storages, bases) if isinstance(value, _InSlot) else value for value in self._results]
+        results = [value.build(storages, bases) if isinstance(value, _InSlot) else value for value in self._results]
+        for index, first in self._views:
+            results[index]._view = View(results[first], "a captured function returned it on another result's memory")
+        return results
 
     def _acquire(self, slots: Sequence[int]) -> dict[int, Storage]:
         return dict(zip(slots, current().pool.acquire_all([self._sizes[slot] for slot in slots]), strict=True))

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from typing import Protocol
+from typing import Any, Protocol
 
 from opwright.errors import LimitError, OutOfMemoryError
 from opwright.runtime.backends.protocol import Backend, Buffer
@@ -39,6 +39,8 @@ class Holder(Protocol):
 
     def let_go(self) -> None: ...
 
+    def retire(self, storage: Storage) -> None: ...
+
 
 class Block:
     """One device buffer. `asked` is the size that it was last handed out for, which may be less than its own."""
@@ -58,11 +60,15 @@ class Block:
 class Storage:
     """One use of a block, shared by a tensor and its views. `version` counts in-place writes."""
 
-    __slots__ = ("__weakref__", "block", "born", "version")
+    __slots__ = ("__weakref__", "block", "born", "movable", "preserving", "version")
 
     def __init__(self, block: Block) -> None:
         self.block = block
         self.version = 0
+        self.movable = 0
+        """How many elements it holds, if a write of them all may give it another block; otherwise 0."""
+        self.preserving: dict[weakref.ref[Any], None] | None = None
+        """What autograd has saved of it, and must copy before a write."""
         self.born = next(clock)
 
     def __del__(self) -> None:
@@ -239,6 +245,11 @@ class Pool:
         self._wasted -= block.size - block.asked
         self._released.add(block.asked)
         heappush(self._free[block.size], (block.serial, block))
+
+    def retire(self, storage: Storage) -> None:
+        """A tensor on this storage is moving or changing its shape, so no holder may go on using it as before."""
+        for holder in list(self.holders):
+            holder.retire(storage)
 
     def recall(self) -> None:
         """Have the holders give their blocks back, for other work to use."""

@@ -2,14 +2,34 @@
 
 from opwright.runtime.tensor.base import (
     TensorBase,
+    View,
+    base_of,
     empty,
     from_host,
     immediate,
     is_aliased,
+    is_newer,
+    layout_of,
     make,
+    move,
     synchronize,
     upload,
     view,
 )
 
-__all__ = ["TensorBase", "empty", "from_host", "immediate", "is_aliased", "make", "synchronize", "upload", "view"]
+__all__ = [
+    "TensorBase",
+    "View",
+    "base_of",
+    "empty",
+    "from_host",
+    "immediate",
+    "is_aliased",
+    "is_newer",
+    "layout_of",
+    "make",
+    "move",
+    "synchronize",
+    "upload",
+    "view",
+]

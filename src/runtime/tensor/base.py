@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import struct
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from opwright.errors import ArgumentError, ArgumentTypeError, AutogradError, LimitError, OutOfRangeError
 from opwright.runtime.device import current
-from opwright.runtime.device.pool import IMMEDIATE, Storage
+from opwright.runtime.device.pool import IMMEDIATE, Storage, clock
 from opwright.runtime.dtypes import DType, bool_, float32, int32
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local, refuse_in_capture
@@ -40,7 +41,28 @@ class WideInteger(Storage):
 class Aliases:
     """What tensors on the same memory hold in common. Only they hold it, and one that was never viewed has none."""
 
-    __slots__ = ("__weakref__",)
+    rewritten = -1
+    """When the memory last got new values in a graph."""
+
+
+UNRECORDED = "it is a view that was taken while gradients were off"
+
+
+class View:
+    """Ties a view to its base, the first tensor that it was cut from, so that a write in a graph reaches both."""
+
+    __slots__ = ("base", "born", "checked", "obstacle", "record")
+    base: TensorBase
+    obstacle: str
+    """Why the view cannot share its base's history, if it cannot."""
+
+    def __init__(self, source: TensorBase, obstacle: str = "") -> None:
+        if (outer := source._view) is not None:
+            source, obstacle = outer.base, outer.obstacle or obstacle
+        self.base, self.record = source, source._record
+        self.born = self.checked = next(clock)
+        """`checked` is when the view's own history was last known to be right, and `record` the base's then."""
+        self.obstacle = obstacle or (UNRECORDED if source._requires_grad and not local.grad_enabled else "")
 
 
 class TensorBase:
@@ -57,6 +79,7 @@ class TensorBase:
         "_requires_grad",
         "_slot",
         "_storage",
+        "_view",
         "dtype",
         "shape",
         "strides",
@@ -68,6 +91,7 @@ class TensorBase:
     dtype: DType
     _storage: Storage
     _aliases: Aliases | None
+    _view: View | None
     _offset: int
     _dense: bool
     _requires_grad: bool
@@ -116,12 +140,19 @@ class TensorBase:
     def is_contiguous(self) -> bool:
         return self._dense
 
+    def _catch_up(self) -> None:
+        """Autograd's: bring a view's history up to date with the writes to its base."""
+
     @property
     def is_leaf(self) -> bool:
+        if self._view is not None:
+            self._catch_up()
         return self._record is None
 
     @property
     def requires_grad(self) -> bool:
+        if self._view is not None:
+            self._catch_up()
         if local.recorder is not None:
             local.recorder.watch_leaves([self])
         return self._requires_grad
@@ -133,8 +164,11 @@ class TensorBase:
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         if requires_grad and not self.dtype.is_floating_point:
             raise ArgumentTypeError(f"only float tensors can require a gradient (dtype={self.dtype})")
-        if not requires_grad and self._record is not None:
-            raise AutogradError("requires_grad can be turned off only on a leaf; use detach()")
+        if not self.is_leaf:
+            if not requires_grad:
+                raise AutogradError("requires_grad can be turned off only on a leaf; use detach()")
+        elif requires_grad:  # it is now its own base, and keeps its block so that its bind groups stay valid
+            self._view, self._storage.movable = None, 0
         self._requires_grad = bool(requires_grad)
         return self
 
@@ -218,7 +252,7 @@ class TensorBase:
             values = f"shape={self.shape}"
         else:
             values = np.array2string(self.numpy(), precision=4, separator=", ", prefix="tensor(")
-        return f"tensor({values}, dtype={self.dtype}{', requires_grad=True' if self._requires_grad else ''})"
+        return f"tensor({values}, dtype={self.dtype}{', requires_grad=True' if self.requires_grad else ''})"
 
 
 def make(
@@ -240,7 +274,7 @@ def make(
     tensor._offset = offset
     tensor._dense = dense
     tensor._requires_grad = False
-    tensor._grad = tensor._hooks = tensor._record = None
+    tensor._grad = tensor._hooks = tensor._record = tensor._view = None
     if base is None:
         tensor._aliases = None
     else:
@@ -248,6 +282,27 @@ def make(
             base._aliases = Aliases()
         tensor._aliases = base._aliases
     return tensor
+
+
+Layout = tuple[int, Shape, Shape, DType, bool]
+layout_of: Callable[[TensorBase], Layout] = operator.attrgetter("_offset", "shape", "strides", "dtype", "_dense")
+"""What `make` needs beside the storage."""
+
+
+def move(tensor: TensorBase, place: TensorBase) -> None:
+    """Make a tensor stand for another's elements."""
+    tensor._storage, tensor._view = place._storage, None
+    tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense = layout_of(place)
+    tensor._aliases = place._aliases = place._aliases or Aliases()
+
+
+def base_of(tensor: TensorBase) -> TensorBase:
+    return tensor if tensor._view is None else tensor._view.base
+
+
+def is_newer(tensor: TensorBase, moment: int) -> bool:
+    """Whether it is known to have been made after this moment of the clock."""
+    return (tensor._storage if tensor._view is None else tensor._view).born > moment
 
 
 def is_aliased(tensor: TensorBase) -> bool:
@@ -270,9 +325,9 @@ def _check_shape(shape: Shape) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _dense_layout(shape: Shape, itemsize: int) -> tuple[Shape, int]:
+def _dense_layout(shape: Shape, itemsize: int) -> tuple[Shape, int, int]:
     _check_shape(shape)
-    return dense_strides(shape), current().pool.size_for(math.prod(shape) * itemsize)
+    return dense_strides(shape), math.prod(shape), current().pool.size_for(math.prod(shape) * itemsize)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -283,16 +338,19 @@ def _is_dense_view(shape: Shape, strides: Shape) -> bool:
 
 def empty(cls: type[T], shape: Shape, dtype: DType) -> T:
     """A dense tensor whose memory holds whatever it last held."""
-    strides, size = _dense_layout(shape, dtype.itemsize)
+    strides, count, size = _dense_layout(shape, dtype.itemsize)
     recorder = local.recorder
     storage = Storage(current().pool.acquire(size)) if recorder is None else recorder.allocate(size)
+    storage.movable = count
     return make(cls, storage, 0, shape, strides, dtype, True)
 
 
 def view(cls: type[T], base: TensorBase, shape: Shape, strides: Shape, offset: int = 0) -> T:
     """A view of `base`'s memory that starts `offset` elements after `base` does."""
     start = base._offset + offset if offset and 0 not in shape else base._offset
-    return make(cls, base._storage, start, shape, strides, base.dtype, _is_dense_view(shape, strides), base)
+    tensor = make(cls, base._storage, start, shape, strides, base.dtype, _is_dense_view(shape, strides), base)
+    tensor._view = View(base)
+    return tensor
 
 
 def immediate(cls: type[T], value: float, shape: Shape = ()) -> T:

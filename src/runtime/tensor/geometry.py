@@ -22,6 +22,22 @@ def is_dense(shape: Shape, strides: Shape) -> bool:
     return 0 in shape or all(n == 1 or s == d for n, s, d in zip(shape, strides, dense_strides(shape), strict=True))
 
 
+def span(shape: Shape, strides: Shape) -> int:
+    """How many elements of memory lie from a tensor's first to its last."""
+    return 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+
+
+@functools.lru_cache(maxsize=4096)
+def may_overlap(shape: Shape, strides: Shape) -> bool:
+    """False if each dimension steps past all that the finer ones reach, so that no two elements share memory."""
+    reach = 0
+    for step, n in sorted(zip(strides, shape, strict=True)):
+        if n > 1 and step <= reach:
+            return 0 not in shape
+        reach += (n - 1) * step
+    return False
+
+
 def broadcastable(*shapes: Shape) -> bool:
     if shapes.count(shapes[0]) == len(shapes):
         return True
