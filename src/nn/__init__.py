@@ -26,6 +26,7 @@ from opwright.nn.activations import (
 from opwright.nn.attention import Attention
 from opwright.nn.blocks import GatedMLP
 from opwright.nn.caches import PagedCache, StateCache
+from opwright.nn.codebook import VectorQuantizer
 from opwright.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from opwright.nn.convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from opwright.nn.dropout import Dropout, Dropout1d, Dropout2d
@@ -72,6 +73,7 @@ from opwright.nn.pooling import (
     UpsamplingNearest2d,
 )
 from opwright.nn.recurrent import GatedConv, GatedDeltaNet, ShortConv
+from opwright.nn.rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell
 from opwright.nn.rotary import LongRoPE, ProportionalRoPE, YaRN
 from opwright.nn.shapes import (
     CircularPad1d,
@@ -107,6 +109,9 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -139,6 +144,7 @@ __all__ = [
     "Embedding",
     "Experts",
     "Flatten",
+    "GRUCell",
     "GatedConv",
     "GatedDeltaNet",
     "GatedMLP",
@@ -154,6 +160,7 @@ __all__ = [
     "InstanceNorm3d",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -182,6 +189,8 @@ __all__ = [
     "PixelUnshuffle",
     "ProportionalRoPE",
     "RMSNorm",
+    "RNNBase",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",
@@ -208,6 +217,7 @@ __all__ = [
     "Upsample",
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",
+    "VectorQuantizer",
     "YaRN",
     "ZeroPad1d",
     "ZeroPad2d",
