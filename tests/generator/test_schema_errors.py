@@ -89,8 +89,8 @@ MISTAKES = [
     (put("schema.retired_kernel_ids", [2]), None, "ID 2 is retired"),
     (put("kernel.push", {f"p{i}": "u32" for i in range(30)}), None, "takes 132 bytes"),
     (put("op.attributes.0.default", "high"), None, "has type float, which its default 'high' is not"),
-    (put("op.launches.0.repeat", {"count": 3}), None, "'count' counts the repeats"),
-    (put("op.launches.0.repeat", {"stpe": 3}), '"stpe"', "has no push constant 'stpe'"),
+    (put("op.launches.0.loop", {"count": 3}), None, "'count' counts the loop"),
+    (put("op.launches.0.loop", {"stpe": 3}), '"stpe"', "has no push constant 'stpe'"),
     (put("op.launches.0.push.count", "n"), '"n"', "unknown name 'n'"),
     (
         put("op.outputs", [{"name": "y", "like": "x"}, {"name": "z", "like": "x"}]),

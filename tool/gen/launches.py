@@ -18,7 +18,7 @@ class Call:
     def __init__(self, scope: Scope, launch: Launch, kernel: Kernel) -> None:
         self._scope, self._launch, self._kernel = scope, launch, kernel
         self._bound = self._arguments("binding", [binding.name for binding in kernel.bindings], launch.bind)
-        counters = {name: Expr("0", ast.Constant(0), name.where) for name in launch.repeat}
+        counters = {name: Expr("0", ast.Constant(0), name.where) for name in launch.loop}
         self._push = self._arguments("push constant", kernel.push, {**launch.push, **counters})
         self._constants = self._arguments("constant", kernel.constants, launch.constants)
         self._targets = [self._bound[binding.name] for binding in kernel.bindings if binding.access != "read"]
@@ -41,9 +41,9 @@ class Call:
     def constants(self) -> str:
         return as_tuple([self._scope.code(expr) for expr in self._constants.values()])
 
-    def repeat(self) -> str:
+    def loop(self) -> str:
         """The push constant that counts, and how many times the launch runs."""
-        ((counter, times),) = self._launch.repeat.items()
+        ((counter, times),) = self._launch.loop.items()
         return f"{literal(counter)}, {self._scope.code(times)}"
 
     def workgroup(self) -> object:
@@ -89,11 +89,11 @@ class Call:
                 problems.add(expr.where, f"the binding '{binding.name}' takes {'a' if listed else 'no'} list")
             elif binding.access != "read" and expr.name and expr.name in read:
                 problems.add(expr.where, f"'{expr.name}' is bound twice; use one read_write binding")
-        for name in launch.repeat:
+        for name in launch.loop:
             if kernel.map or kernel.product or op.hooks:
-                problems.add(name.where, "only a launch with 'threads' or 'groups', in an op without hooks, repeats")
+                problems.add(name.where, "only a launch with 'threads' or 'groups', in an op without hooks, can loop")
             elif name in launch.push or name in kernel.lists or kernel.push.get(name, "u32") != "u32":
-                problems.add(name.where, f"'{name}' counts the repeats, so it must be one u32 that 'push' leaves out")
+                problems.add(name.where, f"'{name}' counts the loop, so it must be one u32 that 'push' leaves out")
         sizes = [size for size in (launch.threads, launch.groups) if size]
         for size in sizes:
             if isinstance(size.tree, ast.BinOp) and isinstance(size.tree.op, ast.Div):

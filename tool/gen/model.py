@@ -177,7 +177,7 @@ class Launch:
     threads: Expr | None
     groups: Expr | None
     flops: Expr | None
-    repeat: Mapping[Text, Expr]
+    loop: Mapping[Text, Expr]
 
 
 @dataclass(frozen=True)

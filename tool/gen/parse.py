@@ -231,5 +231,5 @@ class _EntryParser:
             threads=self._field(node, "threads"),
             groups=self._field(node, "groups"),
             flops=self._field(node, "flops"),
-            repeat=self._table(node, "repeat"),
+            loop=self._table(node, "loop"),
         )
