@@ -22,7 +22,8 @@ MODEL_PARTS = {
 }
 """Each is a module and its argument."""
 KERNEL_PARTS = {
-    name: (name,) for name in ("bandwidth", "gemm", "fused", "units", "attention", "convolution", "sequence", "lstm")
+    name: (name,)
+    for name in ("bandwidth", "gemm", "fused", "units", "attention", "convolution", "sequence", "lstm", "mamba")
 }
 
 

@@ -6,6 +6,15 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.plans import sequences as plans
 
+_FORGET = -1e4
+
+
+def forgetting(g: Tensor, examples: Tensor | None) -> Tensor:
+    """The logarithms of decays, `[batch, tokens, heads]`, with which an example's first token finds an empty state."""
+    if examples is None or not g.shape[1]:
+        return g
+    return g.masked_fill((examples != ops.cat([examples[:, :1], examples[:, :-1]], 1)).unsqueeze(2), _FORGET)
+
 
 def delta_rule(
     q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor | None, scale: float

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from opwright.composites.sequences import forgetting
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.caches import StateCache, check_cache
@@ -20,10 +21,8 @@ from opwright.nn.norms import RMSNorm
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import float32
 
-_FORGET = -1e4
 
-
-class _CausalConv(Module):
+class CausalConv(Module):
     """A depthwise convolution over time, whose past inputs are the first state of a cache."""
 
     def __init__(self, channels: int, kernel_size: int, bias: bool, activation: str | None = None) -> None:
@@ -41,7 +40,8 @@ class _CausalConv(Module):
         return y
 
 
-def _project(layer: Module, projection: Linear, x: Tensor, cache: StateCache | None) -> Tensor:
+def project(layer: Module, projection: Linear, x: Tensor, cache: StateCache | None) -> Tensor:
+    """A layer's first projection, with its input and its cache checked."""
     check.tensor(type(layer).__name__, "x", x, check.FLOAT, rank=3)
     projected: Tensor = projection(x)
     if cache is not None:
@@ -60,7 +60,7 @@ class GatedConv(Module):
     ) -> None:
         hidden = width if hidden is None else hidden
         self.in_proj = Linear(width, 2 * hidden, bias)
-        self.conv = None if kernel_size is None else _CausalConv(hidden, kernel_size, bias)
+        self.conv = None if kernel_size is None else CausalConv(hidden, kernel_size, bias)
         self.out_proj = Linear(hidden, width, bias)
 
     def new_cache(self, batch: int, max_tokens: int | None = None) -> StateCache:
@@ -74,7 +74,7 @@ class GatedConv(Module):
         residual: Tensor | None = None,
         examples: Tensor | None = None,
     ) -> Tensor:
-        gated = ops.swiglu(_project(self, self.in_proj, x, cache))
+        gated = ops.swiglu(project(self, self.in_proj, x, cache))
         result: Tensor = self.out_proj(
             gated if self.conv is None else self.conv(gated, cache, examples), residual=residual
         )
@@ -85,7 +85,7 @@ class ShortConv(Module):
     """LFM2's block: projects to `[B, C, x]`, and projects `C * causal_conv1d(B * x)` back."""
 
     def __init__(self, width: int, kernel_size: int = 3, *, bias: bool = False) -> None:
-        self.conv = _CausalConv(width, kernel_size, bias)
+        self.conv = CausalConv(width, kernel_size, bias)
         self.in_proj = Linear(width, 3 * width, bias)
         self.out_proj = Linear(width, width, bias)
 
@@ -100,7 +100,7 @@ class ShortConv(Module):
         residual: Tensor | None = None,
         examples: Tensor | None = None,
     ) -> Tensor:
-        entry, exit, signal = _project(self, self.in_proj, x, cache).chunk(3, -1)
+        entry, exit, signal = project(self, self.in_proj, x, cache).chunk(3, -1)
         result: Tensor = self.out_proj(exit * self.conv(entry * signal, cache, examples), residual=residual)
         return result
 
@@ -129,7 +129,7 @@ class GatedDeltaNet(Module):
         self.num_key_heads, self.num_value_heads = num_key_heads, num_value_heads
         self.key_dim, self.value_dim, self.eps = key_dim, value_dim, eps
         keys, values = num_key_heads * key_dim, num_value_heads * value_dim
-        self.conv1d = _CausalConv(2 * keys + values, kernel_size, bias=False, activation="silu")
+        self.conv1d = CausalConv(2 * keys + values, kernel_size, bias=False, activation="silu")
         self.interleaved = interleaved
         if interleaved:
             self.in_proj_qkvz = Linear(width, 2 * keys + 2 * values, bias=False)
@@ -164,9 +164,7 @@ class GatedDeltaNet(Module):
         # This norm is sqrt(dk) times x / sqrt(sum(x²) + 1e-6).
         unit = ops.rms_norm(qk.view(*leading, 2 * groups, 1, dk), dk, eps=1e-6 / dk) * dk**-0.5
         q, k = (part.expand(*leading, groups, each, dk).flatten(2, 3) for part in unit.chunk(2, 2))
-        g = -ops.exp(self.A_log.to(float32)) * ops.softplus(a.to(float32) + self.dt_bias)
-        if examples is not None and x.shape[1]:  # an example's first token finds the state decayed to nothing
-            g = g.masked_fill((examples != ops.cat([examples[:, :1], examples[:, :-1]], 1)).unsqueeze(2), _FORGET)
+        g = forgetting(-ops.exp(self.A_log.to(float32)) * ops.softplus(a.to(float32) + self.dt_bias), examples)
         state = None if cache is None else cache.states[1]
         o, last = ops.gated_delta_rule(q, k, v.view(*leading, heads, dv), g, ops.sigmoid(b), state=state)
         if state is not None:
@@ -182,8 +180,8 @@ class GatedDeltaNet(Module):
     def _projected(self, x: Tensor, cache: StateCache | None) -> Sequence[Tensor]:
         """The convolution's input, the norm's gate, and what become beta and the decay."""
         if not self.interleaved:
-            return _project(self, self.in_proj, x, cache).split(self._sizes, -1)
-        projected, groups = _project(self, self.in_proj_qkvz, x, cache), self.num_key_heads
+            return project(self, self.in_proj, x, cache).split(self._sizes, -1)
+        projected, groups = project(self, self.in_proj_qkvz, x, cache), self.num_key_heads
         leading, each = x.shape[:2], self.num_value_heads // groups
         sizes = [self.key_dim, self.key_dim, each * self.value_dim, each * self.value_dim]
         *parts, z = projected.view(*leading, groups, sum(sizes)).split(sizes, -1)

@@ -33,6 +33,11 @@ def delta(batch, heads):
     return {"q": small, "k": small, "v": small, "g": {**gate, "range": [-1, 0]}, "beta": gate}
 
 
+def scan(batch, heads):
+    keys, steps = [batch, 2, 1, 2], {"shape": [batch, 2, heads], "range": [0, 1]}
+    return {"x": [batch, 2, heads, 1], "dt": steps, "A": {**steps, "range": [-1, 0]}, "B": keys, "C": keys}
+
+
 def grouped(rows, k, **weights):
     return {"input": [rows, k], "offsets": {"values": [1, rows]}, **weights}
 
@@ -75,6 +80,7 @@ BY_HAND = {
         }
     ],
     "gated_delta_rule": each_long((1, 1), delta),
+    "selective_scan": each_long((1, 1), scan),  # test_selective_scan.py has many tokens
     "scaled_dot_product_attention": each_long(
         (1, 2, 2), lambda n, q, k: {"query": [n, q, 2], "key": [n, k, 2], "value": [n, k, 2]}
     ),

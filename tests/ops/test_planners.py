@@ -18,6 +18,7 @@ from opwright.plans import (
     rows,
     sequences,
     sorting,
+    state_space,
 )
 
 DEVICES = {
@@ -115,6 +116,14 @@ def test_paged_attention_covers_every_key(device):
         for plan in runnable(sequences.paged(queries, keys, depth, vector(depth), device), device):
             assert plan.splits * plan.chunk >= keys
             assert plan.threads % plan.parts == 0
+
+
+def test_a_scans_tiles_hold_all_of_a_state(device):
+    for keys, values in sizes(64, 64):
+        for plan in runnable(state_space.plan(4 * keys, 4 * values, device), device):
+            assert plan.quads * plan.lanes >= keys
+            assert plan.invocations >= values * plan.lanes
+            assert plan.staged <= plan.lanes
 
 
 def test_attention_has_a_plan_for_every_head_size(device):

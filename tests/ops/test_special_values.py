@@ -19,6 +19,7 @@ LEFT_OUT = [
     # The order of a sum decides whether these are infinite or NaN.
     ("batch_norm", ["input", "running_mean", "running_var"], ["inf", "-inf"]),
     *((name, ["linear_bias"], ["-inf"]) for name in ("linear_cross_entropy", "quantized_linear_cross_entropy")),
+    ("selective_scan", ["x", "dt", "C"], ["inf", "-inf"]),
     ("vq_ema_update", ["codebook", "counts"], ["inf", "-inf"]),
     # In float32 every code is then equally far.
     *(("vq_assign", [name], [kind]) for name, kind in (("input", "huge"), ("codebook", "tiny"))),

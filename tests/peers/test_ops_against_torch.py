@@ -16,7 +16,7 @@ pytestmark = pytest.mark.peer
 OURS_ALONE = {
     *("rope", "partial_rope", "swiglu", "sample", "softcap", "patchify", "unpatchify", "linear_rms_norm"),
     *("gae", "clipped_policy_loss", "rnn_scan", "gru_scan", "lstm_scan", "vq_assign", "vq_ema_update"),
-    *("gated_rms_norm", "causal_conv1d", "gated_delta_rule", "paged_attention", "paged_append"),
+    *("gated_rms_norm", "causal_conv1d", "gated_delta_rule", "selective_scan", "paged_attention", "paged_append"),
     *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
     *("dropout1d", "dropout2d"),
     *("randint", "randint_like", "randperm", "multinomial", "bernoulli", "normal"),  # nor are these
