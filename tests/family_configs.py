@@ -37,6 +37,9 @@ TEXT = {
     "granite": BASE
     | {"embedding_multiplier": 3.0, "logits_scaling": 2.5, "residual_multiplier": 0.4, "attention_multiplier": 0.1},
     "lfm2": BASE | {"full_attn_idxs": [1], "conv_bias": True, "conv_L_cache": 5, "block_multiple_of": 9},
+    "mamba2": {"vocab_size": 131, "hidden_size": 64, "num_hidden_layers": 2, "pad_token_id": 0, "eos_token_id": None}
+    | {"expand": 3, "num_heads": 24, "head_dim": 8, "n_groups": 4, "state_size": 10, "conv_kernel": 5}
+    | {"chunk_size": 7, "use_bias": True},
     "ministral3": _WIDE
     | {"rope_parameters": _YARN | {"rope_theta": 50.0, "llama_4_scaling_beta": 0.3, "mscale": 2, "mscale_all_dim": 1}},
     "mistral": _WIDE | {"sliding_window": 5, "rope_theta": 50.0},

@@ -129,6 +129,8 @@ CASES = {
     "qwen3": ("qwen3", _STRIPS, {"eos_token": "<|im_end|>", "unk_token": None}, {}),
     "qwen3 spaced": ("qwen3", BYTE_LEVEL, {"tokenizer_class": "Qwen2Tokenizer", "add_prefix_space": True}, {}),
     "qwen3.5": ("qwen3_5_text", BYTE_LEVEL, {}, {}),
+    "mamba2": ("mamba2", BYTE_LEVEL | {"post_processor": _opens_with("<|im_start|>", 1)}, {}, {}),
+    "mamba2 pieces": ("mamba2", PIECES, _LLAMA, {}),
     "mistral": ("mistral", PIECES, _LLAMA, {}),
     "phi3": ("phi3", PIECES, _LLAMA, {}),
     "pieces": ("llama", PIECES, {}, {}),
@@ -145,4 +147,5 @@ TEXTS = ["the  12.\n\n1 é e\u0301 <x> the<y>a</s>the <|im_end|> 🦊", " the<s>
 
 def write_case(folder, name):
     family, description, settings, files = CASES[name]
-    return write_model(folder, description, settings, {"model_type": family, "pad_token_id": None}, **files)
+    sizes = {"num_heads": 8, "head_dim": 8, "state_size": 4} if family == "mamba2" else {}
+    return write_model(folder, description, settings, {"model_type": family, "pad_token_id": None, **sizes}, **files)

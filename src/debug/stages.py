@@ -16,7 +16,7 @@ from opwright.runtime.calls import check
 _STAGES: dict[str, tuple[tuple[type[nn.Module], ...], str]] = {  # the modules, and the point that they show
     "embedding": ((Decoder,), "embedding"),
     **{name: ((nn.Attention,), name) for name in "qkv"},
-    "attention_output": ((nn.Attention, nn.GatedDeltaNet, nn.ShortConv), ""),
+    "attention_output": ((nn.Attention, nn.GatedDeltaNet, nn.ShortConv, nn.Mamba2, nn.Mamba3), ""),
     "mlp_output": ((nn.GatedMLP, nn.MoE, MLP), ""),
     "layer_output": ((DecoderLayer,), ""),
 }

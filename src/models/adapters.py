@@ -35,7 +35,7 @@ def _projections(model: LanguageModel) -> Iterator[tuple[nn.Module, str, dict[st
         for attribute, child in owner.named_children():
             if isinstance(child, nn.Experts):
                 yield owner, attribute, {model._checkpoint_name(f"{path}.{attribute}.{x}"): x for x in _EXPERTS}
-            elif isinstance(child, nn.Linear):
+            elif isinstance(child, nn.Linear) and attribute not in model.model.unadapted:
                 parts = child.parts if isinstance(child, nn.MergedLinear) else {attribute: 0}
                 yield owner, attribute, {model._checkpoint_name(f"{path}.{part}"): part for part in parts}
 
@@ -65,6 +65,9 @@ def add(model: LanguageModel, rank: int, alpha: float | None, targets: Collectio
     chosen = set(names if targets is None else ())
     for target in [targets] if isinstance(targets, str) else targets or ():
         found = {name for name in names if f".{name}".endswith(f".{target}")}
+        if not found and (last := str(target).rpartition(".")[2]) in model.model.unadapted:
+            message = f"PEFT allows no adapter on {last} in {model.config.model_type}; name other targets"
+            raise check.failure("add_adapter", message)
         if not found:
             known = sorted({name.rpartition(".")[2] for name in names})
             raise check.failure("add_adapter", f"no projection is named {target!r}", known=known)

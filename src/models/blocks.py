@@ -139,6 +139,17 @@ class DecoderLayer(nn.Module):
         return _after_norm(self.mlp, norm, x, cache is not None, residual=residual)
 
 
+class MixerLayer(DecoderLayer):
+    """It has only the first block."""
+
+    def __init__(self, mixer: nn.Module, norm: nn.Module, *, name: str) -> None:
+        self._mixer, self.input_layernorm = name, norm
+        setattr(self, name, mixer)
+
+    def forward(self, x: Tensor, cache: Cache = None, examples: Tensor | None = None) -> Tensor:
+        return self.mix(x, cache, examples, residual=x)
+
+
 class SparseLayer(DecoderLayer):
     """Its MLP is an `nn.MoE`. With `routing`, it returns the router's logits too."""
 

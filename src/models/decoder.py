@@ -32,6 +32,8 @@ class Decoder(nn.Module):
     """Pieces of our parameters' paths, each with what checkpoints have in its place. They are replaced in order."""
     transposed: ClassVar[bool] = False
     """Whether checkpoints hold the layers' matrices as `[in, out]`."""
+    unadapted: ClassVar[tuple[str, ...]] = ()
+    """Projections that PEFT refuses to adapt, so that an adapter leaves them out."""
     layer_kind: ClassVar[type[blocks.DecoderLayer]] = blocks.DecoderLayer
     recurrent_name: ClassVar[str]
     """What a recurrent layer calls the block that it has in the place of `self_attn`."""

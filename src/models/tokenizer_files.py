@@ -46,6 +46,10 @@ def _gpt2(settings: Fields) -> Json:
     return {"pre_tokenizer": _bytes(settings.flag("add_prefix_space")), "decoder": _bytes(True)}
 
 
+def _gpt_neox(settings: Fields) -> Json:
+    return _gpt2(settings) | {"normalizer": {"type": "NFC"}, "post_processor": None}
+
+
 def _qwen2(settings: Fields, pattern: str = _QWEN_WORDS) -> Json:
     words = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
     steps = {"type": "Sequence", "pretokenizers": [words, _bytes(settings.flag("add_prefix_space"), splits=False)]}
@@ -91,6 +95,9 @@ _END = "<|endoftext|>"
 _LLAMA_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
 _CLASSES = {
     "GPT2Tokenizer": _Class(_gpt2, {"bos_token": _END, "eos_token": _END, "unk_token": _END, "pad_token": None}),
+    "GPTNeoXTokenizer": _Class(
+        _gpt_neox, {"bos_token": _END, "eos_token": _END, "unk_token": _END, "pad_token": "<|padding|>"}
+    ),
     "Qwen2Tokenizer": _Class(_qwen2, {"eos_token": _END, "unk_token": _END, "pad_token": _END}),
     "Qwen3_5Tokenizer": _Class(_qwen3_5, {"eos_token": _END, "unk_token": _END, "pad_token": _END}),
     "LlamaTokenizer": _Class(_llama, _LLAMA_TOKENS),
@@ -99,6 +106,7 @@ _CLASSES = {
 }
 _USUAL_CLASS = {
     "gpt2": "GPT2Tokenizer",
+    "mamba2": "GPTNeoXTokenizer",
     **dict.fromkeys(("qwen3", "qwen3_moe", "qwen3_next"), "Qwen2Tokenizer"),
     "qwen3_5_text": "Qwen3_5Tokenizer",
     **dict.fromkeys(("gemma2", "gemma3", "gemma3_text"), "GemmaTokenizer"),

@@ -45,6 +45,7 @@ from opwright.nn.losses import (
     NLLLoss,
     SmoothL1Loss,
 )
+from opwright.nn.mamba import Mamba2, Mamba3
 from opwright.nn.module import Module
 from opwright.nn.multihead import MultiheadAttention
 from opwright.nn.norms import (
@@ -170,6 +171,8 @@ __all__ = [
     "LogSoftmax",
     "LongRoPE",
     "MSELoss",
+    "Mamba2",
+    "Mamba3",
     "MaxPool1d",
     "MaxPool2d",
     "MergedLinear",

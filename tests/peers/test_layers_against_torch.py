@@ -62,6 +62,55 @@ def test_gated_delta_net_is_qwen3_nexts(tokens):
     compare(nn.GatedDeltaNet(20, *sizes.values()), qwen.Qwen3NextGatedDeltaNet(config, 0), (2, tokens, 20))
 
 
+def mamba2_mixer(**settings):
+    from transformers.models.mamba2 import modeling_mamba2 as mamba
+
+    config = mamba.Mamba2Config(hidden_size=36, num_heads=6, head_dim=12, state_size=8, chunk_size=32, **settings)
+    return mamba.Mamba2Mixer(config, 0)
+
+
+@pytest.mark.parametrize(("tokens", "groups", "limit"), [(1, 1, (0.0, np.inf)), (150, 3, (0.3, 0.9))])
+def test_mamba_2_is_transformers_mixer(tokens, groups, limit):
+    peer = mamba2_mixer(n_groups=groups, time_step_limit=limit, use_conv_bias=groups == 1)
+    compare(nn.Mamba2(36, 6, 12, 8, groups=groups, dt_limit=limit, conv_bias=groups == 1), peer, (2, tokens, 36))
+
+
+def test_mamba_2_starts_as_transformers_mixer_does():
+    ours = nn.Mamba2(36, 6, 12, 8, dt_range=(1e-3, 1e-3), dt_floor=2e-3).state_dict()
+    theirs = mamba2_mixer(n_groups=1, time_step_max=1e-3, time_step_floor=2e-3).state_dict()
+    for name in ("A_log", "D", "dt_bias", "norm.weight"):
+        assert_close(ours[name], theirs[name])
+
+
+def test_mamba_3_is_its_recurrence_in_complex_numbers():
+    import torch
+    from torch.nn import functional as F
+
+    layer, peer = nn.Mamba3(20, 6, 4, 8, groups=2, rotary_dim=6), torch.nn.Module()
+    peer.in_proj, peer.out_proj = torch.nn.Linear(20, 101, False), torch.nn.Linear(24, 20, False)
+    peer.B_norm, peer.C_norm = torch.nn.RMSNorm(8, 1e-5), torch.nn.RMSNorm(8, 1e-5)
+    for name in ("dt_bias", "D", "B_bias", "C_bias"):
+        setattr(peer, name, torch.nn.Parameter(torch.zeros(getattr(layer, name).shape)))
+
+    def complex_heads(x, norm, bias):
+        heads = norm(x.unflatten(1, (2, 8))).repeat_interleave(3, 1) + bias
+        return torch.view_as_complex(heads.unflatten(2, (4, 2)))[:, :, None]
+
+    def call(inputs):
+        state, before, outputs = 0, 0, []
+        for token in peer.in_proj(inputs).unbind(1):
+            gate, x, b, c, dt, rate, share, angles = token.split([24, 24, 16, 16, 6, 6, 6, 3], 1)
+            x, dt, share = x.view(-1, 6, 4), F.softplus(dt + peer.dt_bias)[..., None, None], share.sigmoid()
+            pole = F.pad(torch.pi * angles.tanh(), (0, 1))[:, None] * -1j - F.softplus(rate).clamp(1e-4)[..., None]
+            now, share = x[..., None] * complex_heads(b, peer.B_norm, peer.B_bias), share[..., None, None]
+            state, before = (dt * pole[:, :, None]).exp() * (state + (1 - share) * dt * before) + share * dt * now, now
+            y = (state * complex_heads(c, peer.C_norm, peer.C_bias).conj()).real.sum(3) + peer.D[:, None] * x
+            outputs.append(peer.out_proj(y.flatten(1) * F.silu(gate)))
+        return torch.stack(outputs, 1)
+
+    compare(layer, peer, (2, 70, 20), call)
+
+
 @pytest.mark.parametrize("bias", [False, True])
 def test_short_conv_is_lfm2s(bias):
     from transformers.models.lfm2 import modeling_lfm2 as lfm

@@ -22,6 +22,8 @@ STATEFUL = {
     "gated conv": (lambda: nn.GatedConv(WIDTH, 3, hidden=12, bias=True), {}),
     "short conv": (lambda: nn.ShortConv(WIDTH), {}),
     "delta net": (lambda: nn.GatedDeltaNet(WIDTH, 2, 4, 8, 4), {}),
+    "mamba 2": (lambda: nn.Mamba2(WIDTH, 6, 4, 8, groups=2, dt_limit=(0.01, 0.05)), {}),
+    "mamba 3": (lambda: nn.Mamba3(WIDTH, 6, 4, 8, groups=2, dt_range=(0.1, 1)), {}),
 }
 
 
@@ -131,6 +133,9 @@ def test_converting_a_module_keeps_its_parameters_and_renews_recordings():
         (lambda: nn.GroupNorm(2, 3), "must divide"),
         (lambda: nn.BatchNorm2d(3, momentum="slow"), "momentum must be a number"),
         (lambda: nn.GatedDeltaNet(8, 2, 3, 4, 4), "must divide"),
+        (lambda: nn.Mamba2(8, 3, 4, groups=2), "groups must divide"),
+        (lambda: nn.Mamba2(8, 2, 4, dt_limit=(1, 0)), "dt_limit must be"),
+        (lambda: nn.Mamba3(8, 2, 4, 6, rotary_dim=8), "rotary_dim must be"),
         (lambda: nn.LoRALinear(nn.Linear(2, 2), 0), "rank must be positive"),
     ],
 )

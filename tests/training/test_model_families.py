@@ -38,7 +38,9 @@ def test_examples_in_a_row_and_decoding_give_what_whole_rows_do(name):
     assert tokens[:, 14:].tolist() == model(tokens[:, :-1])[:, 13:].argmax(-1).tolist()
 
 
-@pytest.mark.parametrize("name", ["qwen3_5_text", pytest.param("lfm2", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    "name", ["qwen3_5_text", *(pytest.param(x, marks=pytest.mark.sweep) for x in ("lfm2", "mamba2"))]
+)
 def test_no_gradient_crosses_from_one_example_to_another(name):
     model, ids = new_model(name), ow.tensor(np.arange(2, 19)[None])
     model.lm_head.weight = ow.nn.Parameter(model.lm_head.weight.detach().clone())  # untied
@@ -76,6 +78,10 @@ def test_what_the_text_model_does_not_use_outlives_its_files(tmp_path):
         ("gemma4", {"text_config": None}, "needs text_config"),
         ("granite", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is not supported"),
         ("lfm2", {"layer_types": ["mamba"] * 3}, "layer_types must"),
+        ("mamba2", {"hidden_act": "gelu"}, "hidden_act"),
+        ("mamba2", {"expand": 2}, "expand must equal"),
+        ("mamba2", {"n_groups": 3}, "n_groups must divide"),
+        ("mamba2", {"time_step_limit": [0, {"__float__": "NaN"}]}, "time_step_limit must be"),
         ("phi3", {"rope_scaling": {"type": "longrope", "short_factor": 2}}, "short_factor must be a list"),
         ("qwen3_5_text", {"linear_num_key_heads": 4}, "linear_num_key_heads must divide"),
         ("qwen3_moe", {"num_experts_per_tok": 8}, "num_experts_per_tok can be at most"),
@@ -91,6 +97,23 @@ def test_dropout_on_the_experts_is_refused_before_anything_changes():
     with pytest.raises(ValueError, match="experts has no dropout"):
         model.add_adapter(2, dropout=0.1)
     assert not any("lora" in name for name in model.state_dict())
+
+
+@pytest.mark.parametrize("infinity", ["Infinity", '{"__float__": "Infinity"}'])
+def test_mamba_2_opens_with_each_spelling_of_infinity(infinity, tmp_path):
+    new_model("mamba2").save_pretrained(tmp_path)
+    text = json.dumps(TEXT["mamba2"] | {"time_step_limit": [0.01, "?"]})
+    (tmp_path / "config.json").write_text(text.replace('"?"', infinity))
+    models.from_pretrained(tmp_path).save_pretrained(tmp_path / "again")
+    assert models.from_pretrained(tmp_path / "again").model.layers[0].mixer.dt_limit == (0.01, np.inf)
+
+
+def test_mamba_2_has_no_adapter_where_peft_allows_none():
+    model = new_model("mamba2")
+    with pytest.raises(ValueError, match="PEFT allows no adapter on out_proj"):
+        model.add_adapter(2, targets=["in_proj", "out_proj"])
+    model.add_adapter(2)
+    assert {name.split(".")[-3] for name in model.state_dict() if "lora" in name} == {"in_proj"}
 
 
 def test_a_probe_finds_one_of_each_block_in_each_layer():

@@ -1,4 +1,4 @@
-"""Families under autocast: a hybrid, and one with borrowed keys and capped logits."""
+"""Families under autocast: a hybrid, a state-space model, and one with borrowed keys and capped logits."""
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from opwright import models
 pytestmark = pytest.mark.units
 SHORT = {
     "qwen3_5_text": {"num_hidden_layers": 2},
+    "mamba2": {"num_hidden_layers": 1},
     "gemma4_text": {"num_hidden_layers": 2, "layer_types": ["full_attention"] * 2, "num_kv_shared_layers": 1},
 }
 
