@@ -52,9 +52,9 @@ def selective_scan(
 
 
 def _in_vectors(x: Tensor, axes: int = 1) -> Tensor:
-    """In float32, with zeros that make its last axes whole vectors of four."""
+    """In float32, with zeros that make its last axes whole vectors of four. A slice is copied, to free the rest."""
     padding = [count for extent in reversed(x.shape[-axes:]) for count in (0, -extent % 4)]
-    return ops.pad(x.to(float32), padding) if any(padding) else x.to(float32)
+    return ops.pad(x.to(float32), padding) if any(padding) else x.to(float32).contiguous()
 
 
 def _chunk(x: Tensor) -> int:

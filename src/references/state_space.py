@@ -77,12 +77,11 @@ def _first_state(x: Array, b: Array, state: Array) -> Array:
 
 
 def state_scan(x: Array, B: Array, C: Array, gates: Array, state: Array) -> Array:
-    """As attention, with the decay between each two tokens for a mask."""
-    state, elapsed = _first_state(x, B, state), np.cumsum(gates[..., :1], 1).swapaxes(1, 2)
+    """As causal attention, with each token's decay since the first in its query and its key. So decays must be mild."""
+    state, left = _first_state(x, B, state), np.exp(np.cumsum(gates[..., :1], 1)).swapaxes(1, 2)
     q, k, v = (_by_head(one, x.shape[2]).swapaxes(1, 2) for one in (C, B, gates[..., 1:2] * x))
-    scores = np.tril(q @ k.swapaxes(2, 3) * np.exp(elapsed - elapsed.swapaxes(2, 3)), -1)
-    recalled = scores @ v + np.exp(elapsed) * (q @ state.swapaxes(2, 3))
-    last = np.exp(elapsed[:, :, -1:]) * state + (np.exp(elapsed[:, :, -1:] - elapsed) * v).swapaxes(2, 3) @ k
+    recalled = left * (np.tril(q @ k.swapaxes(2, 3), -1) @ (v / left) + q @ state.swapaxes(2, 3))
+    last = left[:, :, -1:] * (state + (v / left).swapaxes(2, 3) @ k)
     return recalled.swapaxes(1, 2) + gates[..., 2:] * x, last
 
 

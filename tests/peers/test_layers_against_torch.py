@@ -62,6 +62,26 @@ def test_gated_delta_net_is_qwen3_nexts(tokens):
     compare(nn.GatedDeltaNet(20, *sizes.values()), qwen.Qwen3NextGatedDeltaNet(config, 0), (2, tokens, 20))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_selective_scan_is_transformers_on_random_shapes(seed):
+    import torch
+    from transformers.models.mamba2.modeling_mamba2 import mamba2_chunk_scan
+
+    rng = np.random.default_rng(seed)
+    batch, tokens, groups, each, depth, size = rng.integers(1, [4, 200, 4, 4, 12, 12]).tolist()
+    steps, keys = rng.uniform(0, 0.3, (batch, tokens, groups * each)), (batch, tokens, groups, size)
+    values = [rng.normal(size=(*steps.shape, depth)), steps, -rng.uniform(0, 2, groups * each)]
+    values += [rng.normal(size=shape) for shape in (keys, keys, groups * each, (batch, groups * each, depth, size))]
+    ours = [leaf(x.astype(np.float32)) for x in values]
+    theirs = [torch.tensor(x.astype(np.float32), requires_grad=True) for x in values]
+    found = ow.ops.selective_scan(*ours[:6], state=ours[6])
+    wanted = mamba2_chunk_scan(*theirs[:5], 16, theirs[5], initial_states=theirs[6], return_final_states=True)
+    for results in (found, wanted):
+        sum(result.sin().sum() for result in results).backward()
+    for actual, expected in zip([*found, *(x.grad for x in ours)], [*wanted, *(x.grad for x in theirs)], strict=True):
+        assert np.abs(actual.numpy() - expected.detach().numpy()).max() < 1e-4 * expected.abs().max()
+
+
 def mamba2_mixer(**settings):
     from transformers.models.mamba2 import modeling_mamba2 as mamba
 

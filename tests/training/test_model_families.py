@@ -80,7 +80,7 @@ def test_what_the_text_model_does_not_use_outlives_its_files(tmp_path):
         ("lfm2", {"layer_types": ["mamba"] * 3}, "layer_types must"),
         ("mamba2", {"hidden_act": "gelu"}, "hidden_act"),
         ("mamba2", {"expand": 2}, "expand must equal"),
-        ("mamba2", {"n_groups": 3}, "n_groups must divide"),
+        ("mamba2", {"n_groups": 5}, "n_groups must divide"),
         ("mamba2", {"time_step_limit": [0, {"__float__": "NaN"}]}, "time_step_limit must be"),
         ("phi3", {"rope_scaling": {"type": "longrope", "short_factor": 2}}, "short_factor must be a list"),
         ("qwen3_5_text", {"linear_num_key_heads": 4}, "linear_num_key_heads must divide"),
