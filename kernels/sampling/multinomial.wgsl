@@ -20,12 +20,7 @@ fn run(group: u32, lane: u32) {
 // @kernel multinomial_search
 {% include "common/random.wgsl" %}
 {% include "indexing/search.wgsl" %}
-
-fn high_word_of_product(a: u32, b: u32) -> u32 {
-    let first = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
-    let second = (a & 0xffffu) * (b >> 16u) + (first & 0xffffu);
-    return (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u);
-}
+{% include "common/wide.wgsl" %}
 
 fn run(group: u32, lane: u32) {
     let i = group * WORKGROUP + lane;
@@ -34,7 +29,7 @@ fn run(group: u32, lane: u32) {
     let total = load_ends(start + params.width - 1u);
     if (total <= 0) { report_invalid(); }
     let bits = random_bits(vec2(params.key_low, params.key_high), vec2(i, 0u)).x;
-    store_result(i, run_at(i32(high_word_of_product(bits, u32(total))), start, params.width));
+    store_result(i, run_at(i32(high_product(bits, u32(total))), start, params.width));
 }
 
 // @kernel multinomial_race

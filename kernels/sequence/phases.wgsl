@@ -1,13 +1,7 @@
 // Rotations by angles that are summed along a sequence.
 {% include "common/turns.wgsl" %}
 {% include "common/math.wgsl" %}
-
-// The upper half of a 64-bit product.
-fn high_product(a: u32, b: u32) -> u32 {
-    let one = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
-    let other = (a & 0xffffu) * (b >> 16u) + (one & 0xffffu);
-    return (a >> 16u) * (b >> 16u) + (one >> 16u) + (other >> 16u);
-}
+{% include "common/wide.wgsl" %}
 
 // a * b radians in turns of 2^32, to 30 bits. A float's 24 would err alike at each token, and so add up.
 fn turns_in(a: f32, b: f32) -> u32 {
