@@ -9,27 +9,30 @@ from typing import Any, NamedTuple
 from opwright.composites.sorting import corner
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.runtime.v1 import DType, check, functions, int32
+from opwright.runtime.v1 import DType, Update, check, functions, int32
+
+_OP = "writing by index"
 
 
 def spread(value: Any, shape: Sequence[int], dtype: DType) -> Tensor:
     """A tensor or a number, as it would be written to a target of this shape and dtype."""
-    given: Tensor = check.operand("writing by index", "the value", value, Tensor)
+    given: Tensor = check.operand(_OP, "the value", value, Tensor)
     extra = max(given.ndim - len(shape), 0)
     if math.prod(given.shape[:extra]) != 1 or not functions.expands_to(given.shape[extra:], tuple(shape)):
-        raise check.failure("writing by index", "the value must broadcast to the places", value=given, places=shape)
+        raise check.failure(_OP, "the value must broadcast to the places", value=given, places=shape)
     if dtype is int32 and (number := functions.past_int32(given)):
-        raise check.failure("writing by index", "an integer must fit int32", "overflow", value=number)
+        raise check.failure(_OP, "an integer must fit int32", "overflow", value=number)
     return ops.expand(ops.to(ops.view(given, given.shape[extra:]) if extra else given, dtype), shape)
 
 
 def _put(
     input: Tensor, keys: Tensor, values: Tensor, order: Sequence[int], box: Sequence[int], rows: int, in_place: bool
 ) -> Tensor:
-    if in_place and not check.joins_graph("put", "input", input, values):
-        return ops.put_(input, keys, values, order, box, rows)
-    result = ops.put(input, keys, values, order, box, rows)
-    return ops.copy_(input, result) if in_place else result
+    if not in_place:
+        return ops.put(input, keys, values, order, box, rows)
+    if check.joins_graph(_OP, "input", input, values):
+        return Update(_OP, input).write(ops.put(input, keys, values, order, box, rows))
+    return ops.put_(input, keys, values, order, box, rows)
 
 
 class Places(NamedTuple):

@@ -15,8 +15,9 @@ from opwright.generated.tensor import Tensor
 from opwright.runtime.autograd.views import is_same_view
 from opwright.runtime.state import local
 from opwright.runtime.tensor import from_host
-from opwright.runtime.v1 import bool_, check, functions, int32, observe, observers, unobserved
+from opwright.runtime.v1 import Update, bool_, check, functions, int32, observe, observers, unobserved
 
+_PLAIN = (int, slice)  # the usual items, which are quick to test for
 _PICKING = (Tensor, list, tuple, range, np.ndarray, bool, np.bool_)
 _LONGEST_TABLE = 1024
 
@@ -25,15 +26,15 @@ class _Pick(NamedTuple):
     """Indices into some dimensions as if they were one, or a mask of their shape."""
 
     dims: range
-    index: Tensor
+    picker: Tensor
 
 
 def select(input: Tensor, key: Any) -> Tensor:
     part, picks = _cut("getitem", input, key)
     if not picks:
         return part
-    if picks[0].index.dtype is bool_ and len(picks[0].dims) == part.ndim:
-        return ops.masked_select(part, picks[0].index)
+    if picks[0].picker.dtype is bool_ and len(picks[0].dims) == part.ndim:
+        return ops.masked_select(part, picks[0].picker)
     return _places("getitem", part, picks).read()
 
 
@@ -68,8 +69,8 @@ def _write(op: str, part: Tensor, picks: list[_Pick], value: Tensor | float, in_
         return _places(op, part, picks).write(value, in_place)
     # Every place gets the same values, so there is no need to wait and count them.
     values = ops.view(scatters.spread(value, (*before, 1, *after), part.dtype), (*before, *[1] * len(dims), *after))
-    result = ops.where(ops.view(mask, (*mask.shape, *[1] * len(after))), values, part)
-    return ops.copy_(part, result) if in_place else result
+    mask = ops.view(mask, (*mask.shape, *[1] * len(after)))
+    return Update(op, part).write(ops.where(mask, values, part)) if in_place else ops.where(mask, values, part)
 
 
 def _cut(op: str, input: Tensor, key: Any) -> tuple[Tensor, list[_Pick]]:
@@ -77,7 +78,9 @@ def _cut(op: str, input: Tensor, key: Any) -> tuple[Tensor, list[_Pick]]:
     items = list(key) if isinstance(key, tuple) else [key]
     spare, ellipses = input.ndim, []
     for at, item in enumerate(items):
-        if item is Ellipsis:
+        if type(item) in _PLAIN:
+            spare -= 1
+        elif item is Ellipsis:
             ellipses.append(at)
         elif isinstance(item, _PICKING):
             items[at] = item = _indices(op, item)
@@ -94,7 +97,7 @@ def _cut(op: str, input: Tensor, key: Any) -> tuple[Tensor, list[_Pick]]:
     for item in items:
         if item is None:
             shape.append(1)
-        elif isinstance(item, _PICKING):
+        elif type(item) not in _PLAIN and isinstance(item, _PICKING):
             extents = input.shape[len(boxes) :][: item.ndim if _is_mask(item) else 1]  # type: ignore[union-attr]
             picks.append(_Pick(range(len(shape), len(shape) + max(len(extents), 1)), _on_device(op, item, extents)))
             boxes += map(range, extents)
@@ -111,20 +114,19 @@ def _cut(op: str, input: Tensor, key: Any) -> tuple[Tensor, list[_Pick]]:
 
 def _box(op: str, item: Any, extent: int, dim: int) -> range:
     if isinstance(item, slice):
-        start, stop, step = (None if one is None else _bound(op, one) for one in (item.start, item.stop, item.step))
+        start, stop, step = (
+            None if bound is None else check.integer(op, "a slice's bound", bound)
+            for bound in (item.start, item.stop, item.step)
+        )
         if step is not None and step <= 0:
             raise check.failure(op, "a slice's step must be positive", step=step)
         return range(extent)[start:stop:step]
-    if not isinstance(item, numbers.Integral):
+    if type(item) is not int and not isinstance(item, numbers.Integral):
         raise check.failure(op, "an index is an integer, a slice, None, `...`, a list or a tensor", "type", index=item)
     index = int(item)
     if not -extent <= index < extent:
         raise check.failure(op, "the index is out of range", "index", index=index, dim=dim, size=extent)
     return range(index % extent, index % extent + 1)
-
-
-def _bound(op: str, bound: Any) -> int:
-    return bound.__index__() if isinstance(bound, Tensor) else check.integer(op, "a slice's bound", bound)
 
 
 def _indices(op: str, item: Any) -> Any:

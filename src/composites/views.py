@@ -40,6 +40,13 @@ def move(input: Tensor, source: Sequence[int], destination: Sequence[int]) -> Te
     return ops.permute(input, [moved[dim] if dim in moved else next(others) for dim in range(input.ndim)])
 
 
+def grids(vectors: Sequence[Tensor], swapped: bool) -> tuple[Tensor, ...]:
+    dims = range(len(vectors))
+    axes = [1, 0, *dims[2:]] if swapped and len(vectors) > 1 else dims
+    lines = [ops.view(x, [x.numel() if d == axis else 1 for d in dims]) for x, axis in zip(vectors, axes, strict=True)]
+    return ops.broadcast_tensors(lines)
+
+
 def split(input: Tensor, sections: Any, dim: int) -> tuple[Tensor, ...]:
     extent = input.shape[dim]
     sizes = check.integers("split", "split_size_or_sections", sections)

@@ -34,13 +34,11 @@ def triu(input: Array, diagonal: int) -> Array:
 
 
 def diag(input: Array, diagonal: int) -> Array:
-    if input.ndim == 1 and len(input) > 4096:
-        raise ValueError("the matrix would be too large to check")
     return np.diag(input, diagonal)
 
 
 def flip(input: Array, dims: list[int]) -> Array:
-    return np.flip(input, dims)
+    return np.flip(input, tuple(dims))
 
 
 def roll(input: Array, shifts: Array, dims: Array) -> Array:

@@ -15,7 +15,7 @@ def _bits(shape: Array, key: int, attempt: int = 0) -> tuple[Array, Array]:
     return threefry(key, counters, 0 * counters + attempt)
 
 
-def randint(low: int | None, high: Array, size: Array, dtype: str | None, random_key: int) -> Array:
+def randint(low: Array, high: Array, size: Array, dtype: str | None, random_key: int) -> Array:
     high, size = (None, high) if size is None else (high, size)
     start, end = (0, low) if high is None else (low or 0, high)
     span, attempt = end - start, 0

@@ -39,6 +39,14 @@ def broadcast_to(input: Array, size: list[int]) -> Array:
     return np.broadcast_to(input, size)
 
 
+def broadcast_tensors(tensors: list[Array]) -> Array:
+    return tuple(np.broadcast_arrays(*tensors))
+
+
+def meshgrid(tensors: list[Array], indexing: Array) -> Array:
+    return tuple(np.meshgrid(*tensors, indexing=indexing or "ij"))
+
+
 def windows(input: Array, dimension: int, size: int, step: int) -> Array:
     every = np.lib.stride_tricks.sliding_window_view(input, size, dimension)
     return np.take(every, np.arange(0, input.shape[dimension] - size + 1, step), dimension % input.ndim)

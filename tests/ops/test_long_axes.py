@@ -50,6 +50,10 @@ def picks(count, rows):
     return {"shape": [count], "dtype": "int32", "range": [0, rows]}
 
 
+def slices(count, rows, width):
+    return {"input": [rows, width], "dim": 0, "index": picks(count, rows), "source": [count, width]}
+
+
 # Where the extents of the first sample depend on each other or on its attributes.
 BY_HAND = {
     "group_norm": each_long((1, 2, 4), lambda n, c, w: {"input": [n, c, w], "num_groups": 2, "weight": [c]}),
@@ -86,10 +90,17 @@ BY_HAND = {
     ),
     "unpatchify": [{"tokens": [1, LONG, 4], "grid_height": LONG, "grid_width": 1, "patch_size": 2}],
     "split": [{"input": [LONG, 2], "split_size_or_sections": "30000"}],
+    "unbind": [{"input": [LONG, 2], "dim": 1}],
+    "select": [{"input": [2, LONG], "dim": 1, "index": -1}],
+    "movedim": [{"input": [2, LONG], "source": 0, "destination": 1}],
+    "repeat": each_long((2, 2), lambda n, times: {"input": [n], "repeats": [times]}),
+    "take_along_dim": each_long((2, 2), lambda n, rows: {"input": [rows], "indices": picks(n, rows), "dim": 0}),
+    **dict.fromkeys(("index_add", "index_copy"), each_long((2, 2, 1), slices)),
+    "diag": each_long((3, 3), lambda *shape: {"input": list(shape)}),
     "patchify": each_long((1, 1, 2, 2), lambda *shape: {"image": list(shape), "patch_size": 2}),
     "pixel_shuffle": each_long((1, 4, 1, 1), lambda *shape: {"input": list(shape), "upscale_factor": 2}),
     "pixel_unshuffle": image(downscale_factor=2),
-    "pad": image(pad=[1, 2, 0, 1]),
+    "pad": image(pad=[1, 2, 0, 1]) + image(pad=[1, 1, 0, 1], mode="reflect")[-1:],
     "clamp": [{"input": {"shape": [LONG], "range": [-99, 99]}, "min": -50, "max": 50}],  # few values near its kinks
     "sort": each_long((2, 2), lambda *shape: {"input": {"shape": list(shape), "dtype": "int32"}}),  # floats would tie
     "paged_append": [

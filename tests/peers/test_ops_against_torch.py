@@ -21,7 +21,7 @@ OURS_ALONE = {
     *("dropout1d", "dropout2d"),
     *("randint", "randint_like", "randperm", "multinomial", "bernoulli", "normal"),  # nor are these
     *("uniform_", "normal_", "exponential_", "bernoulli_"),
-    *("empty", "empty_like"),  # PyTorch leaves their values open
+    *("empty", "empty_like", "new_empty"),  # PyTorch leaves their values open
     # Other files compare these with bitsandbytes, gguf and transformers.
     *("quantize", "dequantize", "quantized_linear", "quantized_embedding", "quantized_linear_cross_entropy"),
     *("moe_route", "moe_plan", "moe_gather", "moe_combine", "load_balancing_loss", "clamped_swiglu"),
@@ -63,6 +63,8 @@ def peer_call(torch, op, arguments):
     given = {name: convert(name, value) for name, value in arguments.items()}
     owners = [torch.nn.functional, torch, torch.Tensor]
     function = getattr(next(x for x in owners[0 if op.results else 2 :] if hasattr(x, op.name)), op.name)
+    if op.name == "broadcast_tensors":  # it takes no list
+        return given, lambda: function(*given["tensors"])
     leading = []
     for name in op.positional:  # by position as far as they are given, which checks their order
         if name not in given:
