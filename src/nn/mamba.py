@@ -18,6 +18,16 @@ from opwright.runtime.dtypes import float32
 _SLOWEST_DECAY = 1e-4
 
 
+class _GroupedNorm(Module):
+    """An RMS norm of each group of features by itself, with a weight for every feature."""
+
+    def __init__(self, width: int, groups: int, eps: float) -> None:
+        self.groups, self.size, self.eps, self.weight = groups, width // groups, eps, Parameter(ops.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.rms_norm(x.unflatten(2, (self.groups, self.size)), self.size, eps=self.eps).flatten(2) * self.weight
+
+
 class _StateSpace(Module):
     """What both layers have: their sizes, the bias of each head's step, and the skip `D`."""
 
@@ -82,7 +92,7 @@ class Mamba2(_StateSpace):
         self.A_log = Parameter(ops.log(ops.arange(1, num_heads + 1).to(float32)))
         self.conv1d = CausalConv(inner + 2 * keys, kernel_size, conv_bias, activation="silu")
         self.in_proj = Linear(width, 2 * inner + 2 * keys + num_heads, bias)
-        self.norm = RMSNorm(inner, eps)
+        self.norm = RMSNorm(inner, eps) if groups == 1 else _GroupedNorm(inner, groups, eps)
         self.out_proj = Linear(inner, width, bias)
 
     def new_cache(self, batch: int, max_tokens: int | None = None) -> StateCache:
@@ -103,16 +113,8 @@ class Mamba2(_StateSpace):
         if self.dt_limit != (0, math.inf):
             dt = ops.clamp(dt, *self.dt_limit)
         y = self._scan(values, dt, rates, self._by_group(b), self._by_group(c), cache, examples=examples)
-        result: Tensor = self.out_proj(self._normed(y * ops.silu(gate)), residual=residual)
+        result: Tensor = self.out_proj(self.norm(y * ops.silu(gate)), residual=residual)
         return result
-
-    def _normed(self, y: Tensor) -> Tensor:
-        if self.groups == 1:
-            normed: Tensor = self.norm(y)
-            return normed
-        assert self.norm.weight is not None
-        grouped = self._by_group(y)
-        return ops.rms_norm(grouped, grouped.shape[3], eps=self.norm.eps).flatten(2) * self.norm.weight
 
 
 class Mamba3(_StateSpace):

@@ -94,6 +94,8 @@ MODULES = {
         *(f"{kind}Pad{axes}d(2)" for kind in PADS for axes in (2, 3)),
         *("ConstantPad2d((1, 0, -1, 2), 3.0)", "Conv2d(4, 2, 3, 2, (1, 2), padding_mode='replicate')"),
         "ConvTranspose2d(4, 2, (4, 3), 2, 1, bias=False)",
+        "Sequential(Conv2d(4, 2, 3), ReLU(True), BatchNorm2d(2), LeakyReLU(0.2, True), Dropout(0.0, True))",
+        "Sequential(Flatten(), Linear(120, 3), SiLU(inplace=True), Hardswish(True), Linear(3, 2), ELU(inplace=True))",
     ],
     "465": ["InstanceNorm2d(4, affine=True, track_running_stats=True)"],
     "24323": ["BatchNorm3d(4)", "InstanceNorm3d(4)"],

@@ -34,6 +34,7 @@ def test_a_hook_sees_a_layers_own_output_without_the_residual():
         ("llama", False),
         ("llama", True),
         pytest.param("qwen3_5_moe_text", True, marks=pytest.mark.sweep),
+        pytest.param("mamba2", False, marks=pytest.mark.sweep),
         pytest.param("gemma4_text, mixture", False, marks=pytest.mark.sweep),
     ],
 )
