@@ -59,8 +59,11 @@ class Places(NamedTuple):
     def read(self) -> Tensor:
         before, rows, after = self._extents()
         lines = ops.reshape(self._permuted(), (*before, rows, *after))
-        picked = ops.index_select(lines, self.first, ops.flatten(self.flat))
-        return ops.view(picked, (*before, *self.flat.shape, *after))
+        if self.flat.ndim == 1:
+            return ops.index_select(lines, self.first, self.flat)
+        return ops.view(
+            ops.index_select(lines, self.first, ops.flatten(self.flat)), (*before, *self.flat.shape, *after)
+        )
 
     def write(self, value: Any, in_place: bool) -> Tensor:
         keys, box = ops.reshape(self.flat, (1, self.flat.numel())), [self.input.shape[dim] for dim in self.order]

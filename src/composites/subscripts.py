@@ -168,6 +168,8 @@ def _places(op: str, part: Tensor, picks: list[_Pick]) -> scatters.Places:
     for (dims, _), index in zip(picks, indices, strict=True):
         flat = ops.flat_index(flat, index, math.prod(part.shape[dims.start : dims.stop]))
     assert isinstance(flat, Tensor)
+    if len(picks) == 1:
+        return scatters.Places(part, range(part.ndim), dims.start, dims.stop, flat)
     picked = [dim for dims, _ in picks for dim in dims]
     others = [dim for dim in range(part.ndim) if dim not in picked]
     # A 0-d index acts as an integer, so it has no say in where they go.
