@@ -26,7 +26,8 @@ WRITES = [
 ]
 
 
-def a_view(rng, x):
+def a_view(rng, x, row_major):
+    """PyTorch gives some results other strides than ours, so only the first values are surely row-major."""
     if not x.ndim:
         return "x[None]"
     d, e = rng.randrange(x.ndim), rng.randrange(x.ndim)
@@ -39,7 +40,9 @@ def a_view(rng, x):
         f"x.unsqueeze({d})" if x.ndim < 3 else "x[...]",
         f"x[{before}:1].expand({list(x.shape)})",
     ]
-    return rng.choice(options + ["x.diagonal(0, 0, -1)"] * (x.ndim > 1))
+    return rng.choice(
+        options + ["x.diagonal(0, 0, -1)"] * (x.ndim > 1) + ["x.view(-1)"] * (x.is_contiguous() and row_major)
+    )
 
 
 def a_write(rng, x, y):
@@ -64,12 +67,16 @@ def a_program(seed, torch):
         i, j = rng.choice([len(values) - 1, rng.randrange(len(values))]), rng.randrange(len(values))
         x, y = values[i], values[j]
         expanded = any(n > 1 and not step for n, step in zip(x.shape, x.stride(), strict=True))
-        kinds = [f"r = {a_view(rng, x)}"] * 8 + [f"r = {rng.choice(SAVING)}", "r = x * 0.5 + 0.25"] * 2
+        kinds = (
+            [f"r = {a_view(rng, x, i < 4)}"] * 8
+            + [f"r = {rng.choice(SAVING)}", "r = x * 0.5 + 0.25"] * 2
+            + ["r = x.detach()"]
+        )
         kinds += [] if expanded else [a_write(rng, x, y)] * 9 + ["r = x.transpose_(0, -1)" if x.ndim else "r = x"]
         steps.append((rng.choice(kinds), i, j))
         with torch.no_grad():
             compiled(torch, steps[-1:])(values)
-    return starts, steps, [-1, *rng.choices(range(len(values)), k=3)]
+    return starts, steps, [-1, *rng.choices(range(len(values)), k=3)], rng.random() < 0.4
 
 
 def first_values(library, starts):
@@ -94,7 +101,8 @@ def total(library, values, outputs):
     return sum(term.sum() for term in terms)
 
 
-def outcome(library, starts, steps, outputs, way="eager"):
+def outcome(library, starts, steps, outputs, blank, way="eager"):
+    """With `blank`, one of the first values starts outside the graph."""
     leaves, run = first_values(library, starts)[0], compiled(library, steps)
 
     def part(*values):
@@ -106,7 +114,7 @@ def outcome(library, starts, steps, outputs, way="eager"):
         for one in leaves:
             one.grad = None
         given = fresh(library, leaves)
-        if way == "checkpoint":
+        if not blank:
             given[2] = given[2] + 0 * leaves[2]
         loss, *values = ow.nn.utils.checkpoint(part, *given) if way == "checkpoint" else part(*given)
         loss = loss + sum(x.sum() for x in given) + 0 * leaves[0].sum()
@@ -126,16 +134,16 @@ def outcome(library, starts, steps, outputs, way="eager"):
 def test_values_and_gradients(seed):
     import torch
 
-    starts, steps, outputs = program = a_program(seed, torch)
-    print(*steps, outputs, sep="\n")
+    _, steps, outputs, blank = program = a_program(seed, torch)
+    print(*steps, outputs, blank, sep="\n")
     try:
         expected, may_raise = outcome(torch, *program), False
     except RuntimeError as error:
         assert "modified by an inplace operation" in str(error)  # noqa: PT017
         with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
             expected, may_raise = outcome(torch, *program), True
-    reshapes = any("transpose_" in step for step, *_ in steps)
-    for way in ("eager", "captured", "checkpoint")[: 3 - reshapes]:
+    refused = blank or any("transpose_" in step or step == "r = x.detach()" for step, *_ in steps)  # by a checkpoint
+    for way in ("eager", "captured", "checkpoint")[: 3 - refused]:
         with contextlib.suppress(AutogradError) if may_raise else contextlib.nullcontext():
-            for actual, wanted in zip(outcome(ow, starts, steps, outputs, way), expected, strict=True):
+            for actual, wanted in zip(outcome(ow, *program, way), expected, strict=True):
                 assert_close(actual, wanted, 1e-4 * max(1, np.abs(wanted.numpy()).max()))

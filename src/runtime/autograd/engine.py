@@ -61,7 +61,7 @@ class Record:
     recomputes = False
     """Whether later records should call `recompute` in place of keeping this op's output."""
     preserves = False
-    """Whether what it saves is copied before a write in a graph, so that its backward still works."""
+    """Whether what it saves is copied before an in-place op writes it, so that its backward still works."""
     _running: Sweep
     _origin: Any = None
     """Where the forward call was made, if a watcher noted that."""

@@ -27,21 +27,23 @@ class Saved(Generic[S]):
 
     def __init__(self, op: str, name: str, tensor: S, preserved: bool = False) -> None:
         self._op, self._name, self._preserved = op, name, preserved
-        self._tensor = self._storage = self._producer = None
-        self._version = 0
-        if tensor is None:
-            return
-        if tensor._record is not None and tensor._record.recomputes and not tensor._storage.version:
-            self._producer = tensor._record
+        if tensor is None or (tensor._record is not None and tensor._record.recomputes and not tensor._storage.version):
+            self._tensor = self._storage = None
+            self._producer, self._version = None if tensor is None else tensor._record, 0
         else:
             self._keep(tensor)
 
     def _keep(self, tensor: TensorBase) -> None:
         storage = self._storage = tensor._storage
-        self._tensor, self._version, self._layout = tensor, storage.version, layout_of(tensor)
-        if self._preserved:
-            watchers = storage.preserving = storage.preserving or {}
-            watchers[weakref.ref(self, watchers.pop)] = None
+        self._tensor, self._version, self._producer = tensor, storage.version, None
+        self._layout = tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense
+        if not self._preserved:
+            return
+        others = storage.preserving or []
+        if len(others).bit_count() == 1:  # seldom enough that a long list costs no more for each item
+            others = [reference for reference in others if reference() is not None]
+        others.append(weakref.ref(self))
+        storage.preserving = others
 
     def get(self) -> S:
         if self._version < 0:
@@ -78,8 +80,8 @@ class Saved(Generic[S]):
     @staticmethod
     def preserving(storage: Storage) -> list[Saved[Any]]:
         """Take those that are to outlast a write to the storage."""
-        watchers, storage.preserving = storage.preserving, None
-        return [saved for reference in list(watchers or ()) if (saved := reference()) is not None]
+        references, storage.preserving = storage.preserving, None
+        return [saved for reference in references or () if (saved := reference()) and saved.is_on(storage)]
 
     @staticmethod
     def copy_out(all_saved: Iterable[Saved[Any]]) -> None:
@@ -87,5 +89,5 @@ class Saved(Generic[S]):
         copies: dict[object, TensorBase] = {}
         for saved in dict.fromkeys(all_saved):
             if saved._layout not in copies:
-                copies[saved._layout] = roles.clone(saved.get())
+                copies[saved._layout] = roles.clone(saved.get().detach())
             saved._keep(copies[saved._layout])

@@ -18,6 +18,7 @@ from opwright.errors import (
     OutOfRangeError,
 )
 from opwright.runtime.autograd import needs_grad, views
+from opwright.runtime.autograd.saved import Saved
 from opwright.runtime.device_names import DeviceName
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
 from opwright.runtime.state import local
@@ -116,12 +117,14 @@ def writable(op: str, name: str, target: TensorBase | None, *sources: TensorBase
 
 def joins_graph(op: str, name: str, target: TensorBase, *sources: TensorBase | None) -> bool:
     """`writable`, for an op that can write in a graph. Returns whether this write must be recorded."""
-    view = target._view
+    view, recorder = target._view, local.recorder
     joins = needs_grad(target, *sources) or (view is not None and view.base._record is not None and local.grad_enabled)
     if joins := joins and target.dtype.is_floating_point:
         views.check_write(op, target)
     if not target._dense or local.passes:
         _before_write(op, name, target)
+    if target._storage.preserving and not joins and (recorder is None or target._storage.born > recorder.started):
+        Saved.copy_out(Saved.preserving(target._storage))
     return joins
 
 

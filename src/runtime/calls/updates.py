@@ -49,7 +49,7 @@ class Update(Generic[T]):
         target, memory = self._target, self._target._storage
         records = self._own_records(result)
         saved = [one for record in records for one in record._saved]
-        old = [one for one in (*saved, *Saved.preserving(memory)) if one.is_on(memory)]
+        old = [one for one in saved if one.is_on(memory)] + Saved.preserving(memory)
         if self._can_trade(result):
             new = [one for one in saved if one.is_on(result._storage)]
             _trade(memory, result._storage)
@@ -58,8 +58,8 @@ class Update(Generic[T]):
             for one in new:
                 one.move(memory)
         else:
+            Saved.copy_out(old)
             with no_grad():
-                Saved.copy_out(old)
                 roles.copy(target, result)
         reads_old = any(edge and edge[0] is target._record for record in records for edge in record._edges)
         views.record_write(self._op, target, result, reads_old=reads_old, own_record=bool(records))

@@ -67,7 +67,7 @@ class Storage:
         self.version = 0
         self.movable = 0
         """How many elements it holds, if a write of them all may give it another block; otherwise 0."""
-        self.preserving: dict[weakref.ref[Any], None] | None = None
+        self.preserving: list[weakref.ref[Any]] | None = None
         """What autograd has saved of it, and must copy before a write."""
         self.born = next(clock)
 
