@@ -60,6 +60,7 @@ MISTAKES = [
     (put("op.aliases", ["swish_slope"]), None, "the name 'swish_slope' is already taken"),
     (put("op.aliases", ["class"]), '"class"', "is a Python keyword"),
     (put("op.in_place", "inplace"), '"inplace"', "unknown bool attribute that is false by default 'inplace'"),
+    (put("op.in_graph", "silu(x)"), None, "'in_graph' needs an op that mutates its first input alone"),
     (put("op.name", "lambda"), '"lambda"', "is a Python keyword"),
     (put("op.name", "a(); import os"), '"a();', "must be a lower-case name"),
     (put("op.name", "swish\n"), '"swish\\n"', "must be a lower-case name"),

@@ -62,21 +62,18 @@ def a_program(seed, torch):
     """Its steps, each with the places of x and y among the earlier values."""
     rng = random.Random(seed)
     starts = [normal(*rng.choice(SHAPES), seed=seed + index) for index in range(3)]
+    free = rng.random() < 0.4  # to do what a checkpointed function may not
     steps, values = [], first_values(torch, starts)[1]
     while len(steps) < 12:
         i, j = rng.choice([len(values) - 1, rng.randrange(len(values))]), rng.randrange(len(values))
         x, y = values[i], values[j]
         expanded = any(n > 1 and not step for n, step in zip(x.shape, x.stride(), strict=True))
-        kinds = (
-            [f"r = {a_view(rng, x, i < 4)}"] * 8
-            + [f"r = {rng.choice(SAVING)}", "r = x * 0.5 + 0.25"] * 2
-            + ["r = x.detach()"]
-        )
-        kinds += [] if expanded else [a_write(rng, x, y)] * 9 + ["r = x.transpose_(0, -1)" if x.ndim else "r = x"]
+        kinds = [f"r = {a_view(rng, x, i < 4)}"] * 8 + [f"r = {rng.choice(SAVING)}", "r = x * 0.5 + 0.25"] * 2
+        kinds += [] if expanded else [a_write(rng, x, y)] * 10 + ["r = x.detach()", "r = x.transpose_(0, -1)"] * free
         steps.append((rng.choice(kinds), i, j))
         with torch.no_grad():
             compiled(torch, steps[-1:])(values)
-    return starts, steps, [-1, *rng.choices(range(len(values)), k=3)], rng.random() < 0.4
+    return starts, steps, [-1, *rng.choices(range(len(values)), k=3)], free
 
 
 def first_values(library, starts):
@@ -101,8 +98,8 @@ def total(library, values, outputs):
     return sum(term.sum() for term in terms)
 
 
-def outcome(library, starts, steps, outputs, blank, way="eager"):
-    """With `blank`, one of the first values starts outside the graph."""
+def outcome(library, starts, steps, outputs, free, way="eager"):
+    """With `free`, one of the first values starts outside the graph."""
     leaves, run = first_values(library, starts)[0], compiled(library, steps)
 
     def part(*values):
@@ -114,7 +111,7 @@ def outcome(library, starts, steps, outputs, blank, way="eager"):
         for one in leaves:
             one.grad = None
         given = fresh(library, leaves)
-        if not blank:
+        if not free:
             given[2] = given[2] + 0 * leaves[2]
         loss, *values = ow.nn.utils.checkpoint(part, *given) if way == "checkpoint" else part(*given)
         loss = loss + sum(x.sum() for x in given) + 0 * leaves[0].sum()
@@ -134,16 +131,15 @@ def outcome(library, starts, steps, outputs, blank, way="eager"):
 def test_values_and_gradients(seed):
     import torch
 
-    _, steps, outputs, blank = program = a_program(seed, torch)
-    print(*steps, outputs, blank, sep="\n")
+    _, steps, outputs, free = program = a_program(seed, torch)
+    print(*steps, outputs, free, sep="\n")
     try:
         expected, may_raise = outcome(torch, *program), False
     except RuntimeError as error:
         assert "modified by an inplace operation" in str(error)  # noqa: PT017
         with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
             expected, may_raise = outcome(torch, *program), True
-    refused = blank or any("transpose_" in step or step == "r = x.detach()" for step, *_ in steps)  # by a checkpoint
-    for way in ("eager", "captured", "checkpoint")[: 3 - refused]:
+    for way in ("eager", "captured", "checkpoint")[: 3 - free]:
         with contextlib.suppress(AutogradError) if may_raise else contextlib.nullcontext():
             for actual, wanted in zip(outcome(ow, *program, way), expected, strict=True):
                 assert_close(actual, wanted, 1e-4 * max(1, np.abs(wanted.numpy()).max()))

@@ -228,6 +228,8 @@ def _behaviour(old: Op, new: Op, was: _Meaning, now: _Meaning) -> _Found:
         if name in new.arguments
     )
     yield from [("it can no longer write in a graph", True)] * bool(old.in_graph and not new.in_graph)
+    if isinstance(old.in_place, str) and old.in_place != new.in_place:
+        yield f"'{old.in_place}' no longer makes it write in place", True
     yield from [("it no longer preserves what it saves", True)] * (old.preserves and not new.preserves)
     lost = ([old.name] if old.method and not new.method else []) + [
         name for name in old.operators if name not in new.operators
