@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwright.composites import picking, scatters, tables
+from opwright.composites.mirrors import Mirror
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.autograd.views import is_same_view
 from opwright.runtime.state import local
-from opwright.runtime.tensor import from_host
+from opwright.runtime.tensor import from_host, layout_of
 from opwright.runtime.v1 import Update, bool_, check, functions, int32, observe, observers, unobserved
 
 _PLAIN = (int, slice)  # the usual items, which are quick to test for
@@ -30,21 +31,29 @@ class _Pick(NamedTuple):
 
 
 def select(input: Tensor, key: Any) -> Tensor:
-    part, picks = _cut("getitem", input, key)
+    items = _items(key)
+    part, picks = _cut("getitem", input, items)
     if not picks:
         return part
     if picks[0].picker.dtype is bool_ and len(picks[0].dims) == part.ndim:
         return ops.masked_select(part, picks[0].picker)
-    return _places("getitem", part, picks).read()
+    places = _places("getitem", part, picks)
+    result = places.read()
+    if local.recorder is not None and _is_basic(items):
+        local.recorder.mirrors.append(Mirror(places._replace(input=part[...]), result, _identity(input, items)))
+    return result
 
 
 def assign(input: Tensor, key: Any, value: Tensor | float) -> None:
     if observers and unobserved():  # one op to a checkpoint, since its steps depend on whether gradients are on
         return observe("setitem", assign, locals())
-    if any(isinstance(item, _PICKING) for item in (key if isinstance(key, tuple) else [key])):
-        _write("setitem", *_cut("setitem", input, key), value, in_place=True)
+    items = _items(key)
+    if any(isinstance(item, _PICKING) for item in items):
+        mirrors = local.recorder.mirrors if local.recorder and isinstance(value, Tensor) and _is_basic(items) else ()
+        if not any(mirror.is_at(_identity(input, items), value) for mirror in mirrors):
+            _write("setitem", *_cut("setitem", input, items), value, in_place=True)
         return None
-    target = ops.getitem(input, key)
+    target = ops.getitem(input, tuple(items))
     while isinstance(value, Tensor) and value.ndim > target.ndim and value.shape[0] == 1:
         value = ops.squeeze(value, 0)
     if not (isinstance(value, Tensor) and is_same_view(target, value)):  # as at the end of `x[key] += y`
@@ -53,7 +62,7 @@ def assign(input: Tensor, key: Any, value: Tensor | float) -> None:
 
 
 def put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool, in_place: bool) -> Tensor:
-    part, picks = _cut("index_put", input, tuple(indices))
+    part, picks = _cut("index_put", input, indices)
     if accumulate:
         result = _places("index_put", part, picks).add(values, in_place)
     else:
@@ -73,9 +82,36 @@ def _write(op: str, part: Tensor, picks: list[_Pick], value: Tensor | float, in_
     return Update(op, part).write(ops.where(mask, values, part)) if in_place else ops.where(mask, values, part)
 
 
-def _cut(op: str, input: Tensor, key: Any) -> tuple[Tensor, list[_Pick]]:
+def _items(key: Any) -> Sequence[Any]:
+    """A key's items. If it is to give a view, its 0-d indices are read, where that is possible."""
+    items = key if isinstance(key, tuple) else (key,)
+    for item in items:
+        if type(item) not in _PLAIN and _is_integer(item) and _is_basic(items):
+            readable = np.ndarray if local.recorder else (np.ndarray, Tensor)
+            return [int(one) if isinstance(one, readable) else one for one in items]
+    return items
+
+
+def _is_integer(item: Any) -> bool:
+    """Whether it is a 0-d tensor or array that stands for one."""
+    if isinstance(item, Tensor):
+        return not item.shape and item.dtype is int32
+    return isinstance(item, np.ndarray) and not item.shape and item.dtype.kind in "iu"
+
+
+def _is_basic(items: Sequence[Any]) -> bool:
+    return all(_is_integer(item) or not isinstance(item, _PICKING) for item in items)
+
+
+def _identity(input: Tensor, items: Sequence[Any]) -> object:
+    """Equal for two basic subscripts only if they name the same elements."""
+    indices = [(x._storage, x._offset, x._storage.version) if isinstance(x, Tensor) else x for x in items]
+    return input._storage, layout_of(input), indices
+
+
+def _cut(op: str, input: Tensor, key: Sequence[Any]) -> tuple[Tensor, list[_Pick]]:
     """The view that a key's integers, slices and Nones make, and what its other items pick from that view."""
-    items = list(key) if isinstance(key, tuple) else [key]
+    items = list(key)
     spare, ellipses = input.ndim, []
     for at, item in enumerate(items):
         if type(item) in _PLAIN:

@@ -73,7 +73,7 @@ def a_program(seed, torch):
         steps.append((rng.choice(kinds), i, j))
         with torch.no_grad():
             compiled(torch, steps[-1:])(values)
-    return starts, steps, [-1, *rng.choices(range(len(values)), k=3)], free
+    return (starts, steps, [-1, *rng.choices(range(len(values)), k=3)]), free
 
 
 def first_values(library, starts):
@@ -98,8 +98,7 @@ def total(library, values, outputs):
     return sum(term.sum() for term in terms)
 
 
-def outcome(library, starts, steps, outputs, free, way="eager"):
-    """With `free`, one of the first values starts outside the graph."""
+def outcome(library, starts, steps, outputs, way="eager"):
     leaves, run = first_values(library, starts)[0], compiled(library, steps)
 
     def part(*values):
@@ -111,8 +110,6 @@ def outcome(library, starts, steps, outputs, free, way="eager"):
         for one in leaves:
             one.grad = None
         given = fresh(library, leaves)
-        if not free:
-            given[2] = given[2] + 0 * leaves[2]
         loss, *values = ow.nn.utils.checkpoint(part, *given) if way == "checkpoint" else part(*given)
         loss = loss + sum(x.sum() for x in given) + 0 * leaves[0].sum()
         loss.backward(retain_graph=True)
@@ -131,8 +128,8 @@ def outcome(library, starts, steps, outputs, free, way="eager"):
 def test_values_and_gradients(seed):
     import torch
 
-    _, steps, outputs, free = program = a_program(seed, torch)
-    print(*steps, outputs, free, sep="\n")
+    program, free = a_program(seed, torch)
+    print(*program[1], program[2], free, sep="\n")
     try:
         expected, may_raise = outcome(torch, *program), False
     except RuntimeError as error:

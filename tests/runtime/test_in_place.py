@@ -157,7 +157,8 @@ def test_a_view_that_cannot_share_its_history_is_neither_written_nor_used_after_
         (lambda w: ops.arange(2).sqrt_(), ArgumentTypeError, "sqrt_: input's dtype cannot hold"),
         (lambda w: ops.pow_(2, w), ArgumentTypeError, "must be a tensor"),
         (lambda w: ops.relu(w * 1, True, out=ops.zeros(2)), ArgumentError, "out with inplace"),
-        (lambda w: checkpoint(lambda x: x.add_(w), ops.ones(2)).sum().backward(), AutogradError, "required none"),
+        (lambda w: checkpoint(lambda x: x.data.add_(w), ops.ones(2)), AutogradError, "through detach"),
+        (lambda w: checkpoint(lambda x: ops.add(w, 1, out=x), ops.ones(2)), AutogradError, "cannot write into out"),
         (lambda w: checkpoint(lambda x: x.unsqueeze_(0), w * 1), AutogradError, "runs twice"),
         (lambda w: ow.capture(lambda x=ops.ones(2): x.add_(w))(), CaptureError, "from outside"),  # noqa: B008
         (lambda w: ow.capture(lambda x: x.unsqueeze_(0))(ops.ones(2)), CaptureError, "use unsqueeze"),
@@ -213,6 +214,97 @@ def test_a_checkpointed_function_may_write_its_argument(captured):
     for scale in (5.0, 1.0):
         step(ow.tensor(scale))
     assert w.grad.tolist() == [0, 13 * 4, 10]
+
+
+class Scale(Function):
+    @staticmethod
+    def forward(ctx, x, w):
+        ctx.mark_dirty(x)
+        return x.copy_(3 * w)
+
+    backward = staticmethod(lambda ctx, grad: (None, 3 * grad))
+
+
+@pytest.mark.parametrize("captured", [False, True])
+@pytest.mark.parametrize("write", [lambda x, w: x.add_(3 * w), Scale.apply])
+def test_a_checkpointed_write_brings_a_tensor_into_the_graph_though_no_result_is_used(captured, write):
+    w, total = leaf([1, 2]), ops.zeros(2)
+
+    def part(out):
+        write(out[1], w)
+        total.add_(w.detach())
+        return w * 1
+
+    def step():
+        w.grad, out = None, ops.zeros(2, 2)
+        checkpoint(lambda x: checkpoint(part, x), out)
+        (out * out).sum().backward()
+
+    step = ow.capture(step) if captured else step
+    step(), step()
+    assert (w.grad.tolist(), total.tolist(), total.requires_grad) == ([18, 36], [2, 4], False)
+
+
+def test_a_checkpointed_function_that_keeps_statistics_runs_only_twice():
+    norm, total, calls = ow.nn.BatchNorm1d(2), ops.zeros(2), []
+
+    def part(x):
+        calls.append(ow.is_grad_enabled())
+        with ow.no_grad():
+            total.add_(x.sum(0))
+        return norm(x.to("cpu"))
+
+    checkpoint(part, leaf([[1, 2], [3, 4]]) * 1).sum().backward()
+    assert (calls, total.tolist()) == ([False, True], [4, 6])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "x[i][j] = 9",
+        "x[i].add_(w)",
+        "x[:, j][1:].mul_(w[0])",
+        "x[i] *= w; x[i, j] = x[i, j].sigmoid_()",
+        "x[i].data.zero_()",
+        "row = x[i]; x.mul_(w); x = row * row",
+        "row, one = x[i], x[i][j]; x[:, j].mul_(w[0]); x = row + one",
+        "row = x[i]; k = i.clone(); row = x[k]; k -= 1; x[k] = row",
+        "row = x[i]; Square.apply(row); x = x + row",
+    ],
+)
+def test_a_0d_index_gives_a_view_captured_too(lines):
+    w, code = leaf([2, 3, 4]), compile(lines, "", "exec")
+
+    def step(i, j):
+        w.grad, names = None, {"x": ops.arange(9.0).view(3, 3) + w, "i": i, "j": j, "w": w, "Square": Square}
+        exec(code, {}, names)
+        (names["x"] * names["x"]).sum().backward()
+        return names["x"].detach(), w.grad
+
+    captured = ow.capture(step)
+    for i, j in ((1, 2), (-1, 0)):
+        if "k" in lines:
+            expected = step(ow.tensor(i), j)
+            assert expected[0][i - 1].tolist() == expected[0][i].tolist()
+        else:
+            expected = step(i, j)
+        for run in (step, captured):
+            for actual, wanted in zip(run(ow.tensor(i), ow.tensor(j)), expected, strict=True):
+                assert_close(actual, wanted)
+    assert len(captured.recordings) == 1
+
+
+def test_a_captured_function_writes_a_tensor_from_outside_through_a_0d_index():
+    w, counts = leaf([[1, 2], [3, 4]]), ops.zeros(2)
+
+    @ow.capture
+    def step(i):
+        counts[i].add_(1)
+        w[i].data.mul_(2)
+
+    for i in (0, 1, 1):
+        step(ow.tensor(i))
+    assert (counts.tolist(), w.tolist()) == ([1, 2], [[2, 4], [12, 16]])
 
 
 def test_a_captured_function_writes_its_argument_in_a_graph():

@@ -33,7 +33,7 @@ def test_every_name_means_the_one_device(name):
     assert (x.tolist(), x.dtype) == ([1, 1], ow.half)
     assert x.device == ow.device(name) == copy.deepcopy(x.device)
     leaf = ow.tensor([1.0], requires_grad=True, device=name)
-    assert leaf.to(name) is leaf.to(device=name) is leaf.cuda() is leaf.cpu() is leaf
+    assert leaf.to(name) is leaf.to(device=name) is leaf.cuda() is leaf
 
 
 @pytest.mark.parametrize(
@@ -64,10 +64,12 @@ def test_what_cannot_be_done_is_named(call, error, message):
 def test_weights_moved_to_the_cpu_stay_as_they_were():
     layer = ow.nn.Linear(2, 3)
     best = {name: value.cpu() for name, value in layer.state_dict().items()}
-    before = best["weight"].tolist()
+    before, copies = best["weight"].tolist(), [layer.weight.cpu().detach(), layer.weight[:].to("cpu")]
     with ow.no_grad():
+        copies.append(layer.weight.to("cpu"))
         layer.weight.zero_()
     assert best["weight"].tolist() == before != layer.weight.tolist()
+    assert [copy.tolist() for copy in copies] == [before] * 3
 
 
 def test_a_0_d_tensor_stands_for_a_number_unless_that_loses_something():

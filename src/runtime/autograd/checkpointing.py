@@ -10,7 +10,7 @@ from opwright.errors import ArgumentTypeError, AutogradError
 from opwright.runtime.autograd import views
 from opwright.runtime.autograd.engine import Edge, Record, edge_of
 from opwright.runtime.autograd.hooks import set_history
-from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, no_grad
+from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, postponed_grad
 from opwright.runtime.autograd.passes import Pass
 from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import Dynamic, taped_keys
@@ -18,6 +18,7 @@ from opwright.runtime.roles import roles
 from opwright.runtime.tensor import TensorBase, base_of
 
 R = TypeVar("R")
+_History = tuple[bool, Record | None, int]
 
 
 class _Rerun(Record):
@@ -107,16 +108,20 @@ def checkpoint_in(dtype: DType | None, function: Callable[..., R], args: list[An
         return edges
 
     first = Pass()
-    with no_grad(), first.running():
+    with postponed_grad(), first.running():
         result = call(args)
-        results, written = listed(result), list(first.written.values())
-        expected = first.digest([*results, *written])
+    results, written = listed(result), list(first.written.values())
+    if any(x._record is None for x in written):  # only a pass with gradients shows whether these join the graph
+        with _rewound(written, list(map(_history, written))), enable_grad(), Pass(first).running():
+            call(args)
+            written = [x for x in written if x._record is not None]
+    expected = first.digest([*results, *written])
     if dtype is not None and not written and _can_round(args[0], dtype):
         rounded = _Rounded(args[0], dtype, first.contents(args[0]))
         args = [rounded.kept, *args[1:]]
     inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, TensorBase)]
     in_graph = [x for x in inputs if not x.is_leaf]
-    earlier = [(x._record, x._slot) for x in written]
+    earlier = list(map(_history, written))
     outputs = _connect(_Rerun(again, inputs), results, written, first.started)
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]  # type: ignore[return-value]
 
@@ -137,19 +142,25 @@ def _connect(
     return [x if id(x) in same else output for x, output in zip(results, outputs, strict=True)]
 
 
+def _history(x: TensorBase) -> _History:
+    return x._requires_grad, x._record, 0 if x._record is None else x._slot
+
+
 @contextlib.contextmanager
-def _rewound(tensors: Sequence[TensorBase], places: Sequence[tuple[Record, int]]) -> Iterator[None]:
+def _rewound(tensors: Sequence[TensorBase], earlier: Sequence[_History]) -> Iterator[None]:
     """Put tensors back at earlier places in the graph, for a while."""
-    later = [(x._requires_grad, x._record, x._slot) for x in tensors]
-    try:
-        for x, place in zip(tensors, places, strict=True):
-            x._requires_grad, x._record, x._slot = True, *place
+
+    def put(histories: Sequence[_History]) -> None:
+        for x, history in zip(tensors, histories, strict=True):
+            x._requires_grad, x._record, x._slot = history
             views.outdate_views(x)
+
+    later = list(map(_history, tensors))
+    try:
+        put(earlier)
         yield
     finally:
-        for x, state in zip(tensors, later, strict=True):
-            x._requires_grad, x._record, x._slot = state
-            views.outdate_views(x)
+        put(later)
 
 
 def _can_round(x: TensorBase, dtype: DType) -> bool:

@@ -152,10 +152,14 @@ class Function:
                 raise AutogradError(f"{cls.__name__}: mark_dirty takes tensor arguments that forward returns once")
             if recorded and x.dtype.is_floating_point:
                 views.check_write(cls.__name__, x)
+            for running in local.passes:
+                running.note_written(x, from_tensors=True)
         if recorded:
             outputs = _Call(cls, ctx, args).connect(results)
         else:
             dirty = set(map(id, ctx._dirty))
             outputs = [x.detach() if isinstance(x, TensorBase) and id(x) not in dirty else x for x in results]
+        if ctx._dirty and local.recorder is not None:
+            local.recorder.update_mirrors()
         ctx._to_save = ctx._constants = ctx._dirty = ()
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]

@@ -33,7 +33,7 @@ class Pass:
         """A first pass's copies of the outside memory that it wrote; the memory that a second has set aside."""
         self.ops: dict[int, str] = {}
         self.written: dict[int, TensorBase] = {}
-        """The tensors in a graph, from outside, that a first pass has written, by their ids."""
+        """The tensors from outside that a first pass has written, and that are in a graph or may join one, by id."""
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -50,23 +50,29 @@ class Pass:
                 storage.block, own._storage.block, storage.version = own._storage.block, storage.block, version
             self._before = {s: pair for s, pair in self._before.items() if s.version != pair[1]}
 
-    def before_write(self, target: TensorBase) -> None:
+    def before_write(self, target: TensorBase, from_tensors: bool) -> None:
         storage = target._storage
         self._writing.setdefault(storage, storage.version)
-        if storage.born < self.started and (base := base_of(target))._record is not None and self._first is None:
-            self.written[id(base)] = base
+        self.note_written(target, from_tensors)
         if storage.born < self.started and storage not in self._before:
             if self._first is None:
                 self._before[storage] = _copy(target, storage), storage.version
             else:
                 self._set_aside(storage, _copy(target, storage), storage.version)
 
+    def note_written(self, target: TensorBase, from_tensors: bool) -> None:
+        """`from_tensors` says that the new values come from tensors that may require a gradient."""
+        base = base_of(target)
+        may_join = from_tensors and local.grad_enabled is not False and base.dtype.is_floating_point
+        if self._first is None and target._storage.born < self.started and (may_join or base._record is not None):
+            self.written[id(base)] = base
+
     def check_new_history(self, op: str, base: TensorBase) -> None:
-        """The first pass builds no graph, so it cannot have seen that a write brings a tensor into one."""
+        """The first pass must have noted the write, or backward would not know to come here."""
         if base._storage.born < self.started and not (self._first and id(base) in self._first.written):
             raise AutogradError(
-                f"checkpoint: {op} writes values that require a gradient into a tensor from outside that required "
-                "none; clone that tensor inside the function"
+                f"checkpoint: {op} writes values that require a gradient into memory from outside, through detach() "
+                "or under enable_grad(); clone that tensor inside the function"
             )
 
     def uploaded(self, tensor: TensorBase, data: memoryview) -> None:

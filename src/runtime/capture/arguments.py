@@ -57,7 +57,7 @@ def _selector(value: Any) -> object:
 class Key(NamedTuple):
     outline: Any
     selectors: list[object]
-    grad_enabled: bool
+    grad_enabled: int
     autocast: bool
     watchers: tuple[weakref.ref[Any], ...]
 

@@ -224,6 +224,7 @@ class _Cache:
             with observing(on_launch=recorder.tap), noting:
                 local.recorder = recorder
                 returned = flatten((self._fn(*args, **kwargs), [found for *_, found in recorder.emitted]), results)
+                recorder.mirrors.clear()
                 _unwatched(put_back, recorder)
                 local.recorder = None
             emitted = [(watcher, facts) for watcher, facts, _ in recorder.emitted]

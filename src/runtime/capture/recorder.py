@@ -74,6 +74,8 @@ class Recorder:
         """The copies that the function was given."""
         self.moved: dict[int, tuple[TensorBase, TensorBase]] = {}
         """The tensors from outside whose `data` was assigned, each with what it was before."""
+        self.mirrors: list[Any] = []
+        """Copies that stand in for views, oldest first. See `composites.mirrors`."""
 
     def allocate(self, size: int) -> Storage:
         block = self._pool.acquire_exactly(size)
@@ -120,6 +122,19 @@ class Recorder:
         if not is_newer(tensor, self.started) and id(tensor) not in self.moved:
             self.watch_leaves([tensor])
             self.moved[id(tensor)] = tensor, tensor.detach()
+
+    def update_mirrors(self) -> None:
+        mirrors, self.mirrors = self.mirrors, []
+        try:
+            for mirror in reversed(mirrors):  # one may be taken from an earlier one
+                mirror.write_back()
+            for index in reversed(range(len(mirrors))):
+                if not mirrors[index].in_use:
+                    del mirrors[index]
+            for mirror in mirrors:
+                mirror.refresh()
+        finally:
+            self.mirrors = mirrors
 
     def tap(self, launched: Launched) -> None:
         if local.recorder is not self:  # another thread's launch, or one that happens only once

@@ -83,6 +83,8 @@ def observe(name: str, op: Callable[..., R], arguments: Mapping[str, Any], varia
     try:
         local.calls, local.reentering = (*outer, name), True
         result = op(*leading, **keywords)
+        if recorder and recorder.mirrors and not outer:
+            recorder.update_mirrors()
     finally:
         local.calls, local.reentering, local.flops = outer, False, 0
         resume()

@@ -9,6 +9,7 @@ from opwright.errors import ArgumentTypeError
 from opwright.runtime.device_names import THE_DEVICE, DeviceName
 from opwright.runtime.dtypes import DType
 from opwright.runtime.roles import roles
+from opwright.runtime.state import local
 from opwright.runtime.tensor.base import TensorBase, from_host
 
 _Name = DeviceName | str | int | None
@@ -51,12 +52,14 @@ class Convertible(TensorBase):
         device, dtype = target(*given, dtype, device)
         if dtype is not None and dtype is not self.dtype:
             return cast("Self", roles.cast(self, dtype))
-        snapshot = device is not None and device.type == "cpu" and not self.requires_grad
+        # `randn(3, requires_grad=True).to(device)` must stay a leaf where the program's device is "cpu".
+        trained = local.grad_enabled is not False and self.requires_grad and self.is_leaf
+        snapshot = device is not None and device.type == "cpu" and not trained
         return cast("Self", roles.clone(self)) if copy or snapshot else self
 
     def cpu(self) -> Self:
-        """A copy, since programs keep their best weights this way. A tensor that requires a gradient is not copied."""
-        return self.to("cpu")
+        """A copy, since programs keep their best weights this way."""
+        return self.to(copy=True)
 
     def cuda(self, device: _Name = None, non_blocking: bool = False) -> Self:
         return self.to(device)
