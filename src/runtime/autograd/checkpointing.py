@@ -143,7 +143,7 @@ def _connect(
 
 
 def _history(x: TensorBase) -> _History:
-    return x._requires_grad, x._record, 0 if x._record is None else x._slot
+    return x._requires_grad, x._record, x._slot
 
 
 @contextlib.contextmanager

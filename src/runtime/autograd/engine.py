@@ -72,7 +72,12 @@ class Record:
     """Whether `backward` makes records, so that its edges do not tell where gradients go."""
 
     def __init__(self, *inputs: TensorBase | None) -> None:
-        self._edges = [edge_of(x) if x is not None and x._requires_grad else None for x in inputs]
+        self._edges: list[Edge | None] = []
+        for x in inputs:
+            if x is None or not x._requires_grad:
+                self._edges.append(None)
+            else:  # `edge_of`, without the call
+                self._edges.append((x._record or x, x._slot, x.shape, x.dtype))
         self._inputs = inputs  # until `attach`
         self._saved: list[Saved[Any]] = []
         self._born, self._autocast = next(clock), local.autocast
@@ -91,7 +96,8 @@ class Record:
     def attach(self, *outputs: TensorBase) -> None:
         self._outputs = []
         inputs, self._inputs = self._inputs, ()
-        for slot, output in enumerate(outputs):
+        for output in outputs:
+            slot = len(self._outputs)
             self._outputs.append((output.shape, output.dtype))
             if output.dtype.is_floating_point:
                 output._requires_grad, output._record, output._slot = True, self, slot
@@ -137,9 +143,7 @@ class Record:
 
 
 def edge_of(tensor: TensorBase) -> Edge:
-    if tensor._record is None:
-        return tensor, 0, tensor.shape, tensor.dtype
-    return tensor._record, tensor._slot, tensor.shape, tensor.dtype
+    return tensor._record or tensor, tensor._slot, tensor.shape, tensor.dtype
 
 
 class Sweep:

@@ -30,20 +30,21 @@ class Saved(Generic[S]):
         if tensor is None or (tensor._record is not None and tensor._record.recomputes and not tensor._storage.version):
             self._tensor = self._storage = None
             self._producer, self._version = None if tensor is None else tensor._record, 0
-        else:
-            self._keep(tensor)
-
-    def _keep(self, tensor: TensorBase) -> None:
+            return
         storage = self._storage = tensor._storage
         self._tensor, self._version, self._producer = tensor, storage.version, None
         self._layout = tensor._offset, tensor.shape, tensor.strides, tensor.dtype, tensor._dense
-        if not self._preserved:
+        if not preserved:
             return
         others = storage.preserving or []
-        if len(others).bit_count() == 1:  # seldom enough that a long list costs no more for each item
+        if len(others) > 8 and len(others).bit_count() == 1:  # seldom, so a long list costs no more for each item
             others = [reference for reference in others if reference() is not None]
         others.append(weakref.ref(self))
         storage.preserving = others
+
+    def _keep(self, tensor: Any) -> None:
+        """Start again with another tensor, which is in no graph."""
+        Saved.__init__(self, self._op, self._name, tensor, self._preserved)
 
     def get(self) -> S:
         if self._version < 0:

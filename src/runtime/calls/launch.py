@@ -43,8 +43,9 @@ def launch(
         else:
             parts += (tensor._storage.block, tensor.dtype)
             values.append(tensor._offset)
-    for index, shift in enumerate(shifts, 1):
-        values[index] += shift
+    if shifts:
+        for index, shift in enumerate(shifts, 1):
+            values[index] += shift
     values += push
     device, key = current(), tuple(parts)
     bound = device.programs.bound.get(key) or device.programs.bind(key)
@@ -123,7 +124,9 @@ def launch_map(
     kernel: Kernel, tensors: Sequence[TensorBase | None], push: Sequence[Any], constants: tuple[Any, ...], shape: Shape
 ) -> None:
     """Queue a map kernel once for each element of `shape`, to which every tensor is broadcast."""
-    layouts = tuple([None if t is None else (t.shape, t.strides, t._offset & 3) for t in tensors])
+    layouts: tuple[Any, ...] = ()
+    for t in tensors:
+        layouts += (None if t is None else (t.shape, t.strides, t._offset & 3),)
     for mode, groups, head, shifts in _plan(kernel, shape, layouts):
         launch(kernel, tensors, push, (*constants, mode), groups, head, shifts)
 

@@ -273,7 +273,7 @@ def make(
     tensor._storage = storage
     tensor._offset = offset
     tensor._dense = dense
-    tensor._requires_grad = False
+    tensor._requires_grad, tensor._slot = False, 0
     tensor._grad = tensor._hooks = tensor._record = tensor._view = None
     if base is None:
         tensor._aliases = None

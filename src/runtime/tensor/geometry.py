@@ -38,9 +38,8 @@ def may_overlap(shape: Shape, strides: Shape) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=4096)
 def broadcastable(*shapes: Shape) -> bool:
-    if shapes.count(shapes[0]) == len(shapes):
-        return True
     whole = broadcast(*shapes)
     return all(expands_to(shape, whole) for shape in shapes)
 
