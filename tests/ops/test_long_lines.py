@@ -114,7 +114,7 @@ def test_softmax_and_cross_entropy_on_each_side_of_what_a_workgroup_holds(shape,
     values = normal(*shape) + 1000
     labels = np.full(shape[::2], shape[1] - 1)
     found = ops.cross_entropy(ow.tensor(values), ow.tensor(labels), reduction="none", label_smoothing=0.3)
-    assert_close(found, loss.cross_entropy(values.astype(float), labels, -100, "none", 0.3), 1e-4)
+    assert_close(found, loss.cross_entropy(values.astype(float), labels, None, -100, "none", 0.3), 1e-4)
     values[0, : shape[1] // 2] = -np.inf
     assert_close(ops.log_softmax(among_nans(values, 0), 1), activation.log_softmax(values.astype(float), 1))
 

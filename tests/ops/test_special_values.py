@@ -12,12 +12,13 @@ SCALED = {"large": 128, "huge": 2.0**50, "tiny": 2.0**-50, "zero": 0}
 LEFT_OUT = [
     ("sample", ["logits"], ["nan"]),  # it raises, as its rejects show
     *((name, ["input"], [*PLANTED, *SCALED]) for name in ("multinomial", "bernoulli")),  # as do these
+    ("binary_cross_entropy", ["input", "target"], [*PLANTED, "large", "huge"]),
     ("normal", ["std"], ["nan", "-inf"]),
     # Whether a NaN times a zero of the padding, or of the mask, counts is left open, as it is in PyTorch.
-    *((name, ["weight"], PLANTED) for name in ("conv1d", "conv2d", "conv_transpose2d")),
+    *((name, ["weight"], PLANTED) for name in ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d")),
     ("scaled_dot_product_attention", ["value"], PLANTED),
     # The order of a sum decides whether these are infinite or NaN.
-    ("batch_norm", ["input", "running_mean", "running_var"], ["inf", "-inf"]),
+    *((name, ["input", "running_mean", "running_var"], ["inf", "-inf"]) for name in ("batch_norm", "instance_norm")),
     *((name, ["linear_bias"], ["-inf"]) for name in ("linear_cross_entropy", "quantized_linear_cross_entropy")),
     ("selective_scan", ["x", "dt", "C"], ["inf", "-inf"]),
     ("vq_ema_update", ["codebook", "counts"], ["inf", "-inf"]),
@@ -45,7 +46,7 @@ def changed(values, kind):
 
 
 def hostile(op):
-    spec = op.entry["samples"][0]
+    spec = next((spec for spec in op.entry["samples"] if cases.size(op, spec)), op.entry["samples"][0])
     for name, drawn in cases.draw(op, spec, 0).items():
         if isinstance(drawn, cases.HostTensor) and drawn.dtype.is_floating_point:
             for kind in (*PLANTED, *SCALED):

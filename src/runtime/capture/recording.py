@@ -66,10 +66,10 @@ def stored_tensor() -> CaptureError:
 def _signature(recorder: Recorder, given: Sequence[Storage], results: Sequence[Any]) -> Callable[[], list[Any]]:
     """A run's launches and results, in terms that do not depend on which blocks it was given. Few runs need it."""
     numbers = {storage.born: -1 - index for index, storage in enumerate(given)}
-    made = recorder.born
+    made, count = recorder.born, len(given)  # the function that is returned must keep no storage alive
 
     def number(born: int) -> int:
-        return numbers.setdefault(born, -1 - len(numbers) - len(given)) if born in made else numbers.get(born, born)
+        return numbers.setdefault(born, -1 - len(numbers) - count) if born in made else numbers.get(born, born)
 
     def describe(value: Any) -> object:
         if isinstance(value, TensorBase):
