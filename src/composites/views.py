@@ -50,7 +50,7 @@ def grids(vectors: Sequence[Tensor], swapped: bool) -> tuple[Tensor, ...]:
 def split(input: Tensor, sections: Any, dim: int) -> tuple[Tensor, ...]:
     extent = input.shape[dim]
     sizes = check.integers("split", "split_size_or_sections", sections)
-    if isinstance(sections, numbers.Integral):
+    if isinstance(sections, numbers.Integral | Tensor):
         if sizes[0] <= 0 and (extent or sizes[0]):
             raise check.failure("split", "the size of a piece must be positive", size=sizes[0])
         sizes = tuple(min(sizes[0], extent - start) for start in range(0, extent, sizes[0] or 1)) or (0,)

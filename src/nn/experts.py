@@ -17,7 +17,6 @@ from opwright.runtime.autograd import autocast, is_grad_enabled, no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.device import facts
 from opwright.runtime.dtypes import bfloat16
-from opwright.runtime.state import local
 
 _PROJECTIONS = ("gate_up_proj", "down_proj")
 _LAYOUTS = ("stacked", "transposed", "separate")
@@ -96,8 +95,7 @@ class Experts(Module):
         self._check(x, experts, weights, residual)
         first, second = ((updates or {}).get(name) for name in _PROJECTIONS)
         if not is_observed(self.gate_up_proj, self.down_proj):  # only the plain path calls them
-            differentiated = is_grad_enabled() or local.passes  # a checkpoint's two passes must run the same ops
-            if not differentiated and plans.are_few(experts.numel(), self.num_experts):
+            if not is_grad_enabled() and plans.are_few(experts.numel(), self.num_experts):
                 return self._by_route(x, experts, weights, first, second, residual)
             layer = self.gate_up_proj
             both = bool(updates) and layer.bias is not None

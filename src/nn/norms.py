@@ -9,7 +9,6 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.layers import AnyDevice, float_dtype
 from opwright.nn.module import Module, Parameter
-from opwright.runtime.autograd import no_grad
 from opwright.runtime.calls import check
 from opwright.runtime.dtypes import DType, float32, int32
 from opwright.runtime.tensor import empty
@@ -181,9 +180,8 @@ class _BatchNorm(_Running):
         else:  # the count stays on the device, so that the step can be captured
             latest = mean.to(float32).clone(), variance.to(float32).clone()
             result = normalised(*latest, True, 1.0)
-            with no_grad():
-                for running, found in zip((mean, variance), latest, strict=True):
-                    running.add_((found - running) / (count + 1))
+            for running, found in zip((mean, variance), latest, strict=True):
+                running.add_((found - running) / (count + 1))
         if count is not None:
             count.add_(1)
         return result

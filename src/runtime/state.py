@@ -8,15 +8,11 @@ from typing import Any
 
 from opwright.errors import CaptureError
 
-POSTPONED = 0
-"""Gradients are off only because a checkpoint is in its first pass. It is false, but is not `False`."""
-
 
 class ThreadState(threading.local):
     """Each layer of the runtime reads this, so it names none of their types."""
 
-    grad_enabled: int = True
-    """True, False or `POSTPONED`."""
+    grad_enabled = True
     autocast = False
     recorder: Any = None
     """Capture's `Recorder`, while a function is being recorded."""

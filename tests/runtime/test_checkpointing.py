@@ -37,6 +37,17 @@ def test_state_is_read_as_it_was_and_left_as_it_is():
     assert (x.grad.item(), count.tolist(), module.calls) == (12, [0, 3], 3)
 
 
+def test_a_tensor_that_the_function_keeps_has_its_gradient():
+    x, penalties = leaf([1, 2]), []
+
+    def fn(x):
+        penalties.append((x * x).sum())
+        return x.to("cpu") * 3
+
+    (checkpoint(fn, x * 1).sum() + sum(penalties)).backward()
+    assert x.grad.tolist() == [2 + 3, 4 + 3]
+
+
 def test_a_table_that_the_first_pass_caches_is_no_difference():
     tables, x = {}, leaf([1, 1])
 

@@ -157,7 +157,7 @@ def test_a_view_that_cannot_share_its_history_is_neither_written_nor_used_after_
         (lambda w: ops.arange(2).sqrt_(), ArgumentTypeError, "sqrt_: input's dtype cannot hold"),
         (lambda w: ops.pow_(2, w), ArgumentTypeError, "must be a tensor"),
         (lambda w: ops.relu(w * 1, True, out=ops.zeros(2)), ArgumentError, "out with inplace"),
-        (lambda w: checkpoint(lambda x: x.data.add_(w), ops.ones(2)), AutogradError, "through detach"),
+        (lambda w: checkpoint(lambda x: x.data.add_(w), ops.ones(2)).sum().backward(), AutogradError, "same tensor"),
         (lambda w: checkpoint(lambda x: ops.add(w, 1, out=x), ops.ones(2)), AutogradError, "cannot write into out"),
         (lambda w: checkpoint(lambda x: x.unsqueeze_(0), w * 1), AutogradError, "runs twice"),
         (lambda w: ow.capture(lambda x=ops.ones(2): x.add_(w))(), CaptureError, "from outside"),  # noqa: B008
@@ -243,19 +243,6 @@ def test_a_checkpointed_write_brings_a_tensor_into_the_graph_though_no_result_is
     step = ow.capture(step) if captured else step
     step(), step()
     assert (w.grad.tolist(), total.tolist(), total.requires_grad) == ([18, 36], [2, 4], False)
-
-
-def test_a_checkpointed_function_that_keeps_statistics_runs_only_twice():
-    norm, total, calls = ow.nn.BatchNorm1d(2), ops.zeros(2), []
-
-    def part(x):
-        calls.append(ow.is_grad_enabled())
-        with ow.no_grad():
-            total.add_(x.sum(0))
-        return norm(x.to("cpu"))
-
-    checkpoint(part, leaf([[1, 2], [3, 4]]) * 1).sum().backward()
-    assert (calls, total.tolist()) == ([False, True], [4, 6])
 
 
 @pytest.mark.parametrize(

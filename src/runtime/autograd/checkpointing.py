@@ -1,4 +1,4 @@
-"""Activation checkpointing: a part of the graph that is built only when backward reaches it."""
+"""Activation checkpointing: a part of the graph that is dropped, and built again when backward reaches it."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from opwright.errors import ArgumentTypeError, AutogradError
 from opwright.runtime.autograd import views
 from opwright.runtime.autograd.engine import Edge, Record, edge_of
-from opwright.runtime.autograd.hooks import set_history
-from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled, postponed_grad
+from opwright.runtime.autograd.hooks import History, history_of, set_history
+from opwright.runtime.autograd.modes import enable_grad, is_grad_enabled
 from opwright.runtime.autograd.passes import Pass
 from opwright.runtime.dtypes import DType
 from opwright.runtime.dynamic import Dynamic, taped_keys
@@ -18,7 +18,6 @@ from opwright.runtime.roles import roles
 from opwright.runtime.tensor import TensorBase, base_of
 
 R = TypeVar("R")
-_History = tuple[bool, Record | None, int]
 
 
 class _Rerun(Record):
@@ -107,21 +106,18 @@ def checkpoint_in(dtype: DType | None, function: Callable[..., R], args: list[An
             )
         return edges
 
+    # This builds a graph too, which goes with its results. So a tensor that the function keeps has its gradient.
     first = Pass()
-    with postponed_grad(), first.running():
+    with first.running():
         result = call(args)
-    results, written = listed(result), list(first.written.values())
-    if any(x._record is None for x in written):  # only a pass with gradients shows whether these join the graph
-        with _rewound(written, list(map(_history, written))), enable_grad(), Pass(first).running():
-            call(args)
-            written = [x for x in written if x._record is not None]
+    changed = [(x, history) for x, history in first.written.values() if history_of(x) != history]
+    results, written, earlier = listed(result), [x for x, _ in changed], [history for _, history in changed]
     expected = first.digest([*results, *written])
-    if dtype is not None and not written and _can_round(args[0], dtype):
+    if dtype is not None and not first.has_written(args[0]) and _can_round(args[0], dtype):
         rounded = _Rounded(args[0], dtype, first.contents(args[0]))
         args = [rounded.kept, *args[1:]]
     inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, TensorBase)]
-    in_graph = [x for x in inputs if not x.is_leaf]
-    earlier = list(map(_history, written))
+    in_graph = [x for x in inputs if not x.is_leaf and id(base_of(x)) not in first.written]
     outputs = _connect(_Rerun(again, inputs), results, written, first.started)
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]  # type: ignore[return-value]
 
@@ -142,20 +138,16 @@ def _connect(
     return [x if id(x) in same else output for x, output in zip(results, outputs, strict=True)]
 
 
-def _history(x: TensorBase) -> _History:
-    return x._requires_grad, x._record, x._slot
-
-
 @contextlib.contextmanager
-def _rewound(tensors: Sequence[TensorBase], earlier: Sequence[_History]) -> Iterator[None]:
+def _rewound(tensors: Sequence[TensorBase], earlier: Sequence[History]) -> Iterator[None]:
     """Put tensors back at earlier places in the graph, for a while."""
 
-    def put(histories: Sequence[_History]) -> None:
+    def put(histories: Sequence[History]) -> None:
         for x, history in zip(tensors, histories, strict=True):
             x._requires_grad, x._record, x._slot = history
             views.outdate_views(x)
 
-    later = list(map(_history, tensors))
+    later = list(map(history_of, tensors))
     try:
         put(earlier)
         yield

@@ -152,8 +152,6 @@ class Function:
                 raise AutogradError(f"{cls.__name__}: mark_dirty takes tensor arguments that forward returns once")
             if recorded and x.dtype.is_floating_point:
                 views.check_write(cls.__name__, x)
-            for running in local.passes:
-                running.note_written(x, from_tensors=True)
         if recorded:
             outputs = _Call(cls, ctx, args).connect(results)
         else:

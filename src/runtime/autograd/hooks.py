@@ -13,6 +13,8 @@ from opwright.runtime.state import local, refuse_in_capture
 from opwright.runtime.tensor import TensorBase
 
 Hook = Callable[[Any], Any]
+History = tuple[bool, Any, int]
+"""Whether a tensor requires a gradient, its record, and which output of that it is."""
 
 
 @contextlib.contextmanager
@@ -99,6 +101,10 @@ def hooks_of(tensor: TensorBase) -> Hooks:
         hooks = record._output_hooks.get(tensor._slot) or Hooks(record._born)
         record._output_hooks = {**record._output_hooks, tensor._slot: hooks}
     return hooks
+
+
+def history_of(tensor: TensorBase) -> History:
+    return tensor._requires_grad, tensor._record, tensor._slot
 
 
 def set_history(tensor: TensorBase, record: Any, slot: int = 0) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from opwright.errors import ArgumentTypeError
 from opwright.runtime.device_names import DeviceName
 from opwright.runtime.dtypes import DType, float32
-from opwright.runtime.state import POSTPONED, local
+from opwright.runtime.state import local
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,10 +30,10 @@ class _Restore:
 
 class _Mode:
     flag = "grad_enabled"
-    enabled: int
+    enabled: bool
 
     def __init__(self) -> None:
-        self._before: list[int] = []
+        self._before: list[bool] = []
 
     def __enter__(self) -> None:
         self._before.append(local.grad_enabled)
@@ -86,12 +86,6 @@ class enable_grad(_Mode):
     enabled = True
 
 
-class postponed_grad(_Mode):
-    """`no_grad` that can be told from the program's own."""
-
-    enabled = POSTPONED
-
-
 class inference_mode(_Mode):
     """`no_grad` by PyTorch's other name, unless `mode` is False."""
 
@@ -124,7 +118,6 @@ class autocast(_Mode):
     """
 
     flag = "autocast"
-    enabled: bool
 
     def __init__(self, device_type: str | bool | None = None, dtype: DType | None = None, enabled: bool = True) -> None:
         """`device_type` and `dtype` are PyTorch's. Either 16-bit dtype means the same, and float32 turns it off."""
@@ -145,4 +138,4 @@ class autocast(_Mode):
 
 
 def is_grad_enabled() -> bool:
-    return bool(local.grad_enabled)
+    return local.grad_enabled

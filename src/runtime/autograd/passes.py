@@ -8,13 +8,14 @@ from typing import Any
 
 from opwright.errors import AutogradError
 from opwright.runtime.attributes import undoing_writes
+from opwright.runtime.autograd.hooks import History, history_of
 from opwright.runtime.device.pool import Storage, clock
 from opwright.runtime.dtypes import int32
 from opwright.runtime.dynamic import Dynamic
 from opwright.runtime.observe import observing
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
-from opwright.runtime.tensor import TensorBase, base_of, make
+from opwright.runtime.tensor import TensorBase, make
 
 
 class Pass:
@@ -32,8 +33,8 @@ class Pass:
         self._before: dict[Storage, tuple[TensorBase, int]] = {}
         """A first pass's copies of the outside memory that it wrote; the memory that a second has set aside."""
         self.ops: dict[int, str] = {}
-        self.written: dict[int, TensorBase] = {}
-        """The tensors from outside that a first pass has written, and that are in a graph or may join one, by id."""
+        self.written: dict[int, tuple[TensorBase, History]] = {}
+        """The tensors from outside that a first pass has written in a graph, by id, with their histories before."""
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -50,29 +51,27 @@ class Pass:
                 storage.block, own._storage.block, storage.version = own._storage.block, storage.block, version
             self._before = {s: pair for s, pair in self._before.items() if s.version != pair[1]}
 
-    def before_write(self, target: TensorBase, from_tensors: bool) -> None:
+    def before_write(self, target: TensorBase) -> None:
         storage = target._storage
         self._writing.setdefault(storage, storage.version)
-        self.note_written(target, from_tensors)
         if storage.born < self.started and storage not in self._before:
             if self._first is None:
                 self._before[storage] = _copy(target, storage), storage.version
             else:
                 self._set_aside(storage, _copy(target, storage), storage.version)
 
-    def note_written(self, target: TensorBase, from_tensors: bool) -> None:
-        """`from_tensors` says that the new values come from tensors that may require a gradient."""
-        base = base_of(target)
-        may_join = from_tensors and local.grad_enabled is not False and base.dtype.is_floating_point
-        if self._first is None and target._storage.born < self.started and (may_join or base._record is not None):
-            self.written[id(base)] = base
+    def has_written(self, tensor: TensorBase) -> bool:
+        return tensor._storage in self._before
 
     def check_new_history(self, op: str, base: TensorBase) -> None:
-        """The first pass must have noted the write, or backward would not know to come here."""
-        if base._storage.born < self.started and not (self._first and id(base) in self._first.written):
+        if base._storage.born > self.started:
+            return
+        if self._first is None:
+            self.written.setdefault(id(base), (base, history_of(base)))
+        elif id(base) not in self._first.written:
             raise AutogradError(
-                f"checkpoint: {op} writes values that require a gradient into memory from outside, through detach() "
-                "or under enable_grad(); clone that tensor inside the function"
+                f"checkpoint: {op} writes values that require a gradient into memory from outside, and not through "
+                "the same tensor as in the forward pass; clone that tensor inside the function"
             )
 
     def uploaded(self, tensor: TensorBase, data: memoryview) -> None:

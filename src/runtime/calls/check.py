@@ -112,7 +112,7 @@ def writable(op: str, name: str, target: TensorBase | None, *sources: TensorBase
             f"{op}: cannot write into {name} while it or an input requires a gradient; "
             "use opwright.no_grad(), or an op that returns a new tensor"
         )
-    _before_write(op, name, target, sources)
+    _before_write(op, name, target)
 
 
 def joins_graph(op: str, name: str, target: TensorBase, *sources: TensorBase | None) -> bool:
@@ -122,17 +122,17 @@ def joins_graph(op: str, name: str, target: TensorBase, *sources: TensorBase | N
     if joins := joins and target.dtype.is_floating_point:
         views.check_write(op, target)
     if not target._dense or local.passes:
-        _before_write(op, name, target, sources)
+        _before_write(op, name, target)
     if target._storage.preserving and not joins and (recorder is None or target._storage.born > recorder.started):
         Saved.copy_out(Saved.preserving(target._storage))
-    return bool(joins)
+    return joins
 
 
-def _before_write(op: str, name: str, target: TensorBase, sources: Sequence[object]) -> None:
+def _before_write(op: str, name: str, target: TensorBase) -> None:
     if not target._dense and any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True)):
         raise failure(op, f"cannot write into {name}: it is expanded, so its elements share memory", **{name: target})
     for running in local.passes:
-        running.before_write(target, from_tensors=bool(sources))
+        running.before_write(target)
 
 
 def all_writable(op: str, name: str, targets: Sequence[TensorBase], *sources: TensorBase | None) -> None:

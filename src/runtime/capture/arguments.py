@@ -57,7 +57,7 @@ def _selector(value: Any) -> object:
 class Key(NamedTuple):
     outline: Any
     selectors: list[object]
-    grad_enabled: int
+    grad_enabled: bool
     autocast: bool
     watchers: tuple[weakref.ref[Any], ...]
 

@@ -53,7 +53,7 @@ class Convertible(TensorBase):
         if dtype is not None and dtype is not self.dtype:
             return cast("Self", roles.cast(self, dtype))
         # `randn(3, requires_grad=True).to(device)` must stay a leaf where the program's device is "cpu".
-        trained = local.grad_enabled is not False and self.requires_grad and self.is_leaf
+        trained = local.grad_enabled and self.requires_grad and self.is_leaf
         snapshot = device is not None and device.type == "cpu" and not trained
         return cast("Self", roles.clone(self)) if copy or snapshot else self
 
