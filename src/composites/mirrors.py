@@ -11,6 +11,7 @@ from opwright.composites.scatters import Places
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.autograd.modes import set_grad_enabled
+from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase, base_of, is_aliased, layout_of
 
 
@@ -18,7 +19,7 @@ class Mirror:
     def __init__(self, places: Places, copy: Tensor, subscript: object) -> None:
         """`subscript` is what `is_at` compares."""
         self._places, self._subscript, self._layout = places, subscript, layout_of(copy)
-        self._copy = cast("Tensor", base_of(copy))
+        self._copy, self._made_in = cast("Tensor", base_of(copy)), local.record
         self._note()
 
     def _note(self) -> None:
@@ -26,7 +27,8 @@ class Mirror:
 
     @property
     def in_use(self) -> bool:
-        return is_aliased(self._copy)
+        """One that a checkpoint's second pass made ends with that pass, which then puts the source back."""
+        return self._made_in in (None, local.record) and is_aliased(self._copy)
 
     def is_at(self, subscript: object, value: Tensor) -> bool:
         """Whether assigning the value there would change nothing."""

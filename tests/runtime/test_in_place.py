@@ -255,22 +255,23 @@ def test_a_checkpointed_write_brings_a_tensor_into_the_graph_though_no_result_is
         "x[i].data.zero_()",
         "row = x[i]; x.mul_(w); x = row * row",
         "row, one = x[i], x[i][j]; x[:, j].mul_(w[0]); x = row + one",
-        "row = x[i]; k = i.clone(); row = x[k]; k -= 1; x[k] = row",
+        "k = i.clone(); row = x[k]; k -= 1; x[k] = row",
         "row = x[i]; Square.apply(row); x = x + row",
+        "x = x + checkpoint(lambda x, i, w: x[i].mul_(w) * x.sum(), x, i, w)",
     ],
 )
 def test_a_0d_index_gives_a_view_captured_too(lines):
     w, code = leaf([2, 3, 4]), compile(lines, "", "exec")
 
     def step(i, j):
-        w.grad, names = None, {"x": ops.arange(9.0).view(3, 3) + w, "i": i, "j": j, "w": w, "Square": Square}
-        exec(code, {}, names)
+        w.grad, names = None, {"x": ops.arange(9.0).view(3, 3) + w, "i": i, "j": j, "w": w}
+        exec(code, globals(), names)
         (names["x"] * names["x"]).sum().backward()
         return names["x"].detach(), w.grad
 
     captured = ow.capture(step)
     for i, j in ((1, 2), (-1, 0)):
-        if "k" in lines:
+        if "clone" in lines:
             expected = step(ow.tensor(i), j)
             assert expected[0][i - 1].tolist() == expected[0][i].tolist()
         else:

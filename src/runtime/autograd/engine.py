@@ -94,7 +94,7 @@ class Record:
         return saved
 
     def attach(self, *outputs: TensorBase) -> None:
-        self._outputs = []
+        self._outputs: list[tuple[Shape, DType]] = []
         inputs, self._inputs = self._inputs, ()
         for output in outputs:
             slot = len(self._outputs)

@@ -13,7 +13,6 @@ from opwright.runtime.autograd.engine import Edge, Record, Sweep, edge_of
 from opwright.runtime.autograd.hooks import Handle, Hook, hooks_of, set_history
 from opwright.runtime.autograd.modes import no_grad
 from opwright.runtime.roles import roles
-from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase
 from opwright.runtime.tensor.conversions import Convertible
 
@@ -101,8 +100,6 @@ def _run(op: str, sweep: Sweep, roots: Sequence[TensorBase], gradients: Gradient
         for root, gradient in zip(roots, given, strict=True):
             sweep.deliver(edge_of(root), roles.fill(root.shape, 1, dtype=root.dtype) if gradient is None else gradient)
         sweep.run(bool(retain))
-    if local.recorder is not None:  # gradients were added to in place
-        local.recorder.update_mirrors()
 
 
 def _first_order(op: str, create_graph: bool) -> None:

@@ -83,7 +83,7 @@ def observe(name: str, op: Callable[..., R], arguments: Mapping[str, Any], varia
     try:
         local.calls, local.reentering = (*outer, name), True
         result = op(*leading, **keywords)
-        if recorder and recorder.mirrors and not outer:
+        if recorder and recorder.mirrors and (not outer or outer[-1].endswith(" backward")):
             recorder.update_mirrors()
     finally:
         local.calls, local.reentering, local.flops = outer, False, 0
