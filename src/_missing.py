@@ -12,7 +12,6 @@ _INSTEAD = {
     "complex complex64 complex128 cfloat polar view_as_complex view_as_real": (
         "there are no complex numbers; for rotary positions use rope"
     ),
-    "Generator": "there is one stream of random numbers; use manual_seed, get_rng_state and set_rng_state",
     "jit CUDAGraph graph": "use opwright.capture",
     "distributed DataParallel parallel": "a process has one device",
     "profiler Event": "use opwright.profile",

@@ -23,8 +23,12 @@ from opwright.runtime.device import set_memory_limit as set_memory_limit
 from opwright.runtime.dtypes import finfo as finfo
 from opwright.runtime.dtypes import iinfo as iinfo
 from opwright.runtime.dynamic import Dynamic as Dynamic
+from opwright.runtime.dynamic import Generator as Generator
+from opwright.runtime.dynamic import default_generator as default_generator
 from opwright.runtime.dynamic import get_rng_state as get_rng_state
+from opwright.runtime.dynamic import initial_seed as initial_seed
 from opwright.runtime.dynamic import manual_seed as manual_seed
+from opwright.runtime.dynamic import seed as seed
 from opwright.runtime.dynamic import set_rng_state as set_rng_state
 from opwright.runtime.observe.profiler import profile as profile
 from opwright.runtime.tensor import synchronize as synchronize

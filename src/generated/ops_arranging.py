@@ -76,6 +76,7 @@ def repeat_interleave(
     dim: int | None = None,
     *,
     output_size: int | None = None,
+    axis: int | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """Each slice along dim, several times in a row.
@@ -93,6 +94,8 @@ def repeat_interleave(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("repeat_interleave", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("repeat_interleave", ops.repeat_interleave, locals())
     check.tensor("repeat_interleave", "input", input, check.ANY)

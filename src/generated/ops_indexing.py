@@ -204,7 +204,9 @@ class SortResult(NamedTuple):
     indices: Tensor
 
 
-def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> SortResult:
+def sort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False, axis: int | None = None
+) -> SortResult:
     """The elements along a dimension, in order, and where they were. NaN is the largest, and ties keep their order.
 
     Args:
@@ -217,6 +219,8 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
         values: tensor.
         indices: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("sort", "dim", dim, -1, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("sort", ops.sort, locals())
     check.tensor("sort", "input", input, check.ANY)
@@ -234,7 +238,8 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
 
 
 def argsort(
-    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False, out: Tensor | None = None
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False, axis: int | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The indices that sort gives, as int32.
 
@@ -248,6 +253,8 @@ def argsort(
     Returns:
         indices: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("argsort", "dim", dim, -1, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("argsort", ops.argsort, locals())
     check.tensor("argsort", "input", input, check.ANY)
@@ -271,7 +278,9 @@ class TopkResult(NamedTuple):
     indices: Tensor
 
 
-def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> TopkResult:
+def topk(
+    input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, axis: int | None = None
+) -> TopkResult:
     """The k largest elements along a dimension, or the smallest, in order. NaN is the largest, and ties keep their
     order.
 
@@ -286,6 +295,8 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
         values: tensor.
         indices: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("topk", "dim", dim, -1, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("topk", ops.topk, locals())
     check.tensor("topk", "input", input, check.NUMBER)
@@ -548,7 +559,9 @@ def scatter_rows(values: Tensor, keys: Tensor, rows: int, checked: bool, addend:
     return result
 
 
-def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, *, out: Tensor | None = None) -> Tensor:
+def take_along_dim(
+    input: Tensor, indices: Tensor, dim: int | None = None, *, axis: int | None = None, out: Tensor | None = None
+) -> Tensor:
     """`gather`, where input and indices broadcast together outside dim, and a negative index counts from the end.
 
     Args:
@@ -560,6 +573,8 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, *, ou
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("take_along_dim", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("take_along_dim", ops.take_along_dim, locals())
     check.tensor("take_along_dim", "input", input, check.ANY)

@@ -1367,7 +1367,13 @@ def standardize_backward(
 
 
 def normalize(
-    input: Tensor, p: float = 2.0, dim: int | Sequence[int] = 1, eps: float = 1e-12, *, out: Tensor | None = None
+    input: Tensor,
+    p: float = 2.0,
+    dim: int | Sequence[int] = 1,
+    eps: float = 1e-12,
+    *,
+    axis: int | Sequence[int] | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """input / max(its p-norm over dim, eps).
 
@@ -1381,6 +1387,8 @@ def normalize(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("normalize", "dim", dim, 1, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("normalize", ops.normalize, locals())
     check.tensor("normalize", "input", input, check.FLOAT)
@@ -1469,7 +1477,9 @@ def normalize_backward(grad: Tensor, output: Tensor, norms: Tensor, along: Tenso
     return result
 
 
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08, *, out: Tensor | None = None) -> Tensor:
+def cosine_similarity(
+    x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08, *, axis: int | None = None, out: Tensor | None = None
+) -> Tensor:
     """The dot product of x1 and x2 along dim, each divided by the larger of its length and eps. They broadcast.
 
     Args:
@@ -1482,6 +1492,8 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08, 
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("cosine_similarity", "dim", dim, 1, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("cosine_similarity", ops.cosine_similarity, locals())
     check.tensor("cosine_similarity", "x1", x1, check.FLOAT)
@@ -1994,7 +2006,7 @@ def swiglu_backward(grad: Tensor, x: Tensor, limit: float | None = None, activat
     return grad_x
 
 
-def glu(input: Tensor, dim: int = -1, *, out: Tensor | None = None) -> Tensor:
+def glu(input: Tensor, dim: int = -1, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
     """The first half of input along dim, times the sigmoid of the second.
 
     Args:
@@ -2005,6 +2017,8 @@ def glu(input: Tensor, dim: int = -1, *, out: Tensor | None = None) -> Tensor:
     Returns:
         result: tensor, ``halved``.
     """
+    if axis is not None:
+        dim, axis = check.synonym("glu", "dim", dim, -1, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("glu", ops.glu, locals())
     check.tensor("glu", "input", input, check.FLOAT)
@@ -2114,7 +2128,14 @@ def prelu_backward(grad: Tensor, input: Tensor, slopes: Tensor, of_slopes: bool)
     return result
 
 
-def softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tensor | None = None) -> Tensor:
+def softmax(
+    input: Tensor,
+    dim: int | None = None,
+    *,
+    dtype: rt.DType | None = None,
+    axis: int | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """exp(input), normalised to sum to one along dim. A row of -inf gives NaN.
 
     Args:
@@ -2126,6 +2147,8 @@ def softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("softmax", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("softmax", ops.softmax, locals())
     check.tensor("softmax", "input", input, check.FLOAT)
@@ -2148,7 +2171,14 @@ def softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
     return result
 
 
-def log_softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tensor | None = None) -> Tensor:
+def log_softmax(
+    input: Tensor,
+    dim: int | None = None,
+    *,
+    dtype: rt.DType | None = None,
+    axis: int | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """The logarithm of softmax, computed without leaving log space.
 
     Args:
@@ -2160,6 +2190,8 @@ def log_softmax(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: 
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("log_softmax", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("log_softmax", ops.log_softmax, locals())
     check.tensor("log_softmax", "input", input, check.FLOAT)

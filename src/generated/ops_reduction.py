@@ -243,6 +243,8 @@ def sum(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The sum over some dimensions. Bools are counted, as int32.
@@ -257,6 +259,10 @@ def sum(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("sum", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("sum", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("sum", ops.sum, locals())
     check.tensor("sum", "input", input, check.ANY)
@@ -290,6 +296,8 @@ def mean(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The mean over some dimensions.
@@ -304,6 +312,10 @@ def mean(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("mean", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("mean", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("mean", ops.mean, locals())
     check.tensor("mean", "input", input, check.ANY)
@@ -336,6 +348,8 @@ def prod(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The product over some dimensions. Bools give int32.
@@ -350,6 +364,10 @@ def prod(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("prod", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("prod", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("prod", ops.prod, locals())
     check.tensor("prod", "input", input, check.ANY)
@@ -399,7 +417,13 @@ def sum_to_size(input: Tensor, size: int | Sequence[int], *more_size: int) -> Te
 
 
 def amax(
-    input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The largest element over some dimensions, or NaN if there is one. Ties share the gradient.
 
@@ -412,6 +436,10 @@ def amax(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("amax", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("amax", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("amax", ops.amax, locals())
     check.tensor("amax", "input", input, check.ANY)
@@ -436,7 +464,13 @@ def amax(
 
 
 def amin(
-    input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The smallest element over some dimensions, or NaN if there is one. Ties share the gradient.
 
@@ -449,6 +483,10 @@ def amin(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("amin", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("amin", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("amin", ops.amin, locals())
     check.tensor("amin", "input", input, check.ANY)
@@ -472,7 +510,10 @@ def amin(
     return result
 
 
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+def argmax(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None,
+    keepdims: bool | None = None, out: Tensor | None = None,
+) -> Tensor:
     """The first place of the largest element, as int32. A NaN wins.
 
     Args:
@@ -484,6 +525,10 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("argmax", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("argmax", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("argmax", ops.argmax, locals())
     check.tensor("argmax", "input", input, check.NUMBER)
@@ -504,7 +549,10 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
     return result
 
 
-def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+def argmin(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None,
+    keepdims: bool | None = None, out: Tensor | None = None,
+) -> Tensor:
     """The first place of the smallest element, as int32. A NaN wins.
 
     Args:
@@ -516,6 +564,10 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("argmin", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("argmin", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("argmin", ops.argmin, locals())
     check.tensor("argmin", "input", input, check.NUMBER)
@@ -537,7 +589,8 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
 
 
 def max(
-    input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None, out: Tensor | None = None
+    input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None, axis: Any | None = None,
+    keepdims: bool | None = None, out: Tensor | None = None,
 ) -> Any:
     """The largest element, whose ties share the gradient.
 
@@ -554,6 +607,10 @@ def max(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("max", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("max", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("max", ops.max, locals())
     if isinstance(dim, Tensor) and other is None and not keepdim:
@@ -580,7 +637,8 @@ def max(
 
 
 def min(
-    input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None, out: Tensor | None = None
+    input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None, axis: Any | None = None,
+    keepdims: bool | None = None, out: Tensor | None = None,
 ) -> Any:
     """The smallest element, whose ties share the gradient.
 
@@ -597,6 +655,10 @@ def min(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("min", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("min", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("min", ops.min, locals())
     if isinstance(dim, Tensor) and other is None and not keepdim:
@@ -695,7 +757,13 @@ def min_along(input: Tensor, dim: int, keepdim: bool = False) -> MinAlongResult:
 
 
 def all(
-    input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Whether every element is nonzero, over some dimensions.
 
@@ -708,6 +776,10 @@ def all(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("all", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("all", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("all", ops.all, locals())
     check.tensor("all", "input", input, check.ANY)
@@ -726,7 +798,13 @@ def all(
 
 
 def any(
-    input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Whether any element is nonzero, over some dimensions.
 
@@ -739,6 +817,10 @@ def any(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("any", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("any", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("any", ops.any, locals())
     check.tensor("any", "input", input, check.ANY)
@@ -756,7 +838,13 @@ def any(
     return result
 
 
-def count_nonzero(input: Tensor, dim: int | Sequence[int] | None = None, *, out: Tensor | None = None) -> Tensor:
+def count_nonzero(
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    *,
+    axis: int | Sequence[int] | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """How many elements are nonzero, over some dimensions, as int32.
 
     Args:
@@ -767,6 +855,8 @@ def count_nonzero(input: Tensor, dim: int | Sequence[int] | None = None, *, out:
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("count_nonzero", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("count_nonzero", ops.count_nonzero, locals())
     check.tensor("count_nonzero", "input", input, check.ANY)
@@ -788,6 +878,8 @@ def norm(
     keepdim: bool = False,
     *,
     dtype: rt.DType | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The p-norm over some dimensions, taken as one vector. Where it is zero, so is its gradient.
@@ -804,6 +896,10 @@ def norm(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("norm", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("norm", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("norm", ops.norm, locals())
     check.tensor("norm", "input", input, check.FLOAT)
@@ -839,6 +935,8 @@ def var(
     keepdim: bool = False,
     *,
     correction: float | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The variance over some dimensions.
@@ -854,6 +952,10 @@ def var(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("var", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("var", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("var", ops.var, locals())
     if isinstance(dim, bool) and unbiased is None:
@@ -894,6 +996,8 @@ def std(
     keepdim: bool = False,
     *,
     correction: float | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The standard deviation over some dimensions. Where it is zero, so is its gradient.
@@ -909,6 +1013,10 @@ def std(
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("std", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("std", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("std", ops.std, locals())
     if isinstance(dim, bool) and unbiased is None:
@@ -949,6 +1057,8 @@ def var_mean(
     keepdim: bool = False,
     *,
     correction: float | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The variance over some dimensions, and the mean.
 
@@ -963,6 +1073,10 @@ def var_mean(
         spread: tensor.
         centre: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("var_mean", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("var_mean", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("var_mean", ops.var_mean, locals())
     if isinstance(dim, bool) and unbiased is None:
@@ -990,6 +1104,8 @@ def std_mean(
     keepdim: bool = False,
     *,
     correction: float | None = None,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The standard deviation over some dimensions, and the mean.
 
@@ -1004,6 +1120,10 @@ def std_mean(
         spread: tensor.
         centre: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("std_mean", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("std_mean", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("std_mean", ops.std_mean, locals())
     if isinstance(dim, bool) and unbiased is None:
@@ -1024,7 +1144,15 @@ def std_mean(
     return spread, centre
 
 
-def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+def logsumexp(
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    axis: int | Sequence[int] | None = None,
+    keepdims: bool | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """log(sum(exp(input))) over some dimensions, without overflow.
 
     Args:
@@ -1036,6 +1164,10 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *,
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("logsumexp", "dim", dim, None, "axis", axis), None
+    if keepdims is not None:
+        keepdim, keepdims = check.synonym("logsumexp", "keepdim", keepdim, False, "keepdims", keepdims), None
     if rt.observers and rt.unobserved():
         return rt.observe("logsumexp", ops.logsumexp, locals())
     check.tensor("logsumexp", "input", input, check.ANY)
@@ -1057,7 +1189,14 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *,
     return result
 
 
-def cumsum(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tensor | None = None) -> Tensor:
+def cumsum(
+    input: Tensor,
+    dim: int | None = None,
+    *,
+    dtype: rt.DType | None = None,
+    axis: int | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """Running sums along a dimension. Bools are counted, as int32.
 
     Args:
@@ -1069,6 +1208,8 @@ def cumsum(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tenso
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("cumsum", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("cumsum", ops.cumsum, locals())
     check.tensor("cumsum", "input", input, check.ANY)
@@ -1090,14 +1231,21 @@ def cumsum(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tenso
     return result
 
 
-def cumsum_(input: Tensor, dim: int, *, dtype: rt.DType | None = None) -> Tensor:
+def cumsum_(input: Tensor, dim: int | None = None, *, dtype: rt.DType | None = None, axis: int | None = None) -> Tensor:
     """`cumsum`, in place."""
     if rt.observers and rt.unobserved():
         return rt.observe("cumsum_", ops.cumsum_, locals())
-    return rt.Update("cumsum_", input).write(ops.cumsum(input, dim, dtype=dtype))
+    return rt.Update("cumsum_", input).write(ops.cumsum(input, dim, dtype=dtype, axis=axis))
 
 
-def cumprod(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tensor | None = None) -> Tensor:
+def cumprod(
+    input: Tensor,
+    dim: int | None = None,
+    *,
+    dtype: rt.DType | None = None,
+    axis: int | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """Running products along a dimension. Bools give int32.
 
     Args:
@@ -1109,6 +1257,8 @@ def cumprod(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("cumprod", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("cumprod", ops.cumprod, locals())
     check.tensor("cumprod", "input", input, check.ANY)
@@ -1130,11 +1280,13 @@ def cumprod(input: Tensor, dim: int, *, dtype: rt.DType | None = None, out: Tens
     return result
 
 
-def cumprod_(input: Tensor, dim: int, *, dtype: rt.DType | None = None) -> Tensor:
+def cumprod_(
+    input: Tensor, dim: int | None = None, *, dtype: rt.DType | None = None, axis: int | None = None
+) -> Tensor:
     """`cumprod`, in place."""
     if rt.observers and rt.unobserved():
         return rt.observe("cumprod_", ops.cumprod_, locals())
-    return rt.Update("cumprod_", input).write(ops.cumprod(input, dim, dtype=dtype))
+    return rt.Update("cumprod_", input).write(ops.cumprod(input, dim, dtype=dtype, axis=axis))
 
 
 def summary(input: Tensor) -> tuple[Tensor, Tensor]:

@@ -143,7 +143,7 @@ def transpose_(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return rt.Update("transpose_", input).become(ops.transpose(input, dim0, dim1))
 
 
-def unsqueeze(input: Tensor, dim: int) -> Tensor:
+def unsqueeze(input: Tensor, dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """Insert a dimension of one.
 
     Args:
@@ -153,6 +153,8 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("unsqueeze", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("unsqueeze", ops.unsqueeze, locals())
     check.tensor("unsqueeze", "input", input, check.ANY)
@@ -161,14 +163,16 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return result
 
 
-def unsqueeze_(input: Tensor, dim: int) -> Tensor:
+def unsqueeze_(input: Tensor, dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """`unsqueeze`, in place."""
     if rt.observers and rt.unobserved():
         return rt.observe("unsqueeze_", ops.unsqueeze_, locals())
-    return rt.Update("unsqueeze_", input).become(ops.unsqueeze(input, dim))
+    return rt.Update("unsqueeze_", input).become(ops.unsqueeze(input, dim, axis=axis))
 
 
-def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+def squeeze(
+    input: Tensor, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = None
+) -> Tensor:
     """Drop dimensions of one: all of them, or those among dim.
 
     Args:
@@ -178,6 +182,8 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("squeeze", "dim", dim, None, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("squeeze", ops.squeeze, locals())
     check.tensor("squeeze", "input", input, check.ANY)
@@ -188,11 +194,13 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     return result
 
 
-def squeeze_(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+def squeeze_(
+    input: Tensor, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = None
+) -> Tensor:
     """`squeeze`, in place."""
     if rt.observers and rt.unobserved():
         return rt.observe("squeeze_", ops.squeeze_, locals())
-    return rt.Update("squeeze_", input).become(ops.squeeze(input, dim))
+    return rt.Update("squeeze_", input).become(ops.squeeze(input, dim, axis=axis))
 
 
 def expand(input: Tensor, size: int | Sequence[int], *more_size: int) -> Tensor:
@@ -285,7 +293,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     return result
 
 
-def split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+def split(input: Tensor, split_size_or_sections: Any, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
     """Cut a tensor into views along one dimension.
 
     Args:
@@ -296,6 +304,8 @@ def split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Ten
     Returns:
         pieces: tensors.
     """
+    if axis is not None:
+        dim, axis = check.synonym("split", "dim", dim, 0, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("split", ops.split, locals())
     check.tensor("split", "input", input, check.ANY)
@@ -310,7 +320,7 @@ def split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Ten
     return pieces
 
 
-def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
     """Join tensors along one dimension.
 
     Args:
@@ -321,6 +331,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("cat", "dim", dim, 0, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("cat", ops.cat, locals())
     tensors = check.tensors("cat", "tensors", tensors, check.ANY)
@@ -387,7 +399,7 @@ def join(tensors: Sequence[Tensor], dim: int) -> Tensor:
     return result
 
 
-def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+def chunk(input: Tensor, chunks: int, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
     """Cut a tensor into at most so many views of equal size, but for the last.
 
     Args:
@@ -398,6 +410,8 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     Returns:
         pieces: tensors.
     """
+    if axis is not None:
+        dim, axis = check.synonym("chunk", "dim", dim, 0, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("chunk", ops.chunk, locals())
     check.tensor("chunk", "input", input, check.ANY)
@@ -409,7 +423,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return pieces
 
 
-def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
     """Join tensors of one shape along a new dimension.
 
     Args:
@@ -420,6 +434,8 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None)
     Returns:
         result: tensor.
     """
+    if axis is not None:
+        dim, axis = check.synonym("stack", "dim", dim, 0, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("stack", ops.stack, locals())
     tensors = check.tensors("stack", "tensors", tensors, check.ANY)

@@ -44,7 +44,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return result
 
 
-def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
     """All the slices along dim, each without that dimension.
 
     Args:
@@ -54,6 +54,8 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     Returns:
         pieces: tensors.
     """
+    if axis is not None:
+        dim, axis = check.synonym("unbind", "dim", dim, 0, "axis", axis), None
     if rt.observers and rt.unobserved():
         return rt.observe("unbind", ops.unbind, locals())
     check.tensor("unbind", "input", input, check.ANY)

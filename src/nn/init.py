@@ -10,6 +10,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.autograd import autocast, no_grad
 from opwright.runtime.calls import check
+from opwright.runtime.dynamic import Generator
 from opwright.runtime.state import refuse_in_capture
 
 __all__ = [
@@ -43,9 +44,9 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return math.sqrt(2 / (1 + check.real("calculate_gain", "param", 0.01 if param is None else param) ** 2))
 
 
-def _check(caller: str, tensor: Tensor, generator: None, min_rank: int = 0) -> None:
+def _check(caller: str, tensor: Tensor, generator: Generator | None, min_rank: int = 0) -> None:
     check.tensor(caller, "tensor", tensor, check.FLOAT, min_rank=min_rank)
-    check.unsupported(caller, "generator", generator, None)
+    check.generator(caller, "generator", generator)
 
 
 @no_grad()
@@ -71,22 +72,22 @@ def eye_(tensor: T) -> T:
 
 
 @no_grad()
-def uniform_(tensor: T, a: float = 0.0, b: float = 1.0, generator: None = None) -> T:
+def uniform_(tensor: T, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> T:
     _check("uniform_", tensor, generator)
-    tensor.uniform_(a, b)
+    tensor.uniform_(a, b, generator=generator)
     return tensor
 
 
 @no_grad()
-def normal_(tensor: T, mean: float = 0.0, std: float = 1.0, generator: None = None) -> T:
+def normal_(tensor: T, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> T:
     _check("normal_", tensor, generator)
-    tensor.normal_(mean, std)
+    tensor.normal_(mean, std, generator=generator)
     return tensor
 
 
 @no_grad()
 def trunc_normal_(
-    tensor: T, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, generator: None = None
+    tensor: T, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, generator: Generator | None = None
 ) -> T:
     """The normal distribution, given that a value lies from `a` to `b`. Those are values, not counts of deviations."""
     _check("trunc_normal_", tensor, generator)
@@ -95,7 +96,7 @@ def trunc_normal_(
         raise check.failure("trunc_normal_", message, mean=mean, std=std, a=a, b=b)
     low, high = (math.erf((bound - mean) / (std * math.sqrt(2))) for bound in (a, b))
     # A draw of exactly -1 or 1 would become infinite, and then the bound, however far away that is.
-    drawn = (ops.rand(tensor.shape) * (high - low) + low).clamp(-_BELOW_ONE, _BELOW_ONE)
+    drawn = (ops.rand(tensor.shape, generator=generator) * (high - low) + low).clamp(-_BELOW_ONE, _BELOW_ONE)
     tensor.copy_((ops.erfinv(drawn) * (std * math.sqrt(2)) + mean).clamp(a, b))
     return tensor
 
@@ -116,18 +117,18 @@ def _kaiming(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
     return calculate_gain(nonlinearity, a) / math.sqrt(fans[check.choice("nn.init", "mode", mode, [*fans])] or 1)
 
 
-def xavier_uniform_(tensor: T, gain: float = 1.0, generator: None = None) -> T:
+def xavier_uniform_(tensor: T, gain: float = 1.0, generator: Generator | None = None) -> T:
     """With a deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
     bound = math.sqrt(3) * _xavier(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
-def xavier_normal_(tensor: T, gain: float = 1.0, generator: None = None) -> T:
+def xavier_normal_(tensor: T, gain: float = 1.0, generator: Generator | None = None) -> T:
     return normal_(tensor, 0.0, _xavier(tensor, gain), generator)
 
 
 def kaiming_uniform_(
-    tensor: T, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: None = None
+    tensor: T, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: Generator | None = None
 ) -> T:
     """With a deviation of `calculate_gain(nonlinearity, a) / sqrt(fan)`."""
     bound = math.sqrt(3) * _kaiming(tensor, a, mode, nonlinearity)
@@ -135,21 +136,21 @@ def kaiming_uniform_(
 
 
 def kaiming_normal_(
-    tensor: T, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: None = None
+    tensor: T, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: Generator | None = None
 ) -> T:
     return normal_(tensor, 0.0, _kaiming(tensor, a, mode, nonlinearity), generator)
 
 
 @no_grad()
 @autocast(False)
-def orthogonal_(tensor: T, gain: float = 1, generator: None = None) -> T:
+def orthogonal_(tensor: T, gain: float = 1, generator: Generator | None = None) -> T:
     """Uniform among matrices with orthonormal rows, or columns if those are fewer. Later dimensions count as one."""
     _check("orthogonal_", tensor, generator, min_rank=2)
     refuse_in_capture("orthogonal_, which iterates until it has converged,", "initialise outside")
     if not tensor.numel():
         return tensor
     rows, columns = len(tensor), tensor.numel() // len(tensor)
-    while (wide := _polar_factor(ops.randn(sorted((rows, columns))))) is None:
+    while (wide := _polar_factor(ops.randn(sorted((rows, columns)), generator=generator))) is None:
         pass
     tensor.copy_((wide.mT if rows > columns else wide).reshape(tensor.shape) * gain)
     return tensor

@@ -9,13 +9,16 @@ import operator
 import secrets
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from opwright.errors import ArgumentTypeError
+from opwright.runtime.device_names import THE_DEVICE, DeviceName
 from opwright.runtime.state import local
 
 N = TypeVar("N", int, float)
 R = TypeVar("R")
+_DEFAULT_SEED = 67280421310721  # PyTorch's
+_drawing = threading.Lock()
 
 
 class Dynamic(Generic[N]):
@@ -139,25 +142,75 @@ def only_once() -> Iterator[None]:
         local.recorder = recorder
 
 
-class _Generator:
-    """Each random op draws a 64-bit key, a hash of the seed and a count. Its kernel does the rest."""
+class Generator:
+    """A stream of random numbers. Each random op draws a 64-bit key, a hash of the seed and a count.
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.seed, self.draws = secrets.randbits(63), 0
+    The op's kernel does the rest. A new generator always starts from the same seed.
+    """
 
-    def note_change(self) -> None:
+    device = THE_DEVICE
+
+    def __init__(self, device: DeviceName | str | int = THE_DEVICE) -> None:
+        DeviceName(device)
+        self.manual_seed(_DEFAULT_SEED)
+
+    def manual_seed(self, seed: int) -> Self:
+        """Make the random ops that follow reproducible."""
+        return self.set_state((seed, 0))
+
+    def seed(self) -> int:
+        """Start from a seed that the system draws, and return it."""
+        on_every_call(lambda: self.manual_seed(secrets.randbits(63)))
+        return self.initial_seed()
+
+    def initial_seed(self) -> int:
+        return self.get_state()[0]
+
+    def get_state(self) -> tuple[int, int]:
+        """The seed, and how many random ops have run since it was set."""
+        if local.recorder is not None:
+            local.recorder.state_read(self, lambda: self._state, "the random state")
+        return self._state
+
+    def set_state(self, state: tuple[int, int]) -> Self:
+        try:
+            seed, draws = map(operator.index, state)
+        except (TypeError, ValueError):
+            raise ArgumentTypeError(f"the random state is two integers, a seed and a count (got {state!r})") from None
+
+        def restore() -> None:
+            self._note_change()
+            with _drawing:
+                self._state: tuple[int, int] = seed, draws
+
+        on_every_call(restore)
+        return self
+
+    def _note_change(self) -> None:
         if local.recorder is not None:
             local.recorder.state_written(self, bool)  # the change itself is replayed by `on_every_call`
 
-    def draw(self) -> int:
-        self.note_change()
-        with self.lock:
-            self.draws += 1
-            return int.from_bytes(hashlib.blake2s(f"{self.seed}:{self.draws}".encode(), digest_size=8).digest())
+    def _draw(self) -> int:
+        self._note_change()
+        with _drawing:
+            seed, draws = self._state = self._state[0], self._state[1] + 1
+        return int.from_bytes(hashlib.blake2s(f"{seed}:{draws}".encode(), digest_size=8).digest())
 
 
-_generator = _Generator()
+default_generator = Generator().manual_seed(secrets.randbits(63))
+manual_seed, seed, initial_seed = default_generator.manual_seed, default_generator.seed, default_generator.initial_seed
+get_rng_state, set_rng_state = default_generator.get_state, default_generator.set_state
+
+
+@contextlib.contextmanager
+def drawing_from(generator: Generator | None) -> Iterator[None]:
+    """Random ops in the block draw their keys from this generator, or with None from the default one."""
+    outer = local.generator
+    try:
+        local.generator = generator
+        yield
+    finally:
+        local.generator = outer
 
 
 @contextlib.contextmanager
@@ -183,34 +236,9 @@ def random_key() -> int | Dynamic[int]:
 
 
 def _fresh_key() -> int | Dynamic[int]:
+    generator: Generator = local.generator or default_generator
     if local.recorder is None:
-        return _generator.draw()
+        return generator._draw()
     key = [0]
-    on_every_call(lambda: operator.setitem(key, 0, _generator.draw()))
+    on_every_call(lambda: operator.setitem(key, 0, generator._draw()))
     return Dynamic(lambda: key[0])
-
-
-def manual_seed(seed: int) -> None:
-    """Make the random ops that follow reproducible."""
-    set_rng_state((seed, 0))
-
-
-def get_rng_state() -> tuple[int, int]:
-    """The seed, and how many random ops have run since it was set."""
-    if local.recorder is not None:
-        local.recorder.state_read(_generator, lambda: (_generator.seed, _generator.draws), "the random state")
-    return _generator.seed, _generator.draws
-
-
-def set_rng_state(state: tuple[int, int]) -> None:
-    try:
-        seed, draws = map(operator.index, state)
-    except (TypeError, ValueError):
-        raise ArgumentTypeError(f"the random state is two integers, a seed and a count (got {state!r})") from None
-
-    def restore() -> None:
-        _generator.note_change()
-        with _generator.lock:
-            _generator.seed, _generator.draws = seed, draws
-
-    on_every_call(restore)

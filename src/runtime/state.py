@@ -28,6 +28,8 @@ class ThreadState(threading.local):
     """While there are watchers: the modules that are running, outermost first."""
     next_key: Callable[[], Any] | None = None
     """Stands in for the random generator."""
+    generator: Any = None
+    """The `Generator` that the running op was given."""
     passes: tuple[Any, ...] = ()
     """Those of the checkpointed functions that are running."""
     overwritten: list[Any] | None = None

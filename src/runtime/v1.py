@@ -30,7 +30,7 @@ from opwright.runtime.device.device import matrix_units
 from opwright.runtime.device.kernel import Binding, Kernel, Library
 from opwright.runtime.device_names import DeviceName
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
-from opwright.runtime.dynamic import Dynamic, checked
+from opwright.runtime.dynamic import Dynamic, Generator, checked, drawing_from
 from opwright.runtime.observe.observers import count_flops, observe, observers, unobserved
 from opwright.runtime.roles import register_role
 from opwright.runtime.tensor import TensorBase, empty, view
@@ -42,6 +42,7 @@ __all__ = [
     "DeviceName",
     "Differentiable",
     "Dynamic",
+    "Generator",
     "Hooks",
     "Kernel",
     "Library",
@@ -61,6 +62,7 @@ __all__ = [
     "dense_all",
     "destination",
     "device",
+    "drawing_from",
     "empty",
     "float16",
     "float32",

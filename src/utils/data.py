@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,11 +14,35 @@ from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.calls import check
-from opwright.runtime.dynamic import random_key
-from opwright.runtime.state import refuse_in_capture
+from opwright.runtime.dynamic import Generator
 from opwright.runtime.tensor import from_host
+from opwright.utils.samplers import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+    grouped,
+)
 
-__all__ = ["DataLoader", "Dataset", "IterableDataset", "Subset", "TensorDataset", "default_collate", "random_split"]
+__all__ = [
+    "BatchSampler",
+    "ConcatDataset",
+    "DataLoader",
+    "Dataset",
+    "IterableDataset",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "Subset",
+    "SubsetRandomSampler",
+    "TensorDataset",
+    "WeightedRandomSampler",
+    "default_collate",
+    "get_worker_info",
+    "random_split",
+]
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -64,14 +89,24 @@ class Subset(Dataset[T_co]):
         return len(self.indices)
 
 
-def _shuffled(count: int) -> list[int]:
-    """The order follows `manual_seed`, and takes one draw."""
-    refuse_in_capture("shuffling a dataset", "load batches outside and pass them as arguments")
-    order: list[int] = np.random.default_rng(int(random_key())).permutation(count).tolist()
-    return order
+class ConcatDataset(Dataset[T_co]):
+    """The items of several datasets, one after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+
+    def __getitem__(self, index: int) -> T_co:
+        index = range(len(self))[index]
+        which = bisect.bisect_right(self.cumulative_sizes, index)
+        item: T_co = self.datasets[which][index - (self.cumulative_sizes[which - 1] if which else 0)]
+        return item
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1] if self.datasets else 0
 
 
-def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset[Any]]:
+def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | None = None) -> list[Subset[Any]]:
     """Random parts that do not overlap. `lengths` are their sizes, or shares that add up to 1."""
     total, sizes = len(dataset), list(lengths)
     if math.isclose(sum(sizes), 1):
@@ -80,7 +115,8 @@ def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset[Any]]:
             sizes[index % len(sizes)] += 1
     if sum(sizes) != total or any(size < 0 or size % 1 for size in sizes):
         raise check.failure("random_split", f"lengths must add up to the dataset's {total}, or to 1", lengths=lengths)
-    order, ends = _shuffled(total), itertools.accumulate(map(int, sizes), initial=0)
+    order = list(RandomSampler(dataset, generator=generator))
+    ends = itertools.accumulate(map(int, sizes), initial=0)
     return [Subset(dataset, order[start:end]) for start, end in itertools.pairwise(ends)]
 
 
@@ -111,6 +147,10 @@ def _all_equal(what: str, values: Iterable[object]) -> None:
             raise ArgumentError(f"default_collate: items differ in {what}, {first} and {other}; pass a collate_fn")
 
 
+def get_worker_info() -> None:
+    """None, as in PyTorch's main process, which is where every item is loaded."""
+
+
 class DataLoader(Generic[T_co]):
     """Iterates over batches.
 
@@ -130,6 +170,8 @@ class DataLoader(Generic[T_co]):
         pin_memory: bool = False,
         drop_last: bool = False,
         *,
+        worker_init_fn: Callable[[int], object] | None = None,
+        generator: Generator | None = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
     ) -> None:
@@ -148,6 +190,7 @@ class DataLoader(Generic[T_co]):
         self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
         self.sampler, self.batch_sampler, self._shuffle = sampler, batch_sampler, shuffle
         self.collate_fn = collate_fn or default_collate
+        self.generator = check.generator("DataLoader", "generator", generator)
 
     def __len__(self) -> int:
         sized: Any = next(x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None)
@@ -161,12 +204,11 @@ class DataLoader(Generic[T_co]):
             return map(self._batch, self.batch_sampler)
         if self.sampler is not None:
             return map(self._batch, self._grouped(self.sampler))
-        return map(self._batch, self._grouped((_shuffled if self._shuffle else range)(len(self.dataset))))
+        order = RandomSampler(self.dataset, generator=self.generator) if self._shuffle else range(len(self.dataset))
+        return map(self._batch, self._grouped(iter(order)))
 
     def _grouped(self, items: Iterable[Any]) -> Iterator[list[Any]]:
-        remaining, least = iter(items), self.batch_size if self.drop_last else 1
-        while len(group := list(itertools.islice(remaining, self.batch_size))) >= least:
-            yield group
+        return grouped(items, self.batch_size, self.drop_last)
 
     def _batch(self, indices: Sequence[Any]) -> Any:
         dataset = self.dataset

@@ -166,7 +166,7 @@ def attend(*shapes, **masks):
         (lambda: nn.init.kaiming_normal_(ops.ones(3)), "at least 2 dimensions"),
         (lambda: nn.init.calculate_gain("gelu"), "nonlinearity must be one of"),
         (lambda: nn.init.trunc_normal_(ops.ones(3), a=6, b=7), "within 4 deviations"),
-        (lambda: nn.init.normal_(ops.ones(3), generator=1), "generator is not supported"),
+        (lambda: nn.init.normal_(ops.ones(3), generator=1), "must be an opwright.Generator"),
         (lambda: ow.capture(nn.init.orthogonal_)(ops.ones(2, 2)), "initialise outside"),
         (lambda: nn.Dropout2d(2), "Dropout2d: p"),
         (lambda: nn.Sequential(nn.ReLU), "must be a Module"),

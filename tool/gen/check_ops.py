@@ -38,6 +38,7 @@ _FITS: dict[str, Callable[[Any], bool]] = {
     "choice": lambda value: isinstance(value, str),
     "dtype": lambda value: isinstance(value, str) and value in CONSTANTS,
     "device": lambda value: False,
+    "generator": lambda value: False,
     "index": lambda value: False,
     "unsupported": lambda value: not isinstance(value, list),
 }
@@ -161,6 +162,8 @@ def _attribute_fault(op: Op, attribute: Attribute) -> str:
         return "needs 'rank' if, and only if, its type is dim or dims"
     if attribute.type == "unsupported" and not attribute.has_default:
         return "is unsupported, so it needs a default"
+    if attribute.type == "generator" and not attribute.optional:
+        return "is a generator, so it needs a default of null"
     if attribute.dynamic and (attribute.type not in ("int", "float") or attribute.optional):
         return "is dynamic, so it must be an int or a float that is never None"
     if attribute.variadic and (attribute.type not in ("ints", "dims") or op.positional[-1:] != (attribute.name,)):

@@ -22,6 +22,7 @@ DTYPE_CLASSES = {
 }
 
 PRODUCT_BINDINGS = {"a": "read", "b": "read", "result": "write"}
+_NUMPY_NAMES = {"dim": "axis", "keepdim": "keepdims"}
 
 
 @dataclass(frozen=True)
@@ -254,6 +255,17 @@ class Op:
     def positional(self) -> tuple[str, ...]:
         names: list[str] = [*(self.signature or self.arguments)]
         return tuple(names[: names.index("*")] if "*" in names else names)
+
+    @cached_property
+    def synonyms(self) -> dict[str, str]:
+        """NumPy's names for its attributes, which PyTorch takes too. Each stands in for one that is left out."""
+        required = [name for name, argument in self.arguments.items() if not argument.has_default]
+        followed = [name for name in required if name in self.positional][:-1]  # Python allows these no default
+        named = [] if self.internal else [one.name for one in self.attributes if not (one.variadic or one.dynamic)]
+        pairs = _NUMPY_NAMES.items()
+        return {
+            own: other for own, other in pairs if own in named and own not in followed and other not in self.arguments
+        }
 
     @cached_property
     def in_place_form(self) -> Op | None:

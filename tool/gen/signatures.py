@@ -22,6 +22,7 @@ _TYPES = {  # as passed, and once checked
     "ints": ("int | Sequence[int]", "tuple[int, ...]"),
     "dims": ("int | Sequence[int]", "tuple[int, ...]"),
     "floats": ("float | Sequence[float]", "tuple[float, ...]"),
+    "generator": ("rt.Generator", "rt.Generator"),
     "index": ("Any", "Any"),
     "unsupported": ("Any", "Any"),
 }
@@ -52,12 +53,20 @@ def default(argument: Input | Attribute) -> str:
 
 
 def parameters(op: Op, typed: bool = True) -> list[str]:
+    """Without types they are for the manual, which leaves the synonyms out."""
+
     def spell(argument: Input | Attribute) -> str:
+        if typed and argument.name in op.synonyms and not argument.has_default:
+            return spell_optional(argument.name, argument)
         name = f"{argument.name}: {annotation(argument)}" if typed else argument.name
         return name + ((" = " if typed else "=") + default(argument) if argument.has_default else "")
 
+    def spell_optional(name: str, argument: Input | Attribute) -> str:
+        return f"{name}: {annotation(argument).removesuffix(' | None')} | None = None"
+
     positional = [spell(argument) for name, argument in op.arguments.items() if name in op.positional]
     keywords = [spell(argument) for name, argument in op.arguments.items() if name not in op.positional]
+    keywords += [spell_optional(other, op.arguments[name]) for name, other in op.synonyms.items() if typed]
     keywords += ["hooks: rt.Hooks | None = None"] * op.hooks
     if op.takes_out:
         keywords.append("out: Tensor | None = None" if typed else "out=None")
@@ -70,7 +79,8 @@ def forwarding(op: Op, to: Op | None = None) -> list[str]:
     """The arguments that pass the op's own parameters on: to itself, or `to` an op that has those and others."""
     pairs = zip(op.positional, (to or op).positional, strict=False)
     leading = [name for name, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
-    keywords = [name for name in op.arguments if name not in leading] + ["out"] * op.takes_out
+    keywords = [name for name in op.arguments if name not in leading]
+    keywords += [*op.synonyms.values()] + ["out"] * op.takes_out
     return [*leading, *([f"*{op.variadic}"] if op.variadic else []), *(f"{name}={name}" for name in keywords)]
 
 

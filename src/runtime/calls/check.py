@@ -21,6 +21,7 @@ from opwright.runtime.autograd import needs_grad, views
 from opwright.runtime.autograd.saved import Saved
 from opwright.runtime.device_names import DeviceName
 from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
+from opwright.runtime.dynamic import Generator
 from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase, immediate
 from opwright.runtime.tensor.geometry import Shape
@@ -207,6 +208,19 @@ def device(op: str, name: str, value: Any) -> DeviceName | None:
         return value if value is None or isinstance(value, DeviceName) else DeviceName(value)
     except OpwrightError as error:
         raise type(error)(f"{op}: {name}: {error}") from None
+
+
+def generator(op: str, name: str, value: Any) -> Generator | None:
+    if not isinstance(value, Generator | None):
+        raise _wrong_type(op, name, "an opwright.Generator", value)
+    return value
+
+
+def synonym(op: str, name: str, value: object, default: object, other_name: str, other: Any) -> Any:
+    """The argument that was given under its other name."""
+    if value is not default and not (type(value) is type(default) and value == default):
+        raise failure(op, f"{name} and {other_name} are the same argument, so give only one", "type")
+    return other
 
 
 def integers(op: str, name: str, value: Any, *more: Any) -> Shape:
