@@ -28,11 +28,15 @@ if TYPE_CHECKING:
     from opwright import backends as backends
     from opwright import cuda as cuda
     from opwright import debug as debug
+    from opwright import distributed as distributed
     from opwright import distributions as distributions
+    from opwright import jit as jit
+    from opwright import linalg as linalg
     from opwright import models as models
     from opwright import nn as nn
     from opwright import ops as ops
     from opwright import optim as optim
+    from opwright import special as special
     from opwright import utils as utils
     from opwright._public import *  # noqa: F403
     from opwright.defined import define as define
@@ -49,11 +53,15 @@ else:
         "backends",
         "cuda",
         "debug",
+        "distributed",
         "distributions",
+        "jit",
+        "linalg",
         "models",
         "nn",
         "ops",
         "optim",
+        "special",
         "utils",
     )
     _HOMES = {
@@ -68,7 +76,7 @@ else:
         *("Dynamic", "OpwrightError", "Tensor", "__version__", "autocast", "capture", "profile", "tensor"),
         *("bfloat16", "bool", "float16", "float32", "int32", "enable_grad", "is_grad_enabled", "no_grad"),
         *("empty_cache", "memory_stats", "reset_peak_memory", "set_memory_limit", "synchronize"),
-        *("get_rng_state", "manual_seed", "set_rng_state", *_MODULES, *_HOMES),
+        *("Generator", "get_rng_state", "manual_seed", "set_rng_state", *_MODULES, *_HOMES),
     ]
 
     def __getattr__(name: str) -> object:

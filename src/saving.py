@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import json
 import math
 import os
+import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from opwright._files import replacing
 from opwright.errors import ArgumentTypeError, InputFileError, LimitError
 from opwright.generated.tensor import Tensor
 from opwright.models import tensor_files
@@ -22,6 +27,7 @@ _VERSION_KEY, _VERSION, _OUTLINE_KEY = "opwright.save", "1", "outline"
 _MAX_DEPTH = 64
 _MAX_OUTLINE = 40 << 20  # quoting can double it, and safetensors refuses a header of 100 MB
 _HOST_TYPES = {"BOOL": "?", "I32": "<i4", "I64": "<i8", "F64": "<f8"}
+_Path = str | os.PathLike[str]
 _Plain = None | bool | int | float | str
 
 
@@ -66,23 +72,27 @@ class _Outliner:
         return self._names[id(tensor)]
 
 
-def _path(op: str, f: object) -> Path:
-    if not isinstance(f, str | os.PathLike):
-        raise ArgumentTypeError(f"{op}: f must be a path (got {type(f).__name__})")
-    return Path(f)
+def _check_file(op: str, f: object, method: str) -> None:
+    if not isinstance(f, str | os.PathLike) and (not hasattr(f, method) or isinstance(f, io.TextIOBase)):
+        raise ArgumentTypeError(
+            f"{op}: f must be a path, or a file that is open in binary mode (got {type(f).__name__})"
+        )
 
 
-def save(obj: object, f: str | os.PathLike[str]) -> None:
+def save(obj: object, f: _Path | IO[bytes]) -> None:
     """Write a tensor, a state dict, or any dicts, lists and tuples of tensors, numbers, text and None.
 
-    The file appears whole or not at all. A state dict's tensors keep their names, so other libraries can read it.
+    Given a path, the file appears whole or not at all. A state dict's tensors keep their names, so other libraries
+    can read it.
     """
-    path, outliner = _path("save", f), _Outliner()
+    _check_file("save", f, "write")
+    outliner = _Outliner()
     outline = json.dumps(outliner.outline(obj, ()), separators=(",", ":"))
     if len(outline) > _MAX_OUTLINE:
         raise LimitError(f"save: what is not a tensor may take {_MAX_OUTLINE >> 20} MiB; put long lists in tensors")
     tensors = {name: _contents(tensor) for name, tensor in outliner.tensors.items()}
-    tensor_files.write(path, tensors, {_VERSION_KEY: _VERSION, _OUTLINE_KEY: outline})
+    with replacing(Path(f)) if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
+        tensor_files.write_to(file, tensors, {_VERSION_KEY: _VERSION, _OUTLINE_KEY: outline})
 
 
 def _tensor(stored: Stored) -> Tensor:
@@ -105,12 +115,25 @@ def _build(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
     return outline
 
 
-def load(f: str | os.PathLike[str], map_location: object = None, *, weights_only: bool = True) -> Any:
+def load(f: _Path | IO[bytes], map_location: object = None, *, weights_only: bool = True) -> Any:
     """What `save` wrote; or any other safetensors file, as a dict of its tensors.
 
     There is one device, and no file can run code, so `map_location` and `weights_only` have nothing to change.
     """
-    path = _path("load", f)
+    _check_file("load", f, "read")
+    if isinstance(f, str | os.PathLike):
+        return _load(Path(f))
+    with tempfile.TemporaryDirectory() as folder:  # safetensors checks only what has a path
+        path = Path(folder, "copy")
+        with path.open("wb") as file:
+            shutil.copyfileobj(f, file)
+        try:
+            return _load(path)
+        except InputFileError as error:
+            raise InputFileError(str(error).replace(str(path), str(getattr(f, "name", "the open file")))) from None
+
+
+def _load(path: Path) -> Any:
     stored, metadata = tensor_files.read(path)
     if metadata.get(_VERSION_KEY, _VERSION) != _VERSION:
         raise InputFileError(f"{path}: its format is {metadata[_VERSION_KEY]!r}, which needs a later opwright")

@@ -39,3 +39,15 @@ fn run(group: u32, lane: u32) {
     store_moved(i, mix(before, step * step, params.rate));
     store_param(i, load_param(i) - params.lr * step);
 }
+
+// @kernel amsgrad_step
+fn run(group: u32, lane: u32) {
+    let i = group * WORKGROUP + lane;
+    if (i >= params.count) { return; }
+    let g = load_grad(i){% if grad_scale %} * load_grad_scale(0u){% endif %} + params.penalty * load_param(i);
+    let centre = mix(load_mean(i), g, params.mean_rate);
+    let largest = max(load_peak(i), moved_square(i, g));
+    store_mean(i, centre);
+    store_peak(i, largest);
+    store_param(i, params.decay * load_param(i) - params.lr * centre / (sqrt(largest) * params.square_correction + params.eps));
+}

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 
+from opwright._public.modes import *  # noqa: F403
 from opwright._public.settings import *  # noqa: F403
 from opwright._public.tensors import *  # noqa: F403
 from opwright.generated import *  # noqa: F403
 from opwright.generated.tensor import Tensor as Tensor
 from opwright.runtime import device_names, dtypes
 from opwright.runtime.autograd import autocast as autocast
-from opwright.runtime.autograd import enable_grad as enable_grad
 from opwright.runtime.autograd import is_grad_enabled as is_grad_enabled
-from opwright.runtime.autograd import no_grad as no_grad
-from opwright.runtime.autograd.modes import inference_mode as inference_mode
 from opwright.runtime.autograd.modes import set_grad_enabled as set_grad_enabled
 from opwright.runtime.capture import capture as capture
 from opwright.runtime.device import empty_cache as empty_cache
@@ -32,6 +30,7 @@ from opwright.runtime.dynamic import seed as seed
 from opwright.runtime.dynamic import set_rng_state as set_rng_state
 from opwright.runtime.observe.profiler import profile as profile
 from opwright.runtime.tensor import synchronize as synchronize
+from opwright.runtime.tensor.conversions import MEMORY_FORMATS
 
 device = device_names.DeviceName
 dtype = dtypes.DType
@@ -42,3 +41,4 @@ bfloat16 = dtypes.bfloat16
 int32 = int = int64 = long = dtypes.int32
 bool = dtypes.bool_
 inf, nan, pi, e = math.inf, math.nan, math.pi, math.e
+contiguous_format, preserve_format, channels_last = MEMORY_FORMATS

@@ -10,6 +10,8 @@ from opwright.runtime.dtypes import DType, float32
 __all__ = [
     "compile",
     "get_default_dtype",
+    "set_default_device",
+    "set_default_dtype",
     "set_float32_matmul_precision",
     "set_num_threads",
     "use_deterministic_algorithms",
@@ -23,6 +25,17 @@ def compile(model: Any = None, **options: Any) -> Any:
 
 def get_default_dtype() -> DType:
     return float32
+
+
+def set_default_dtype(d: DType) -> None:
+    if d is not float32:
+        raise check.failure(
+            "set_default_dtype", "it stays float32; pass dtype=, or convert a model with Module.to", d=d
+        )
+
+
+def set_default_device(device: object) -> None:
+    check.device("set_default_device", "device", device)
 
 
 def set_float32_matmul_precision(precision: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -57,11 +56,21 @@ def from_dlpack(data: Any) -> Tensor:
     return tensor(np.from_dlpack(data))
 
 
-def _constructor(dtype: DType) -> Callable[..., Tensor]:
-    return lambda *given: construct(Tensor, dtype, given)
+class _TensorType(type):
+    """PyTorch's older names for a dtype. They make tensors, and serve in `isinstance` and `Tensor.type`."""
+
+    dtype: DType
+
+    def __call__(cls, *given: Any) -> Tensor:
+        return construct(Tensor, cls.dtype, given)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Tensor) and value.dtype is cls.dtype
 
 
-FloatTensor, IntTensor, BoolTensor = map(_constructor, (float32, int32, bool_))
+FloatTensor = _TensorType("FloatTensor", (), {"dtype": float32})
+IntTensor = _TensorType("IntTensor", (), {"dtype": int32})
+BoolTensor = _TensorType("BoolTensor", (), {"dtype": bool_})
 LongTensor = IntTensor
 is_floating_point, numel = Tensor.is_floating_point, Tensor.numel
 

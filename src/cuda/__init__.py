@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from opwright import _missing
+from opwright._public.tensors import BoolTensor as BoolTensor
+from opwright._public.tensors import FloatTensor as FloatTensor
+from opwright._public.tensors import IntTensor as IntTensor
+from opwright._public.tensors import LongTensor as LongTensor
 from opwright.cuda import amp as amp
 from opwright.runtime import tensor
 from opwright.runtime.backends.adapters import is_software

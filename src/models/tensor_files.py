@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors
@@ -145,6 +145,11 @@ def side_by_side(pieces: Sequence[Tensor]) -> Contents:
 
 def write(path: Path, tensors: Mapping[str, Tensor | Contents], metadata: Mapping[str, str] | None = None) -> None:
     """The file appears whole or not at all."""
+    with replacing(path) as file:
+        write_to(file, tensors, metadata)
+
+
+def write_to(file: IO[bytes], tensors: Mapping[str, Tensor | Contents], metadata: Mapping[str, str] | None) -> None:
     items = {name: item if isinstance(item, Contents) else contents(item) for name, item in tensors.items()}
     # The widest elements go first, so that each tensor is aligned.
     ordered = sorted(items.items(), key=lambda pair: -(pair[1].size // max(math.prod(pair[1].shape), 1)))
@@ -155,10 +160,9 @@ def write(path: Path, tensors: Mapping[str, Tensor | Contents], metadata: Mappin
         header[name] = {"dtype": item.code, "shape": item.shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with replacing(path) as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for _, item in ordered:
-            file.writelines(item.chunks())
+    file.write(len(text).to_bytes(8, "little") + text)
+    for _, item in ordered:
+        file.writelines(item.chunks())
 
 
 def check(targets: Mapping[str, Tensor], stored: Mapping[str, Stored], where: object) -> None:

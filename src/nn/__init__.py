@@ -1,7 +1,7 @@
 """Modules and layers, named as in PyTorch where it has them."""
 
 from opwright import _missing
-from opwright.nn import functional, init, utils
+from opwright.nn import functional, init, parallel, utils
 from opwright.nn.activations import (
     ELU,
     GELU,
@@ -59,6 +59,7 @@ from opwright.nn.norms import (
     LayerNorm,
     RMSNorm,
 )
+from opwright.nn.parallel import DataParallel
 from opwright.nn.parameter import Buffer, Parameter
 from opwright.nn.pooling import (
     AdaptiveAvgPool1d,
@@ -139,6 +140,7 @@ __all__ = [
     "ConvTranspose2d",
     "CosineSimilarity",
     "CrossEntropyLoss",
+    "DataParallel",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -227,6 +229,7 @@ __all__ = [
     "ZeroPad3d",
     "functional",
     "init",
+    "parallel",
     "utils",
 ]
 

@@ -176,12 +176,13 @@ class Module(Hookable):
         dtype: DType | None = None,
         device: DeviceName | str | int | None = None,
         non_blocking: bool = False,
+        memory_format: str | None = None,
     ) -> Self:
         """Convert the float parameters and buffers. Parameters stay the same objects, and lose their gradients.
 
         A device changes nothing, since there is one.
         """
-        if (dtype := target(*given, dtype, device).dtype) is None:
+        if (dtype := target(*given, dtype, device, memory_format=memory_format).dtype) is None:
             return self
         if not dtype.is_floating_point:
             raise ArgumentTypeError(f"Module.to: dtype must be a float (got {dtype})")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from opwright.composites import sums
 from opwright.generated import ops
@@ -24,7 +25,7 @@ class Adam(Optimizer):
     leaves them unchanged.
     """
 
-    _moments = ("exp_avg", "exp_avg_sq")
+    _moments = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
     _decoupled = False
 
     def __init__(
@@ -48,8 +49,8 @@ class Adam(Optimizer):
         super().__init__(params, {**settings, "amsgrad": amsgrad, "maximize": maximize})
 
     def _check(self, group: Group) -> None:
-        for name in ("amsgrad", "maximize"):
-            check.unsupported(self._name, name, group[name], False)
+        check.unsupported(self._name, "maximize", group["maximize"], False)
+        check.boolean(self._name, "amsgrad", group["amsgrad"])
         self._check_amounts(group, "lr", "eps", "weight_decay")
         betas = group["betas"]
         if (
@@ -59,7 +60,7 @@ class Adam(Optimizer):
             raise check.failure(self._name, "betas must be two numbers, from 0 up to but not 1", betas=betas)
 
     def _step(self) -> None:
-        active = self._begin_step(lambda p: {name: ops.zeros(p.shape) for name in self._moments})
+        active = self._begin_step(lambda p: {name: ops.zeros(p.shape) for name in ("exp_avg", "exp_avg_sq")})
         states = [self.state[parameter] for _, parameter in active]
         depends_on(lambda: self.max_grad_norm, "max_grad_norm")
         depends_on(lambda: _ties([state["step"] for state in states]), "which parameters have the same step count")
@@ -76,20 +77,25 @@ class Adam(Optimizer):
 
     def _update(self, parameters: list[Tensor], group: Group, scale: Tensor | None) -> None:
         first = self.state[parameters[0]]
-        ops.adamw_step(
-            parameters,
-            [parameter.grad for parameter in parameters],
-            [self._state_tensor(parameter, "exp_avg") for parameter in parameters],
-            [self._state_tensor(parameter, "exp_avg_sq") for parameter in parameters],
-            step_size=Dynamic(lambda: group["lr"] / (1.0 - group["betas"][0] ** first["step"])),
-            decay=Dynamic(lambda: 1.0 - group["lr"] * group["weight_decay"]) if self._decoupled else 1.0,
-            penalty=0.0 if self._decoupled else Dynamic(lambda: group["weight_decay"]),
-            mean_rate=Dynamic(lambda: 1.0 - group["betas"][0]),
-            square_rate=Dynamic(lambda: 1.0 - group["betas"][1]),
-            square_correction=Dynamic(lambda: (1.0 - group["betas"][1] ** first["step"]) ** -0.5),
-            eps=Dynamic(lambda: group["eps"]),
-            grad_scale=scale,
-        )
+        step_size = Dynamic(lambda: group["lr"] / (1.0 - group["betas"][0] ** first["step"]))
+        square_rate = Dynamic(lambda: 1.0 - group["betas"][1])
+        settings: dict[str, Any] = {
+            "decay": Dynamic(lambda: 1.0 - group["lr"] * group["weight_decay"]) if self._decoupled else 1.0,
+            "penalty": 0.0 if self._decoupled else Dynamic(lambda: group["weight_decay"]),
+            "mean_rate": Dynamic(lambda: 1.0 - group["betas"][0]),
+            "square_correction": Dynamic(lambda: (1.0 - group["betas"][1] ** first["step"]) ** -0.5),
+            "eps": Dynamic(lambda: group["eps"]),
+            "grad_scale": scale,
+        }
+        grads = [parameter.grad for parameter in parameters]
+        means = [self._state_tensor(parameter, "exp_avg") for parameter in parameters]
+        squares = [self._state_tensor(parameter, "exp_avg_sq") for parameter in parameters]
+        if not group["amsgrad"]:
+            ops.adamw_step(parameters, grads, means, squares, step_size=step_size, square_rate=square_rate, **settings)
+            return
+        for parameter, grad, mean, square in zip(parameters, grads, means, squares, strict=True):
+            peak = self._state_or_zeros(parameter, "max_exp_avg_sq")
+            ops.amsgrad_step(parameter, grad, square, mean, peak, lr=step_size, rate=square_rate, **settings)
 
 
 class AdamW(Adam):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from opwright.errors import ArgumentError, ArgumentTypeError
+from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.runtime.autograd import clear_grads, enable_grad, no_grad
 from opwright.runtime.calls import check
@@ -78,6 +79,13 @@ class Optimizer:
         state: dict[str, Tensor] = self.state[parameter]
         depends_on(functools.partial(state.get, name), f"{self._name}'s {name}")
         return state[name]
+
+    def _state_or_zeros(self, parameter: Tensor, name: str) -> Tensor:
+        """State that only some settings need, made at its first use."""
+        if name not in self.state[parameter]:
+            with only_once():
+                self.state[parameter][name] = ops.zeros(parameter.shape)
+        return self._state_tensor(parameter, name)
 
     def _begin_step(self, fresh: Callable[[Tensor], dict[str, Tensor]]) -> list[tuple[Group, Tensor]]:
         """Count a step for each parameter that has a gradient, and return those. `fresh` makes a first state."""

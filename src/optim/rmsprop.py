@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.optim.optimizer import Group, Optimizer
 from opwright.runtime.calls import check
-from opwright.runtime.dynamic import Dynamic, depends_on, only_once
+from opwright.runtime.dynamic import Dynamic, depends_on
 
 
 class RMSprop(Optimizer):
@@ -45,12 +46,7 @@ class RMSprop(Optimizer):
         def has_momentum() -> bool:  # read so that a change of its value alone keeps a recording
             return bool(dict.get(group, "momentum"))
 
-        def average(name: str) -> Tensor:
-            if name not in self.state[parameter]:
-                with only_once():
-                    self.state[parameter][name] = ops.zeros(parameter.shape)
-            return self._state_tensor(parameter, name)
-
+        average = functools.partial(self._state_or_zeros, parameter)
         depends_on(has_momentum, "'momentum'")
         ops.rmsprop_step(
             parameter,

@@ -77,6 +77,27 @@ def adadelta_step(
     return param - lr * step, square, (1 - rate) * moved + rate * step**2
 
 
+def amsgrad_step(
+    param: Array,
+    grad: Array,
+    square: Array,
+    mean: Array,
+    peak: Array,
+    grad_scale: Array,
+    lr: float,
+    rate: float,
+    eps: float,
+    penalty: float,
+    decay: float,
+    mean_rate: float,
+    square_correction: float,
+) -> Array:
+    grad = grad * (1 if grad_scale is None else grad_scale) + penalty * param
+    square, mean = (1 - rate) * square + rate * grad**2, (1 - mean_rate) * mean + mean_rate * grad
+    peak = np.maximum(peak, square)
+    return decay * param - lr * mean / (np.sqrt(peak) * square_correction + eps), square, mean, peak
+
+
 def muon_direction(velocity: Array, grad: Array, momentum: float, nesterov: bool) -> Array:
     velocity = momentum * velocity + (1 - momentum) * grad
     return velocity, momentum * velocity + (1 - momentum) * grad if nesterov else velocity

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from opwright.errors import ArgumentTypeError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,3 +68,8 @@ def iinfo(dtype: DType) -> IntegerInfo:
     if dtype is not int32:
         raise ArgumentTypeError(f"iinfo: dtype must be opwright.int32 (got {dtype!r})")
     return IntegerInfo(32, -(2**31), 2**31 - 1)
+
+
+def named(value: T) -> T | DType:
+    """The dtype that Python's `int` or `bool` stands for, as in PyTorch, where `float` is float64. Else the value."""
+    return int32 if value is int else bool_ if value is bool else value

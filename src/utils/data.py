@@ -188,9 +188,11 @@ class DataLoader(Generic[T_co]):
         if batch_sampler is not None and (batch_size != 1 or drop_last):
             raise ArgumentError("DataLoader: batch_sampler makes the batches, so give no batch_size or drop_last")
         self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
-        self.sampler, self.batch_sampler, self._shuffle = sampler, batch_sampler, shuffle
-        self.collate_fn = collate_fn or default_collate
         self.generator = check.generator("DataLoader", "generator", generator)
+        if sampler is None and not isinstance(dataset, IterableDataset):
+            sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
+        self.sampler, self.batch_sampler = sampler, batch_sampler
+        self.collate_fn = collate_fn or default_collate
 
     def __len__(self) -> int:
         sized: Any = next(x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None)
@@ -198,17 +200,11 @@ class DataLoader(Generic[T_co]):
         return whole + bool(rest and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        if isinstance(self.dataset, IterableDataset):
-            return map(self.collate_fn, self._grouped(self.dataset))
         if self.batch_sampler is not None:
             return map(self._batch, self.batch_sampler)
-        if self.sampler is not None:
-            return map(self._batch, self._grouped(self.sampler))
-        order = RandomSampler(self.dataset, generator=self.generator) if self._shuffle else range(len(self.dataset))
-        return map(self._batch, self._grouped(iter(order)))
-
-    def _grouped(self, items: Iterable[Any]) -> Iterator[list[Any]]:
-        return grouped(items, self.batch_size, self.drop_last)
+        if self.sampler is None:
+            return map(self.collate_fn, grouped(self.dataset, self.batch_size, self.drop_last))
+        return map(self._batch, grouped(iter(self.sampler), self.batch_size, self.drop_last))
 
     def _batch(self, indices: Sequence[Any]) -> Any:
         dataset = self.dataset

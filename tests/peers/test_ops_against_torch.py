@@ -18,7 +18,7 @@ OURS_ALONE = {
     *("gae", "clipped_policy_loss", "rnn_scan", "gru_scan", "lstm_scan", "vq_assign", "vq_ema_update"),
     *("gated_rms_norm", "causal_conv1d", "gated_delta_rule", "selective_scan", "paged_attention", "paged_append"),
     *("rand", "randn", "rand_like", "randn_like", "dropout"),  # their random numbers are not PyTorch's
-    *("dropout1d", "dropout2d"),
+    *("dropout1d", "dropout2d", "gumbel_softmax"),
     *("randint", "randint_like", "randperm", "multinomial", "bernoulli", "normal"),  # nor are these
     *("uniform_", "normal_", "exponential_", "bernoulli_"),
     *("empty", "empty_like", "new_empty"),  # PyTorch leaves their values open

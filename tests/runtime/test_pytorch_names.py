@@ -1,6 +1,7 @@
 """The names by which a PyTorch program finds its way: the namespace, devices, dtypes, and what is missing."""
 
 import copy
+import io
 
 import numpy as np
 import pytest
@@ -53,6 +54,14 @@ def test_every_name_means_the_one_device(name):
         (lambda: ow.nn.Conv3d, AttributeError, "opwright.nn has no attribute 'Conv3d': convolutions"),
         (lambda: F.log_softmin, AttributeError, "the nearest is log_softmax"),
         (lambda: ow.optim.Adagrad, AttributeError, "use AdamW"),
+        (lambda: ow.ones(2).sum(0, axis=0), ArgumentTypeError, "dim and axis are the same argument"),
+        (lambda: ow.ones(2).softmax(), ArgumentTypeError, "dim must be an integer"),
+        (lambda: ow.linalg.norm(ow.ones(2, 2), 2), ArgumentError, "'fro' over two"),
+        (lambda: ow.linalg.svd, AttributeError, "no decompositions"),
+        (lambda: ow.set_default_dtype(ow.half), ArgumentError, "stays float32"),
+        (lambda: ow.nn.DataParallel(ow.nn.ReLU(), [0, 1]), ArgumentError, "one device"),
+        (lambda: ow.utils.data.WeightedRandomSampler([1, 0], 2, False), ArgumentError, "at least 2 positive"),
+        (lambda: ow.load(io.BytesIO(b"text")), ow.OpwrightError, "^the open file: truncated"),
         (lambda: ow.math, AttributeError, "no attribute 'math'"),
     ],
 )
@@ -86,3 +95,72 @@ def test_numpy_takes_a_copy_through_dlpack():
     array = np.from_dlpack(x)
     x.zero_()
     assert array.tolist() == ow.from_dlpack(array).tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+def test_values_go_through_an_open_file():
+    file = io.BytesIO()
+    ow.save({"x": ow.arange(3), "epoch": 2}, file)
+    file.seek(0)
+    state = ow.load(file, map_location="cpu", weights_only=False)
+    assert (state["x"].tolist(), state["epoch"]) == ([0, 1, 2], 2)
+
+
+DRAWS = [
+    lambda g: ow.randn(5, generator=g),
+    lambda g: ow.rand_like(ow.ones(5), generator=g),
+    lambda g: ow.randint(99, (5,), generator=g),
+    lambda g: ow.zeros(9).bernoulli_(generator=g),
+    lambda g: ow.nn.init.kaiming_uniform_(ow.zeros(2, 3), generator=g),
+    lambda g: ow.nn.init.trunc_normal_(ow.zeros(5), generator=g),
+    lambda g: ow.tensor(ow.utils.data.random_split(range(20), [9, 11], g)[0].indices),
+    lambda g: next(iter(ow.utils.data.DataLoader(range(20), 9, shuffle=True, generator=g))),
+]
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+def test_a_generator_is_a_stream_of_its_own(draw):
+    ow.manual_seed(7)
+    wanted = [draw(None).tolist() for _ in range(2)]
+    state, generator = ow.get_rng_state(), ow.Generator().manual_seed(7)
+    twin = copy.deepcopy(generator)
+    assert [draw(generator).tolist() for _ in range(2)] == wanted
+    assert draw(twin).tolist() == wanted[0] != wanted[1]
+    assert ow.get_rng_state() == state
+
+
+def test_generators_under_capture_and_checkpointing():
+    def run(wrap):
+        ow.manual_seed(0)
+        generators, x = [ow.Generator().manual_seed(seed) for seed in (1, 2)], ow.ones(5, requires_grad=True)
+
+        def step(generator):
+            x.grad = None
+            noise = ow.nn.utils.checkpoint(lambda x: x * ow.randn(5, generator=generator) * ow.randn(5), x)
+            noise.sum().backward()
+            return noise.detach(), x.grad, ow.randn(5, generator=ow.Generator()), ow.randn(5, generator=generators[0])
+
+        step = wrap(step)
+        results = []
+        for turn in (0, 0, 0, 1, 1, 1, None, 1, 1):
+            if turn is None:
+                generators[0] = ow.Generator().manual_seed(3)
+            else:
+                results.append([one.tolist() for one in step(generators[turn])])
+        return results, [one.get_state() for one in generators]
+
+    results, states = run(ow.capture)
+    assert (results, states) == run(lambda step: step)
+    assert states == [(3, 2), (2, 5)]
+    for noise, grad, *_ in results:
+        assert noise == pytest.approx(grad)
+
+
+def test_a_hard_gumbel_draw_is_one_hot_with_the_soft_ones_gradient():
+    logits, grads = ow.tensor([0.1, 0.2, 0.7]).log().requires_grad_(), []
+    for hard in (False, True):
+        ow.manual_seed(0)
+        draws = F.gumbel_softmax(logits.expand(4000, 3), 0.5, hard)
+        grads.append(ow.autograd.grad(draws[:, 0].sum(), logits)[0].tolist())
+    assert set(draws.numpy().flat) == {0, 1}
+    assert draws.numpy().mean(0) == pytest.approx([0.1, 0.2, 0.7], abs=0.03)
+    assert grads[1] == pytest.approx(grads[0])

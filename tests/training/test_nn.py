@@ -81,7 +81,7 @@ def test_a_restored_optimizer_continues_the_same_way():
 
 
 @pytest.mark.parametrize(
-    "setting", [{"lr": -1}, {"betas": (0.9, 1.0)}, {"amsgrad": True}, {"eps": "small"}, {"max_grad_norm": -1}]
+    "setting", [{"lr": -1}, {"betas": (0.9, 1.0)}, {"maximize": True}, {"eps": "small"}, {"max_grad_norm": -1}]
 )
 def test_bad_settings_are_refused_by_name(setting):
     with pytest.raises(ow.OpwrightError, match=next(iter(setting))):

@@ -83,7 +83,7 @@ def test_what_cannot_be_saved_is_named_and_the_old_file_stays(file):
         with pytest.raises(error, match=message):
             ow.save(value, file)
     with pytest.raises(ArgumentTypeError, match="must be a path"):
-        ow.save(5, io.BytesIO())
+        ow.save(5, io.StringIO())
     assert ow.load(file) == 5
 
 

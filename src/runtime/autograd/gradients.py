@@ -163,6 +163,11 @@ class Differentiable(Convertible):
     def data(self, value: TensorBase) -> None:
         assign(self, value)
 
+    @property
+    def grad_fn(self) -> object:
+        """None for a leaf. Otherwise the record of the op that made it, which is good only for printing."""
+        return None if self.is_leaf else self._record
+
     def detach_(self) -> Self:
         """Take this tensor out of its graph."""
         set_history(self, None)

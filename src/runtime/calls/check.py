@@ -20,7 +20,7 @@ from opwright.errors import (
 from opwright.runtime.autograd import needs_grad, views
 from opwright.runtime.autograd.saved import Saved
 from opwright.runtime.device_names import DeviceName
-from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
+from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32, named
 from opwright.runtime.dynamic import Generator
 from opwright.runtime.state import local
 from opwright.runtime.tensor import TensorBase, immediate
@@ -198,7 +198,7 @@ def choice(op: str, name: str, value: Any, choices: Sequence[str]) -> str:
 
 
 def dtype(op: str, name: str, value: Any) -> DType:
-    if not isinstance(value, DType):
+    if not isinstance(value, DType) and not isinstance(value := named(value), DType):
         raise _wrong_type(op, name, "a dtype such as opwright.float32", value)
     return value
 

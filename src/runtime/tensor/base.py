@@ -8,7 +8,7 @@ import operator
 import struct
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -233,7 +233,8 @@ class TensorBase:
         return bool(self.item())
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        is_number = not self.shape and local.recorder is None
+        return format(self.item(), spec) if spec or is_number else repr(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -242,6 +243,9 @@ class TensorBase:
 
     def __iter__(self: Any) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
+
+    def __reversed__(self: Any) -> Any:
+        return self.flip(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles hold the values, in memory of their own."""
@@ -377,6 +381,8 @@ def construct(cls: type[T], dtype: DType, given: tuple[Any, ...]) -> T:
     """What `Tensor(2, 3)`, `Tensor([1, 2])` and `LongTensor(...)` make."""
     if all(isinstance(one, int | np.integer) for one in given):
         given = (np.zeros(given or 0, np.int32),)
+    if len(given) == 1 and isinstance(given[0], TensorBase) and given[0].dtype is dtype:
+        return cast("T", cast("Any", given[0])[...])
     if len(given) > 1 or isinstance(given[0], TensorBase | tuple):
         raise ArgumentTypeError("Tensor: give extents, a list or an array; otherwise use opwright.tensor or zeros")
     return from_host(cls, given[0], dtype)

@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import Any, NamedTuple, Self, cast
 
 from opwright import _missing
-from opwright.errors import ArgumentTypeError
+from opwright.errors import ArgumentError, ArgumentTypeError
 from opwright.runtime.device_names import THE_DEVICE, DeviceName
-from opwright.runtime.dtypes import DType
+from opwright.runtime.dtypes import DType, named
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
-from opwright.runtime.tensor.base import TensorBase, from_host
+from opwright.runtime.tensor.base import TensorBase, construct, from_host
 
 _Name = DeviceName | str | int | None
 _DLPACK_HOST = (1, 0)
+MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
+"""PyTorch's hints for a layout. They change no value there, and nothing here."""
 
 
 class Target(NamedTuple):
@@ -21,8 +23,11 @@ class Target(NamedTuple):
     dtype: DType | None
 
 
-def target(*given: object) -> Target:
+def target(*given: object, memory_format: str | None = None) -> Target:
     """What the arguments of `to` ask for: a device, a dtype, both, or those of a tensor."""
+    if memory_format not in (None, *MEMORY_FORMATS):
+        raise ArgumentError(f"to: memory_format must be one of {', '.join(MEMORY_FORMATS)} (got {memory_format!r})")
+    given = tuple(map(named, given))
     devices = [DeviceName(one) for one in given if isinstance(one, DeviceName | str | int)]
     dtypes = [one.dtype if isinstance(one, TensorBase) else one for one in given if isinstance(one, DType | TensorBase)]
     if max(len(devices), len(dtypes)) > 1 or len(devices) + len(dtypes) < sum(one is not None for one in given):
@@ -36,7 +41,8 @@ class Convertible(TensorBase):
 
     device = THE_DEVICE
     is_cuda = False
-    double, short, byte, grad_fn, data_ptr = map(_missing.attribute, ("double", "short", "byte", "grad_fn", "data_ptr"))
+    double, short, byte, data_ptr = map(_missing.attribute, ("double", "short", "byte", "data_ptr"))
+    median, quantile = map(_missing.attribute, ("median", "quantile"))
 
     def to(
         self,
@@ -45,11 +51,12 @@ class Convertible(TensorBase):
         device: _Name = None,
         non_blocking: bool = False,
         copy: bool = False,
+        memory_format: str | None = None,
     ) -> Self:
         """The tensor in another dtype, or in that of another tensor. A device changes nothing, but see `cpu`."""
         if len(given) == 1 and isinstance(given[0], DType) and dtype is None and device is None and not copy:
             return cast("Self", roles.cast(self, given[0]))
-        device, dtype = target(*given, dtype, device)
+        device, dtype = target(*given, dtype, device, memory_format=memory_format)
         if dtype is not None and dtype is not self.dtype:
             return cast("Self", roles.cast(self, dtype))
         # `randn(3, requires_grad=True).to(device)` must stay a leaf where the program's device is "cpu".
@@ -64,8 +71,13 @@ class Convertible(TensorBase):
     def cuda(self, device: _Name = None, non_blocking: bool = False) -> Self:
         return self.to(device)
 
-    def type(self, dtype: DType) -> Self:
-        return self.to(dtype=dtype)
+    def type(self, dtype: Any) -> Self:
+        """`to`, for a dtype or a name such as `opwright.FloatTensor`."""
+        return self.to(dtype=getattr(dtype, "dtype", dtype))
+
+    def new(self, *given: Any) -> Self:
+        """`Tensor(...)` in this tensor's dtype."""
+        return construct(type(self.detach()), self.dtype, given)
 
     def new_tensor(
         self, data: Any, *, dtype: DType | None = None, device: _Name = None, requires_grad: bool = False

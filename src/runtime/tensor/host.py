@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opwright.errors import ArgumentError, ArgumentTypeError, IntegerOverflowError
-from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32
+from opwright.runtime.dtypes import DType, bfloat16, bool_, float16, float32, int32, named
 
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the first value that rounds to infinity
 
@@ -24,7 +24,7 @@ def saturate(value: float) -> float:
 
 def encode(data: Any, dtype: DType | None) -> tuple[NDArray[Any], DType]:
     """Return a dense array with the device's representation of `data`, and its dtype."""
-    if dtype is not None and not isinstance(dtype, DType):
+    if dtype is not None and not isinstance(dtype := named(dtype), DType):
         raise ArgumentTypeError(f"tensor: dtype must be one of opwright's, such as opwright.float32 (got {dtype!r})")
     if (torch := sys.modules.get("torch")) and isinstance(data, torch.Tensor):  # NumPy has no bfloat16
         data, dtype = (data.float(), dtype or bfloat16) if data.dtype is torch.bfloat16 else (data, dtype)

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
-cudnn = SimpleNamespace(enabled=False, benchmark=False, deterministic=True, allow_tf32=False)
+from opwright.backends import cudnn as cudnn
+
 cuda = SimpleNamespace(matmul=SimpleNamespace(allow_tf32=False))
 mps = SimpleNamespace(is_available=lambda: False, is_built=lambda: False)
