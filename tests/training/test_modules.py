@@ -118,7 +118,7 @@ def test_orthogonal_fills_a_view_with_orthonormal_lines(shape):
 
 
 def test_a_truncated_normal_has_no_outlier_from_the_extreme_draws(monkeypatch):
-    monkeypatch.setattr(nn.init.ops, "rand", lambda shape: ow.tensor([0.0, 1.0]))
+    monkeypatch.setattr(nn.init.ops, "rand", lambda shape, generator: ow.tensor([0.0, 1.0]))
     assert 0.1 < np.abs(nn.init.trunc_normal_(ops.zeros(2), std=0.02).numpy()).max() < 0.12
 
 
