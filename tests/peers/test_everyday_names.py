@@ -171,10 +171,15 @@ def test_a_wrapped_layer_trains_as_in_pytorch(wrap, layer):
         start = {name: np.float32(rng.normal(size=one.shape)) for name, one in model.state_dict().items()}
         model.load_state_dict({name: t.tensor(values) for name, values in start.items()})
         optimizer = t.optim.SGD(model.parameters(), 0.01)
-        for _ in range(2):
-            (model(x.detach()) * model(x.detach() + 1)).mean().backward()
+
+        def step(x):
+            optimizer.zero_grad()
+            (model(x) * model(x + 1)).mean().backward()
             optimizer.step()
-        result = model.eval()(x)
+
+        for run in [step, *[ow.capture(step) if t is ow else step] * 4]:
+            run(x.detach())
+        result = getattr(model, "module", model).weight.detach().clone(), model.eval()(x)
         if hasattr(model, "weight_g"):
             t.nn.utils.remove_weight_norm(model)
         return result, model(x), model.state_dict()

@@ -13,6 +13,7 @@ from opwright.nn.module import Module
 from opwright.nn.parameter import Parameter
 from opwright.runtime.autograd import autocast, no_grad
 from opwright.runtime.calls import check
+from opwright.runtime.state import local
 
 M = TypeVar("M", bound=Module)
 
@@ -22,6 +23,8 @@ class _Computed:
     """A hook that assigns the module's attribute `name`."""
 
     name: str
+    kept: Tensor
+    """What a captured call leaves in that attribute, since a replay cannot store a tensor that it made."""
 
     def compute(self, module: Module) -> Tensor:
         raise NotImplementedError
@@ -29,12 +32,17 @@ class _Computed:
     def __call__(self, module: Module, _: Any) -> None:
         setattr(module, self.name, self.compute(module))
 
+    def after(self, module: Module, *_: Any) -> None:
+        if local.recorder is not None:
+            setattr(module, self.name, self.kept.copy_(getattr(module, self.name).detach()))
+
     def replace(self, module: Module, parameters: dict[str, Parameter], first: Tensor) -> None:
         delattr(module, self.name)
         for suffix, parameter in parameters.items():
             module.register_parameter(f"{self.name}_{suffix}", parameter)
         setattr(module, self.name, first)
         module.register_forward_pre_hook(self)
+        module.register_forward_hook(self.after)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +66,9 @@ def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     With a `dim` of None, or as in PyTorch of -1, there is one length.
     """
     weight = module.get_parameter(name).detach()
-    hook = _WeightNorm(name, None if dim in (None, -1) else check.dim("weight_norm", "dim", dim, weight.ndim))
-    hook.replace(module, {"g": Parameter(hook.lengths(weight)), "v": Parameter(weight)}, weight.clone())
+    dim = None if dim in (None, -1) else check.dim("weight_norm", "dim", dim, weight.ndim)
+    hook = _WeightNorm(name, weight.clone(), dim)
+    hook.replace(module, {"g": Parameter(hook.lengths(weight)), "v": Parameter(weight)}, hook.kept)
     return module
 
 
@@ -70,7 +79,9 @@ def remove_weight_norm(module: M, name: str = "weight") -> M:
             setattr(module, name, Parameter(hook.function.compute(module).detach()))
             for suffix in "gv":
                 delattr(module, f"{name}_{suffix}")
-            Handle(module, hook).remove()
+            for one in module._call_hooks:
+                if one.function in (hook.function, hook.function.after):
+                    Handle(module, one).remove()
             return module
     raise check.failure("remove_weight_norm", "weight_norm was not applied to it", name=name)
 
@@ -104,8 +115,9 @@ def spectral_norm(
         raise check.failure("spectral_norm", "n_power_iterations must be positive", given=n_power_iterations)
     weight = module.get_parameter(name)
     dim = int(isinstance(module, ConvTranspose1d | ConvTranspose2d)) if dim is None else dim
-    hook = _SpectralNorm(name, check.dim("spectral_norm", "dim", dim, weight.ndim), n_power_iterations, eps)
+    dim = check.dim("spectral_norm", "dim", dim, weight.ndim)
+    hook = _SpectralNorm(name, ops.zeros_like(weight), dim, n_power_iterations, eps)
     for suffix, size in (("u", weight.shape[dim]), ("v", weight.numel() // weight.shape[dim])):
         module.register_buffer(f"{name}_{suffix}", hook.unit(ops.randn(size, dtype=weight.dtype)))
-    hook.replace(module, {"orig": weight}, weight.detach())
+    hook.replace(module, {"orig": weight}, weight.detach())  # so that an initialiser that follows still reaches it
     return module
