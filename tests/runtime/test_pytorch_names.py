@@ -164,3 +164,12 @@ def test_a_hard_gumbel_draw_is_one_hot_with_the_soft_ones_gradient():
     assert set(draws.numpy().flat) == {0, 1}
     assert draws.numpy().mean(0) == pytest.approx([0.1, 0.2, 0.7], abs=0.03)
     assert grads[1] == pytest.approx(grads[0])
+
+
+def test_capture_refuses_a_gradient_mode_that_is_left_changed():
+    def step(x):
+        ow.set_grad_enabled(False)
+        return x + 1
+
+    with ow.enable_grad(), pytest.raises(CaptureError, match="gradient mode"):
+        ow.capture(step)(ow.ones(1))

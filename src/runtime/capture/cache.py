@@ -220,6 +220,7 @@ class _Cache:
         args, kwargs = unflatten(key.outline, (given.pop(0) if is_input(leaf) else leaf for leaf in leaves))
         noting = recorder.reads.noting([self._fn, *leaves]) if recorder.reads else contextlib.nullcontext()
         results: list[Any] = []
+        grad_enabled = local.grad_enabled
         try:
             with observing(on_launch=recorder.tap), noting:
                 local.recorder = recorder
@@ -231,6 +232,8 @@ class _Cache:
             recorder.emitted.clear()
             if any(x is not None and x.requires_grad and x.is_leaf for x in (tensor() for tensor in lent)):
                 raise CaptureError("capture: call requires_grad_ on an argument before the call, not inside it")
+            if local.grad_enabled != grad_enabled:
+                raise CaptureError("capture: a replay would not change the gradient mode; set it in a `with` block")
             self._check_containers((args, kwargs), key, leaves)
             recording = Recording(recorder, inputs, results)
             del args, kwargs, results[:]
