@@ -23,6 +23,10 @@ def window_places(
     return np.ravel((y * stride[0] + i * dilation[0]) * width + x * stride[1] + j * dilation[1])
 
 
+def consecutive(rows: int, columns: int) -> NDArray[np.int32]:
+    return np.arange(rows * columns, dtype=np.int32).reshape(rows, columns)
+
+
 def integers(values: tuple[int, ...]) -> NDArray[np.int32]:
     return np.array(values, np.int32)
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from opwright.composites import tables
 from opwright.errors import AutogradError
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn.rotary import Rotation
 from opwright.runtime.attributes import Tracked
-from opwright.runtime.calls import check
-from opwright.runtime.dtypes import DType, float32, int32
+from opwright.runtime.calls import check, functions
+from opwright.runtime.dtypes import DType, float32
 
 
 def check_cache(layer: str, cache: object, kind: type[PagedCache | StateCache], x: Tensor) -> None:
@@ -37,10 +38,10 @@ class PagedCache(Tracked):
             raise check.failure("PagedCache", "its sizes must be positive", "value", **sizes)
         pages = -(-max_tokens // page_size)
         self.batch, self.max_tokens = batch, max_tokens
-        self.key_pages = ops.zeros(batch * pages, page_size, kv_heads, head_dim, dtype=dtype)
-        self.value_pages = ops.zeros_like(self.key_pages)
-        self.page_table = ops.arange(batch * pages).view(batch, pages)
-        self.lengths = ops.zeros(batch, dtype=int32)
+        shape = (batch * pages, page_size, kv_heads, head_dim)
+        self.key_pages, self.value_pages = ops.full(shape, 0.0, dtype=dtype), ops.full(shape, 0.0, dtype=dtype)
+        self.page_table = functions.table(Tensor, tables.consecutive, batch, pages)  # one for all layers
+        self.lengths = ops.full((batch,), 0)
         self._leads = True
 
     def _follow(self, leader: PagedCache) -> None:

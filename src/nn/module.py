@@ -146,14 +146,7 @@ class Module(Hookable):
                 waiting += reversed([(_join(path, name), child) for name, child in _children(module)])
 
     def modules(self) -> Iterator[Module]:
-        """As `named_modules`, in half the time, which each call of `generate` spends."""
-        seen: set[int] = set()
-        waiting: list[Module] = [self]
-        while waiting:
-            if id(module := waiting.pop()) not in seen:
-                seen.add(id(module))
-                yield module
-                waiting += [value for value in reversed(vars(module).values()) if isinstance(value, Module)]
+        return (module for _, module in self.named_modules())
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
