@@ -5,8 +5,19 @@ from support import Pack
 
 from opwright.cli import main
 from opwright.gen.scaffolding import create_pack
+from opwright.runtime.dynamic import manual_seed
 
 os.environ["OPWRIGHT_CACHE"] = os.devnull  # a developer's tuning must not change which kernels the tests run
+
+
+@pytest.fixture(autouse=True)
+def seeded(request):
+    """A layer's starting weights must not depend on luck, or on which tests ran before."""
+    manual_seed(0)
+    if request.node.get_closest_marker("peer"):
+        import torch
+
+        torch.manual_seed(0)
 
 
 @pytest.fixture

@@ -87,6 +87,13 @@ class Optimizer:
                 self.state[parameter][name] = ops.zeros(parameter.shape)
         return self._state_tensor(parameter, name)
 
+    def _has_momentum(self, group: Group) -> bool:
+        def read() -> bool:  # past the group's own guard, so that a change of its value alone keeps a recording
+            return bool(dict.get(group, "momentum"))
+
+        depends_on(read, "'momentum'")
+        return read()
+
     def _begin_step(self, fresh: Callable[[Tensor], dict[str, Tensor]]) -> list[tuple[Group, Tensor]]:
         """Count a step for each parameter that has a gradient, and return those. `fresh` makes a first state."""
         active = [(group, p) for group in self.param_groups for p in group["params"] if p.grad is not None]

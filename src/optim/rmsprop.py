@@ -9,7 +9,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.optim.optimizer import Group, Optimizer
 from opwright.runtime.calls import check
-from opwright.runtime.dynamic import Dynamic, depends_on
+from opwright.runtime.dynamic import Dynamic
 
 
 class RMSprop(Optimizer):
@@ -43,17 +43,14 @@ class RMSprop(Optimizer):
             self._update(group, parameter)
 
     def _update(self, group: Group, parameter: Tensor) -> None:
-        def has_momentum() -> bool:  # read so that a change of its value alone keeps a recording
-            return bool(dict.get(group, "momentum"))
-
         average = functools.partial(self._state_or_zeros, parameter)
-        depends_on(has_momentum, "'momentum'")
+        has_momentum = self._has_momentum(group)
         ops.rmsprop_step(
             parameter,
             parameter.grad,
             average("square_avg"),
             average("grad_avg") if group["centered"] else None,
-            average("momentum_buffer") if has_momentum() else None,
+            average("momentum_buffer") if has_momentum else None,
             lr=Dynamic(lambda: group["lr"]),
             rate=Dynamic(lambda: 1.0 - group["alpha"]),
             eps=Dynamic(lambda: group["eps"]),

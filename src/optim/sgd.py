@@ -8,7 +8,7 @@ from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.optim.optimizer import Group, Optimizer
 from opwright.runtime.calls import check
-from opwright.runtime.dynamic import Dynamic, depends_on, only_once
+from opwright.runtime.dynamic import Dynamic, only_once
 
 
 class SGD(Optimizer):
@@ -43,19 +43,16 @@ class SGD(Optimizer):
             self._update(group, parameter)
 
     def _update(self, group: Group, parameter: Tensor) -> None:
-        def has_momentum() -> bool:  # read so that a change of its value alone keeps a recording
-            return bool(dict.get(group, "momentum"))
-
-        depends_on(has_momentum, "'momentum'")
+        has_momentum = self._has_momentum(group)
         state, first_step = self.state[parameter], 0
-        if has_momentum() and "momentum_buffer" not in state:
+        if has_momentum and "momentum_buffer" not in state:
             with only_once():
                 state["momentum_buffer"], first_step = ops.zeros(parameter.shape), state["step"]
         assert parameter.grad is not None
         ops.sgd_step(
             parameter,
             parameter.grad,
-            self._state_tensor(parameter, "momentum_buffer") if has_momentum() else None,
+            self._state_tensor(parameter, "momentum_buffer") if has_momentum else None,
             lr=Dynamic(lambda: group["lr"]),
             penalty=Dynamic(lambda: group["weight_decay"]),
             momentum=Dynamic(lambda: group["momentum"]),
