@@ -8,7 +8,7 @@ import numpy as np
 
 from opwright.generated.tensor import Tensor
 from opwright.runtime.calls import check
-from opwright.runtime.device_names import DeviceName
+from opwright.runtime.device_names import AnyDevice
 from opwright.runtime.dtypes import DType, bool_, float32, int32
 from opwright.runtime.tensor.base import construct, from_host
 
@@ -27,9 +27,7 @@ __all__ = [
 ]
 
 
-def tensor(
-    data: Any, dtype: DType | None = None, requires_grad: bool = False, *, device: DeviceName | str | None = None
-) -> Tensor:
+def tensor(data: Any, dtype: DType | None = None, requires_grad: bool = False, *, device: AnyDevice = None) -> Tensor:
     """Copy an array, nested lists, a number or a tensor, PyTorch's too, into a new tensor on the device.
 
     Without a dtype, float64 narrows to float32, and int64 to int32 if the values fit.
@@ -40,7 +38,7 @@ def tensor(
     return from_host(Tensor, data, dtype, requires_grad)
 
 
-def as_tensor(data: Any, dtype: DType | None = None, device: DeviceName | str | None = None) -> Tensor:
+def as_tensor(data: Any, dtype: DType | None = None, device: AnyDevice = None) -> Tensor:
     """A tensor as it is, or in `dtype`; anything else as `tensor` copies it."""
     check.device("as_tensor", "device", device)
     return data.to(dtype=dtype) if isinstance(data, Tensor) else from_host(Tensor, data, dtype)

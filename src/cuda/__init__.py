@@ -12,10 +12,9 @@ from opwright.runtime import tensor
 from opwright.runtime.backends.adapters import is_software
 from opwright.runtime.device import current, memory_stats, reset_peak_memory
 from opwright.runtime.device import empty_cache as empty_cache
-from opwright.runtime.device_names import THE_DEVICE, DeviceName
+from opwright.runtime.device_names import THE_DEVICE, AnyDevice, DeviceName
 from opwright.runtime.dynamic import manual_seed as manual_seed
 
-_Name = DeviceName | str | int | None
 manual_seed_all = manual_seed
 
 
@@ -44,23 +43,23 @@ def set_device(device: DeviceName | str | int) -> None:
     DeviceName(device)
 
 
-def get_device_name(device: _Name = None) -> str:
+def get_device_name(device: AnyDevice = None) -> str:
     return current().adapter.name
 
 
-def synchronize(device: _Name = None) -> None:
+def synchronize(device: AnyDevice = None) -> None:
     tensor.synchronize()
 
 
-def memory_allocated(device: _Name = None) -> int:
+def memory_allocated(device: AnyDevice = None) -> int:
     return memory_stats().allocated
 
 
-def max_memory_allocated(device: _Name = None) -> int:
+def max_memory_allocated(device: AnyDevice = None) -> int:
     return memory_stats().peak
 
 
-def reset_peak_memory_stats(device: _Name = None) -> None:
+def reset_peak_memory_stats(device: AnyDevice = None) -> None:
     reset_peak_memory()
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.nn.layers import AnyDevice, blank, float_dtype
+from opwright.nn.layers import blank, float_dtype
 from opwright.nn.module import Module
 from opwright.nn.wrappers import Unary
+from opwright.runtime.device_names import AnyDevice
 from opwright.runtime.dtypes import DType
 
 

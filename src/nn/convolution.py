@@ -8,9 +8,10 @@ from typing import ClassVar
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.nn.layers import AnyDevice, blank, draw_uniform, float_dtype
+from opwright.nn.layers import blank, draw_uniform, float_dtype
 from opwright.nn.module import Module
 from opwright.runtime.calls import check
+from opwright.runtime.device_names import AnyDevice
 from opwright.runtime.dtypes import DType
 
 Size = int | Sequence[int]

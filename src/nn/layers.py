@@ -12,11 +12,10 @@ from opwright.generated.tensor import Tensor
 from opwright.nn import weights
 from opwright.nn.module import Module, Parameter
 from opwright.runtime.calls import check
-from opwright.runtime.device_names import DeviceName
+from opwright.runtime.device_names import AnyDevice
 from opwright.runtime.dtypes import DType, float32
 from opwright.runtime.tensor import empty, make
 
-AnyDevice = DeviceName | str | int | None
 _unfilled: ContextVar[tuple[DType, bool] | None] = ContextVar("unfilled", default=None)
 
 

@@ -18,7 +18,7 @@ from opwright.nn.weights import state_of
 from opwright.runtime.attributes import own_attributes
 from opwright.runtime.autograd import clear_grads, no_grad
 from opwright.runtime.calls import check
-from opwright.runtime.device_names import DeviceName
+from opwright.runtime.device_names import AnyDevice, DeviceName
 from opwright.runtime.dtypes import DType, bfloat16, float16, float32
 from opwright.runtime.dynamic import Settings
 from opwright.runtime.tensor import from_host
@@ -174,7 +174,7 @@ class Module(Hookable):
         self,
         *given: DType | DeviceName | Tensor | str | int | None,
         dtype: DType | None = None,
-        device: DeviceName | str | int | None = None,
+        device: AnyDevice = None,
         non_blocking: bool = False,
         memory_format: str | None = None,
     ) -> Self:
@@ -195,7 +195,7 @@ class Module(Hookable):
                     setattr(module, name, buffer.to(dtype))
         return self
 
-    def cuda(self, device: DeviceName | str | int | None = None) -> Self:
+    def cuda(self, device: AnyDevice = None) -> Self:
         return self.to(device)
 
     def cpu(self) -> Self:

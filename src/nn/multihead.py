@@ -8,9 +8,10 @@ from typing import Any
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
 from opwright.nn import init
-from opwright.nn.layers import AnyDevice, Linear, blank, float_dtype
+from opwright.nn.layers import Linear, blank, float_dtype
 from opwright.nn.module import Module
 from opwright.runtime.calls import check
+from opwright.runtime.device_names import AnyDevice
 from opwright.runtime.dtypes import DType, bool_
 
 _NAME = "MultiheadAttention"

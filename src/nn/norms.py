@@ -7,9 +7,10 @@ from typing import ClassVar
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.nn.layers import AnyDevice, float_dtype
+from opwright.nn.layers import float_dtype
 from opwright.nn.module import Module, Parameter
 from opwright.runtime.calls import check
+from opwright.runtime.device_names import AnyDevice
 from opwright.runtime.dtypes import DType, float32, int32
 from opwright.runtime.tensor import empty
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from opwright.generated import ops
 from opwright.generated.tensor import Tensor
-from opwright.nn.layers import AnyDevice, blank, draw_uniform, float_dtype
+from opwright.nn.layers import blank, draw_uniform, float_dtype
 from opwright.nn.module import Module
 from opwright.nn.parameter import Parameter
 from opwright.nn.utils.rnn import PackedSequence
 from opwright.runtime.calls import check
+from opwright.runtime.device_names import AnyDevice
 from opwright.runtime.dtypes import DType
 
 States = Sequence[Tensor | None]

@@ -12,11 +12,12 @@ from opwright.generated.tensor import Tensor
 from opwright.nn import init
 from opwright.nn.containers import ModuleList
 from opwright.nn.dropout import Dropout
-from opwright.nn.layers import AnyDevice, Linear, float_dtype
+from opwright.nn.layers import Linear, float_dtype
 from opwright.nn.module import Module
 from opwright.nn.multihead import MultiheadAttention, causal_mask
 from opwright.nn.norms import LayerNorm
 from opwright.runtime.calls import check
+from opwright.runtime.device_names import AnyDevice
 from opwright.runtime.dtypes import DType, float32
 
 Activation = str | Callable[[Tensor], Tensor]

@@ -42,4 +42,5 @@ class DeviceName:
         return f"device({str(self)!r})"
 
 
+AnyDevice = DeviceName | str | int | None
 THE_DEVICE = DeviceName("webgpu")

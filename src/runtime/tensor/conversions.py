@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, Self, cast
 
 from opwright import _missing
 from opwright.errors import ArgumentError, ArgumentTypeError
-from opwright.runtime.device_names import THE_DEVICE, DeviceName
+from opwright.runtime.device_names import THE_DEVICE, AnyDevice, DeviceName
 from opwright.runtime.dtypes import DType, named
 from opwright.runtime.roles import roles
 from opwright.runtime.state import local
 from opwright.runtime.tensor.base import TensorBase, construct, from_host
 
-_Name = DeviceName | str | int | None
 _DLPACK_HOST = (1, 0)
 MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last")
 """PyTorch's hints for a layout. They change no value there, and nothing here."""
@@ -48,7 +47,7 @@ class Convertible(TensorBase):
         self,
         *given: DType | DeviceName | TensorBase | str | int | None,
         dtype: DType | None = None,
-        device: _Name = None,
+        device: AnyDevice = None,
         non_blocking: bool = False,
         copy: bool = False,
         memory_format: str | None = None,
@@ -68,7 +67,7 @@ class Convertible(TensorBase):
         """A copy, since programs keep their best weights this way."""
         return self.to(copy=True)
 
-    def cuda(self, device: _Name = None, non_blocking: bool = False) -> Self:
+    def cuda(self, device: AnyDevice = None, non_blocking: bool = False) -> Self:
         return self.to(device)
 
     def type(self, dtype: Any) -> Self:
@@ -80,7 +79,7 @@ class Convertible(TensorBase):
         return construct(type(self.detach()), self.dtype, given)
 
     def new_tensor(
-        self, data: Any, *, dtype: DType | None = None, device: _Name = None, requires_grad: bool = False
+        self, data: Any, *, dtype: DType | None = None, device: AnyDevice = None, requires_grad: bool = False
     ) -> Self:
         """`opwright.tensor` in this tensor's dtype."""
         target(device)
