@@ -19,7 +19,7 @@ listeners: set[weakref.ref[Any]] = set()
 names_on_tensors: set[str] = set()
 """The attributes that the program has given to parameters. Reads of a name are reported only once it is here."""
 
-_lock = threading.Lock()
+_lock = threading.RLock()  # a signal handler, or the finalizer of an interrupted block, may ask for it again
 _readers = 0
 
 

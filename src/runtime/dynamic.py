@@ -18,7 +18,7 @@ from opwright.runtime.state import local
 N = TypeVar("N", int, float)
 R = TypeVar("R")
 _DEFAULT_SEED = 67280421310721  # PyTorch's
-_drawing = threading.Lock()
+_drawing = threading.RLock()  # a Ctrl-C in a profile hook, such as capture's, can skip its release
 
 
 class Dynamic(Generic[N]):

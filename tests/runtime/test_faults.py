@@ -214,6 +214,40 @@ print("usable")
     assert python(code) == "usable\n"
 
 
+def test_ctrl_c_in_the_hook_of_a_recording_leaves_no_lock_held_and_no_mode_changed():
+    """Capture's profile hook passes each event on to an earlier one, which here plays the Ctrl-C."""
+    code = """
+import gc, itertools, sys, opwright as ow
+from opwright.runtime.dynamic import drawing_from
+
+def draw():
+    with ow.no_grad(), drawing_from(ow.Generator()):
+        pass
+    ow.manual_seed(1)
+    return ow.ops.rand(4)
+
+def interrupt(*_):
+    if sys.getprofile() is not interrupt and next(events) == turn:
+        raise KeyboardInterrupt
+
+expected = draw().tolist()
+for turn in itertools.count():
+    step, events = ow.capture(draw), itertools.count()
+    try:
+        sys.setprofile(interrupt)
+        step()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.setprofile(None)
+    assert gc.isenabled() and ow.is_grad_enabled() and draw().tolist() == step().tolist() == expected, turn
+    if next(events) <= turn:
+        break
+print(turn)
+"""
+    assert int(python(code)) > 100
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no timer signal")
 def test_a_signal_handler_may_read_at_any_point():
     code = """

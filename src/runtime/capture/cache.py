@@ -220,7 +220,7 @@ class _Cache:
         args, kwargs = unflatten(key.outline, (given.pop(0) if is_input(leaf) else leaf for leaf in leaves))
         noting = recorder.reads.noting([self._fn, *leaves]) if recorder.reads else contextlib.nullcontext()
         results: list[Any] = []
-        grad_enabled = local.grad_enabled
+        grad_enabled, state = local.grad_enabled, dict(vars(local))
         try:
             with observing(on_launch=recorder.tap), noting:
                 local.recorder = recorder
@@ -238,6 +238,10 @@ class _Cache:
             recording = Recording(recorder, inputs, results)
             del args, kwargs, results[:]
             results = recording.conclude(recorder, inputs)
+        except BaseException:  # one that a signal handler raises in the profile hook can skip the end of a `with` block
+            vars(local).clear()
+            vars(local).update(state)
+            raise
         finally:
             local.recorder = None
             recorder.close()

@@ -38,6 +38,18 @@ def _is_constant(items: tuple[Any, ...]) -> bool:
     )
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A finalizer would pass for part of the function."""
+    collecting = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 class Reads:
     """Tracked objects report their own attributes. The user's functions are followed by a profile hook.
 
@@ -61,19 +73,15 @@ class Reads:
     @contextlib.contextmanager
     def noting(self, roots: Iterable[object]) -> Iterator[None]:
         """`roots` are the function and its arguments. Afterwards, `outcome` has the guards."""
-        collecting = gc.isenabled()
-        try:
-            gc.disable()  # a finalizer would pass for part of the function
-            with reporting_reads():
+        with _without_collection(), reporting_reads():
+            try:
                 self._places.learn(random.random.__self__)  # type: ignore[attr-defined]
                 for root in roots:
                     self._do(self._walker.use, self._places.learn(root), getattr(root, "__name__", "an argument"), None)
                 yield
-        finally:
-            self._stop_following()
-            self._scopes.clear()
-            if collecting:
-                gc.enable()
+            finally:
+                self._stop_following()  # first, since a Ctrl-C in the hook skips a call, such as a lock's release
+                self._scopes.clear()
         self.outcome = self._finish()
 
     def _finish(self) -> Outcome:
