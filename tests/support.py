@@ -82,7 +82,8 @@ def assert_close(actual, expected, tolerance=1e-5):
 def run(*command, cwd=None, **environment):
     """Run a program, with some environment variables changed, and capture its output."""
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUTF8": "1", **environment}
-    return subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, encoding="utf-8", check=False)
+    options = {"capture_output": True, "encoding": "utf-8", "timeout": 360}  # before pytest's limit would orphan it
+    return subprocess.run(list(map(str, command)), cwd=cwd, env=env, check=False, **options)
 
 
 def python(code, cwd=None, **environment):
