@@ -302,6 +302,7 @@ import signal, sys, opwright as ow
 x = ow.ops.ones(512, 512)
 (x @ x).numpy()
 signal.signal(signal.SIGALRM, signal.default_int_handler)
+sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 0.01)  # a finalizer swallowed it
 y = x @ x @ x @ x
 try:
     signal.setitimer(signal.ITIMER_REAL, 0.01)

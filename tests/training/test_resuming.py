@@ -51,7 +51,9 @@ def after_step(monkeypatch, number, action):
     [(TRAIN, signal.SIGINT), (TUNE, signal.SIGTERM), (TUNE, signal.SIGHUP)],
     ids=["int", "term", "hup"],
 )
-def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(command, monkeypatch, job, number):
+def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(command, monkeypatch, request, job, number):
+    before = signal.signal(number, signal.SIG_DFL)  # the tests may be running under nohup
+    request.addfinalizer(lambda: signal.signal(number, before))
     assert command(*job, "--steps", 9, "--out", "whole")[0] == 0
     after_step(monkeypatch, 4, lambda _: signal.raise_signal(number))
     status, output = command(*job, "--steps", 9, "--out", "broken")
