@@ -30,6 +30,13 @@ alias {{ x.name }}_t = {{ x.type }};
 {% if not x.windows %}
 fn load_{{ x.name }}(i: u32) -> {{ x.type }} { return {{ x.type }}(bitcast<{{ x.scalar }}>(params.{{ x.name }}_offset)); }
 {% elif x.access != "write" %}
+  {% if x.vector == 8 %}
+// The same as a load at 8 i, for a loop that cannot spare the division.
+fn piece_of_{{ x.name }}(i: u32) -> {{ x.type }} {
+    let at = params.{{ x.name }}_offset / 8u + i;
+    {% call(place) in_window(x, items) %}return {{ place }};{% endcall %}
+}
+  {% endif %}
 fn load_{{ x.name }}(i: u32) -> {{ x.type }} {
     let element = params.{{ x.name }}_offset + i;
     let at = element / {{ per_item }}u;

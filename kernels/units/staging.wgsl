@@ -4,7 +4,8 @@
    `staged` has 16 rows of `pitch` pieces, and a block takes a slot of eight in each. An odd pitch keeps the rows of a
    fragment on different banks. An invocation stays with one of `count` blocks, so it needs one scale at a time.
 
-   NVIDIA's compiler sinks a plain load down to its first use, which undoes a prefetch. It leaves one under an `if`. #}
+   NVIDIA's compiler sinks a plain load down to its first use, which undoes a prefetch. It leaves one under an `if`.
+   And it waits at once for a load that it knows to be the same across a subgroup, so a scale's address hides that. #}
 
 {# The caller's body for each `name` from 0 up to `stop`. Arrays stay in a GPU's registers only if that is unrolled, but a
    software adapter would take minutes to compile so much code, so with ROLLED it is a loop. #}
@@ -51,9 +52,9 @@ fn place(slot: u32, row: u32, column: u32, pitch: u32) -> u32 {
 {% macro fetch(x, count, binding, block) %}
         {
             let block = {{ block }};
-            {{ x }}_scale = load_{{ binding }}_scales(block);
+            {{ x }}_scale = load_{{ binding }}_scales(block + lane * opaque(0u));
   {% call each("piece", 128, THREADS // count) %}
-            {{ x }}_next[piece / {{ THREADS // count }}u] = load_{{ binding }}(block * 1024u + ({{ x }}_lane + piece) * 8u);
+            {{ x }}_next[piece / {{ THREADS // count }}u] = piece_of_{{ binding }}(block * 128u + {{ x }}_lane + piece);
   {% endcall %}
         }
 {% endmacro %}

@@ -1,6 +1,5 @@
 // C = A B on matrix units, for operands in blocks. A workgroup owns a BM x BN tile of one batch and one split of k, and
-// a subgroup SM x SN of that, in fragments. The largest tile leaves room for a second workgroup on a core, whose
-// products fill the gaps; one twice as large is slower.
+// a subgroup SM x SN of that, in fragments.
 //
 // k advances by a block a step, through one buffer, with the next blocks on their way into registers. A step's last products
 // are held back until the buffer is being refilled, so that the units have work during both barriers.
@@ -78,13 +77,13 @@ fn run(group: u32, lane: u32) {
     let begin = tile.begin / 32u;
     let end = tile.end / 32u{{ " + select(0u, params.tail, tile.end > 0u)" if TAIL else "" }};
 {% else %}
-    // Tiles run in bands of eight rows, so that those in flight together share their operands in the cache.
+    // Tiles run in bands of 16 rows, so that those in flight together share their operands in the cache.
     let rows = (params.m + {{ BM - 1 }}u) / {{ BM }}u;
     let columns = (params.n + {{ BN - 1 }}u) / {{ BN }}u;
     let slice = group / (rows * columns);
     let tile = group % (rows * columns);
-    let band = tile / (8u * columns) * 8u;
-    let height = min(8u, rows - band);
+    let band = tile / (16u * columns) * 16u;
+    let height = min(16u, rows - band);
     let row = (band + (tile - band * columns) % height) * {{ BM }}u;
     let column = (tile - band * columns) / height * {{ BN }}u;
     let batch = slice % params.batches;

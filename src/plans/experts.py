@@ -75,9 +75,10 @@ def on_units(m: int, n: int, k: int, groups: int, outer: bool, device: DeviceFac
     """The shapes of tile that waste least, or nearly so."""
     if (matrix := device.matrix) is None:
         return []
+    depth = k // groups if outer else k
     costs = {
         Units(k, k, *tile[:4], _tiles(m, n, groups, outer, tile.bm, tile.bn), matrix, device.software): (
-            _covered(m, n, groups, outer, tile.bm, tile.bn) / tile.rate
+            _covered(m, n, groups, outer, tile.bm, tile.bn) * (depth + tile.overhead) / tile.rate
         )
         for tile in units.TILES
     }

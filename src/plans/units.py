@@ -57,10 +57,16 @@ class Tile(NamedTuple):
     sm: int
     sn: int
     residents: int  # that a core needs for its full rate
-    rate: float  # relative to the largest's
+    rate: float  # relative to 128 x 128's
+
+    @property
+    def overhead(self) -> int:
+        """Its start and end, as a length of k. A second resident's products hide half of them."""
+        return 256 // min(self.residents, 2)
 
 
 TILES = (
+    Tile(128, 256, 64, 64, 1, 1.045),
     Tile(128, 128, 64, 64, 2, 1.0),
     Tile(64, 128, 32, 64, 2, 0.68),
     Tile(64, 64, 32, 32, 4, 0.62),
@@ -83,7 +89,7 @@ def product(m: int, n: int, k: int, batches: int, device: DeviceFacts) -> list[U
     def cost(tile: Tile, one: Units) -> float:
         """In multiply-adds of one core: the busiest core's tiles, their starts and ends, and the joining of splits."""
         busiest = ceil_div(one.splits * one.tiles, device.cores)
-        work = max(busiest, 0.8 * tile.residents) * tile.bm * tile.bn * (min(one.chunk, k) + 128) / tile.rate
+        work = max(busiest, 0.8 * tile.residents) * tile.bm * tile.bn * (min(one.chunk, k) + tile.overhead) / tile.rate
         return work + (4_000_000 + 200 * (one.splits + 1) * batches * m * n / device.cores) * (one.splits > 1)
 
     best = [
