@@ -64,14 +64,25 @@ fn sees_all(first_query: u32, queries: u32, first_key: u32, keys: u32) -> bool {
     return first_key + keys <= params.keys{{ " && first_key + keys <= first_query + 1u && first_query + queries - first_key <= params.window" if CAUSAL else "" }};
 }
 
+{# The gradients' query, in an invocation's `turn`. #}
+{% macro query_at(step) %}{{ "(%s) * 32u + row_of(own, turn) %% 32u" % step if KEYS else "first + row_of(own, turn)" }}{% endmacro %}
+
+{# A query's two statistics, and the dot product of its output with that output's gradient. A branch here would make the
+   compiler wait for the loads before it. #}
+{% macro fetch_summaries(step) %}
+  {% call each("turn", SUMMARIES) %}
+            let query = min({{ query_at(step) }}, params.queries - 1u);
+            next_summaries[turn] = load_summaries(4u * (query_row + query * params.heads));
+            {{ "next_starts[turn] = example_start(index, query);" if spans else "" }}
+  {% endcall %}
+{% endmacro %}
+
 {% macro fetch_step(step) %}
         if ({{ step }} < end) {
   {% for x in streamed %}
 {{ fetch(x, SLOTS, x, "%s_start + (%s) * %du + min(%s_slot, %du)" % (x, step, WIDE, x, WIDE - 1)) }}
   {% endfor %}
-  {% if KEYS %}{% call each("turn", SUMMARIES) %}
-            next_summaries[turn] = summary_of(({{ step }}) * 32u + row_of(own, turn) % 32u, query_row);
-  {% endcall %}{% endif %}
+{{ fetch_summaries(step) if KEYS else "" }}
         }
 {% endmacro %}
 
@@ -109,6 +120,7 @@ fn sees_all(first_query: u32, queries: u32, first_key: u32, keys: u32) -> bool {
 {{ declare(x, SLOTS * (BANDS if x in resident else 1)) }}
   {% endfor %}
     var next_summaries: array<vec4<f32>, {{ SUMMARIES }}>;
+    var next_starts: array<u32, {{ SUMMARIES }}>;
   {% for x in resident %}
 {{ fetch(x, SLOTS * BANDS, x, "%s_start + min((first / 32u + %s_slot / %du) * %du + %s_slot %% %du, %s_count - 1u)" % (x, x, SLOTS, WIDE, x, SLOTS, x)) }}
   {% endfor %}
@@ -329,17 +341,6 @@ fn run(group: u32, lane: u32) {
 // gradient is stored over SLOPE_UNIT, since the largest that the tops allow is 2^29 times the features.
 const SLOPE_UNIT = {{ 2 ** 14 * 32 * SLOTS }}.0;
 
-// A query's two statistics, and the dot product of its output with that output's gradient. Zeros past the last.
-{# Where examples share a row, the fourth number is the start of the query's. #}
-fn summary_of(i: u32, query_row: u32) -> vec4<f32> {
-    var summary = vec4<f32>();
-    if (i < params.queries) { summary = load_summaries(4u * (query_row + i * params.heads)); }
-{% if spans %}
-    summary.w = f32(example_start(query_row / (params.queries * params.heads) * params.heads, i));
-{% endif %}
-    return summary;
-}
-
 {% macro slopes(masked) %}
   {% call each("turn", TURNS) %}
             let row = row_of(own, turn);
@@ -350,7 +351,7 @@ fn summary_of(i: u32, query_row: u32) -> vec4<f32> {
             var weights{{ half }} = exp({{ shifted("column%d" % half, "summary.x") }}) * (256.0 * summary.y);
       {% if masked %}
         {% set i, j = ("step * 32u + row % 32u", "first + row / 32u * 32u") if KEYS else ("first + row", "step * 32u") %}
-            weights{{ half }} = select(vec4<f32>(), weights{{ half }}, sees({{ i }}, {{ j }} + column{{ half }}{{ ", u32(summary.w)" if spans else "" }}));
+            weights{{ half }} = select(vec4<f32>(), weights{{ half }}, sees({{ i }}, {{ j }} + column{{ half }}{{ ", starts[turn %% %du]" % SUMMARIES if spans else "" }}));
       {% endif %}
             let slopes{{ half }} = weights{{ half }} * ((scores_at(row + {{ TOKENS }}u, column{{ half }}) - along) * (1.0 / 256.0 / SLOPE_UNIT)){{ " * capped_slope_four(scores_at(row, column%d) * score_unit)" % half if SOFTCAP else "" }};
     {% endfor %}
@@ -361,11 +362,13 @@ fn summary_of(i: u32, query_row: u32) -> vec4<f32> {
 
 fn run(group: u32, lane: u32) {
 {{ prepare() }}
-{% if not KEYS %}{% call each("turn", TURNS) %}
-    next_summaries[turn] = summary_of(first + row_of(own, turn), query_row);
-{% endcall %}{% endif %}
+{{ "" if KEYS else fetch_summaries("begin") }}
     for (var step = begin; step < end; step += opaque(1u)) {
         var summaries = next_summaries;
+        var starts = next_starts;
+{% call each("turn", SUMMARIES) %}
+        summaries[turn] = select(vec4<f32>(), summaries[turn], {{ query_at("step") }} < params.queries);
+{% endcall %}
 {{ score() }}
         if (sees_all({{ ("step * 32u, 32u, first, %du" if KEYS else "first, %du, step * 32u, 32u") % TOKENS }}){{ ONE_EXAMPLE }}) {
 {{ slopes(false) }}
