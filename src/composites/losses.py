@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from opwright.composites.blocks import Blocks, packed
@@ -131,7 +132,7 @@ def _by_classes(
     shifted = labels - ops.arange(0, len(weight), step).unsqueeze(1)
     inside = ops.where(shifted < 0, False, shifted < step)
     own, x = ops.where(inside, shifted, _ELSEWHERE), packed(rows)
-    losses, log_sums, mean = [], [], None
+    losses, log_sums, so_far, mean = [], [], ops.full((), -math.inf), None
     for index, start in enumerate(range(0, len(weight), step)):
         head = packed(weight[start : start + step])
         logits = multiply(x, head.mT, float32)
@@ -140,7 +141,7 @@ def _by_classes(
         losses.append(loss)
         log_sums.append(ops.sum(statistics, 1))
         if shares is not None:
-            probability = ops.softmax(ops.stack(log_sums, 1), 1)[:, -1]
+            probability, so_far = ops.sigmoid(log_sums[-1] - so_far), ops.logaddexp(so_far, log_sums[-1])
             terms = probability, logits, own[index], statistics, _ELSEWHERE - 1, 0.0, softcap
             slopes = Blocks(*ops.cross_entropy_slope_blocks(*terms), logits.shape)
             mean = None if mean is None else mean * (1.0 - probability).unsqueeze(1)
