@@ -20,16 +20,11 @@ CASES = [  # channels in and out, the image's side, the filter's, other argument
 ]
 
 
-def compare(
-    bench: Bench, work: str, image: tuple[int, ...], filters: tuple[int, ...], floor: float | None, **settings: int
-) -> None:
-    torch.backends.cudnn.benchmark = True
-    sides = (functools.partial(library.conv2d, **settings) for library in (ops, F))
-    both = passes(work, *sides, [torch.randn(shape, device=DEVICE) for shape in (image, filters)])
-    bench.times(work, *replayed(bench, *both), floor)
-
-
 def run(bench: Bench) -> None:
+    torch.backends.cudnn.benchmark = True
     for work, inputs, outputs, side, size, settings, floor in CASES[: 1 if bench.quick else None]:
         image = bench.size(32, 1), inputs, bench.size(side), bench.size(side)
-        compare(bench, work, image, (outputs, inputs // settings.get("groups", 1), size, size), floor, **settings)
+        filters = outputs, inputs // settings.get("groups", 1), size, size
+        sides = (functools.partial(library.conv2d, **settings) for library in (ops, F))
+        both = passes(work, *sides, [torch.randn(shape, device=DEVICE) for shape in (image, filters)])
+        bench.times(work, *replayed(bench, *both), floor)

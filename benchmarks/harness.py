@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import statistics
 import sys
 import time
@@ -16,7 +17,7 @@ import opwright as ow
 
 T = TypeVar("T")
 _ROUND = 0.03  # seconds
-_WARMING = 0.3  # an idle GPU takes about this long to raise its clock
+_WARMING = 0.5  # an idle GPU takes 0.3 s of work to raise its clock
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class Bench:
         self.report(Result(f"{work}: gap in loss", ours[-1], peer[-1], "nats", worst, tolerance, True, True))
 
     def seconds(self, work: Callable[[], object], wait: Callable[[], None] = ow.synchronize) -> float:
-        """Wall time of a call: the median of five rounds, after the clock has risen, or of a few long calls."""
+        """Wall time of a call: the median of five rounds, after the clock has risen, or of three long calls."""
 
         def each(calls: int) -> float:
             wait()
@@ -132,10 +133,10 @@ class Bench:
         if self.quick:
             return first
         second = each(1)
-        if second > _ROUND:
-            return statistics.median([second, *(each(1) for _ in range(2 if second > 0.5 else 6))])
-        calls = max(2, round(_ROUND / each(2)))
-        calls = max(2, round(_ROUND / each(calls)))
+        if second > _WARMING:
+            return statistics.median([second, each(1), each(1)])
+        calls = math.ceil(_ROUND / second)
+        calls = math.ceil(_ROUND / each(calls))
         times = [each(calls) for _ in range(2)]
         start = time.perf_counter()
         while (spent := time.perf_counter() - start) < _WARMING or (times[-1] < 0.98 * times[-2] and spent < 2):

@@ -1,17 +1,11 @@
-"""The selective scan against transformers' PyTorch implementation, with a profile and the time of each other plan."""
+"""The selective scan against transformers' PyTorch implementation."""
 
 from __future__ import annotations
-
-import sys
-from collections.abc import Callable
-from unittest import mock
 
 import torch
 
 import opwright as ow
 from opwright import ops
-from opwright.plans import state_space
-from opwright.runtime.calls.variants import forcing
 
 from .harness import Bench, by_kernel
 from .peers import DEVICE, passes, replayed
@@ -35,24 +29,8 @@ def _ours(*values: ow.Tensor) -> ow.Tensor:
 def _peer(*values: torch.Tensor) -> torch.Tensor:
     from transformers.models.mamba2.modeling_mamba2 import mamba2_chunk_scan
 
-    return mamba2_chunk_scan(*values[:5], chunk_size=256, D=values[5])
-
-
-def _captured(bench: Bench, work: Callable[[], object]) -> float:
-    captured = ow.capture(lambda: work() and None)
-    captured()
-    return bench.seconds(captured)
-
-
-def _other_plans(bench: Bench, work: Callable[[], object]) -> None:
-    times = {}
-    for index in range(1 if bench.quick else 4):
-        with forcing("scan_boundaries", "Staged", index), forcing("scan_chunks", "Staged", index):
-            times[f"tile {index}"] = _captured(bench, work)
-    for chunk in state_space.CHUNKS:
-        with mock.patch.object(state_space, "CHUNKS", (chunk,)):
-            times[f"chunks of {chunk}"] = _captured(bench, work)
-    print(*(f"{name}: {1e3 * time:.2f} ms" for name, time in times.items()), sep=", ", file=sys.stderr, flush=True)
+    # With the models' own chunks of 256, its gradient for 80 heads does not fit in 80 GiB.
+    return mamba2_chunk_scan(*values[:5], chunk_size=64, D=values[5])
 
 
 def _mamba2(bench: Bench, values: list[torch.Tensor]) -> None:
@@ -63,8 +41,6 @@ def _mamba2(bench: Bench, values: list[torch.Tensor]) -> None:
     bench.times(f"{work}, forward", *replayed(bench, lambda: _ours(*tensors), lambda: _peer(*values)), 1.0)
     bench.times(f"{work}, with backward", *replayed(bench, *both), 1.0)
     by_kernel(work, both[0])
-    if groups == 1:
-        _other_plans(bench, both[0])
 
 
 def _mamba3(bench: Bench, values: list[torch.Tensor]) -> None:
@@ -78,7 +54,9 @@ def _mamba3(bench: Bench, values: list[torch.Tensor]) -> None:
         ops.selective_scan(*leaves, **more)[0].backward(upstream)
 
     work = f"Mamba-3 scan, {shape[1]} x {shape[2]} x {upstream.shape[3]}, with backward"
-    bench.times(work, _captured(bench, both_passes), None)
+    captured = ow.capture(both_passes)
+    captured()
+    bench.times(work, bench.seconds(captured), None)
     by_kernel(work, both_passes)
 
 

@@ -66,16 +66,6 @@ def _peer(bench: Bench, width: int, state: dict[str, Any], batch: tuple[Any, Any
     return first_losses(step, CHECKED_STEPS), peers.seconds(bench, step), peers.seconds(bench, peers.graphed(step))
 
 
-def _layers(bench: Bench, count: int, side: int, width: int) -> None:
-    """Each shape of 3 x 3 convolution alone, forward and backward, since the profile has them under one kernel."""
-    from .convolution import compare
-
-    for stride in (1, 2, 1, 2, 1, 2, 1)[: 1 if bench.quick else None]:
-        work = f"its conv2d 3x3, stride {stride}, {width} channels, {side} x {side}"
-        compare(bench, work, (count, width, side, side), (width * stride, width, 3, 3), None, stride=stride, padding=1)
-        width, side = width * stride, side // stride
-
-
 def run(bench: Bench) -> None:
     count, side, width = bench.size(BATCH), bench.size(SIDE, 32), bench.size(WIDTH, 4)
     work = f"ResNet-18 step, {count} images of {side} x {side}"
@@ -95,5 +85,3 @@ def run(bench: Bench) -> None:
     bench.times(f"{work}, eager, against eager", our_eager, peer_eager)
     bench.times(f"{work}, captured, against eager", seconds, peer_eager)
     bench.times(f"{work}, captured, against a CUDA graph", seconds, peer_graph, FLOOR)
-    if peer:
-        _layers(bench, count, side // 4, width)
