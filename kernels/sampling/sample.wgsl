@@ -82,7 +82,7 @@ fn bar_for(row: Row, lane: u32, least: vec2<u32>, goal: f32, peak: f32, by_mass:
 }
 
 fn run(group: u32, lane: u32) {
-    let row = row_of(group, lane, params.rows, params.width);
+    var row = row_of(group, lane, params.rows, params.width);
     let random = params.temperature > 0.0;
     leaders = vec4(-infinity());
 {% call(item) each() %}
@@ -99,15 +99,16 @@ fn run(group: u32, lane: u32) {
     if (random && params.top_p < 1.0) {
         bar = bar_for(row, lane, bar, max(params.top_p * weight_from(row, lane, bar, peak, true), 1e-30), peak, true);
     }
-    var best = -infinity();
-    var choice = params.width;
+    var best = select(leaders.x, -infinity(), random);
+    var choice = select(leader_columns.x, params.width, random);
+    row.end = select(0u, row.end, random);
 {% call(item) each() %}
         var value = score(row, column);
         var kept = reaches(rank(value, column), bar);
-        if (kept && random && params.min_p > 0.0 && value < peak) {
+        if (kept && params.min_p > 0.0 && value < peak) {
             kept = exp((value - peak) / params.temperature) >= params.min_p;
         }
-        if (kept && random && value < infinity()) {
+        if (kept && value < infinity()) {
             let bits = random_bits(vec2(params.key_low, params.key_high), vec2(column, row.index));
             value = (value - peak) / params.temperature - log(exponential(open_unit(bits.x)));
         }

@@ -71,6 +71,7 @@ def decode(model: LanguageModel, ids: Tensor, count: int, settings: Mapping[str,
     rotations = (layer.rotation for layer in modules if isinstance(layer, Attention))
     switches = {rotation.switch for rotation in rotations if rotation and rotation.switch}
     sizes = sorted({capacity, *(switch for switch in switches if given <= switch < capacity)})
+    reread = seen is not None or sizes[0] < given + count
     dropout = model.training and model._has_dropout
     held = room = 0
     for end in range(given, given + count):
@@ -86,6 +87,7 @@ def decode(model: LanguageModel, ids: Tensor, count: int, settings: Mapping[str,
             else:  # the context is full, and starts again from its later half
                 held = (capacity + 1) // 2
                 decoding.start(tokens[:, end - held : end])
-            tokens[:, end : end + 1].copy_(decoding.token)
+            if reread:
+                tokens[:, end : end + 1].copy_(decoding.token)
             token = decoding.token.clone()
         yield token

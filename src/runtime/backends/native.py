@@ -9,6 +9,7 @@ from __future__ import annotations
 import abc
 import itertools
 import math
+import struct
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -252,7 +253,7 @@ class NativeBackend(abc.ABC):
         """Without push constants, each dispatch reads its block from a slot of one uniform buffer."""
         if self.immediates or not commands:
             return
-        data = b"".join(command[1].ljust(_UNIFORM_STRIDE, b"\0") for command in commands)
+        data = struct.pack(f"{_UNIFORM_STRIDE}s" * len(commands), *[command[1] for command in commands])
         if self._uniforms is None or self._uniforms.size < len(data):
             usage = self._usage.UNIFORM | self._usage.COPY_DST
             uniforms = self._unless_lost(self._device.create_buffer, size=2 * len(data), usage=usage)

@@ -12,7 +12,7 @@ from opwright.runtime.backends.protocol import MAX_DISPATCHES, Backend, Buffer, 
 
 STATUS_BYTES = 16
 _FIRST_BATCH = 16
-_LARGEST_BATCH = 128
+_LARGEST_BATCH = 256
 _WHILE_COMPILING = 1024
 WORK_PER_CORE = 4 * 10**9  # in a submit: 12 ms of an H100's, and half a second of the slowest integrated GPU's
 BYTE_WORK = 16  # the floating-point operations that take as long as moving a byte
