@@ -99,6 +99,7 @@ class Bench:
     def free_memory(self) -> None:
         gc.collect()
         ow.empty_cache()
+        ow.reset_peak_memory()  # the pool keeps more spare after a high peak
         ow.synchronize()
         if self.peers:
             import torch

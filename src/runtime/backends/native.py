@@ -73,6 +73,7 @@ class NativeBackend(abc.ABC):
         self._staging: Buffer = None
         self._uniforms: Buffer = None
         self._uniform_group: Any = None
+        self._offsets: list[Any] = []  # of each slot, as cffi is slow to convert a list at every launch
         uniform = {"type": "uniform", "has_dynamic_offset": True}
         self._uniform_layout = self._device.create_bind_group_layout(
             entries=[{"binding": 0, "visibility": _COMPUTE, "buffer": uniform}]
@@ -260,6 +261,8 @@ class NativeBackend(abc.ABC):
             entry = {"binding": 0, "resource": {"buffer": uniforms, "offset": 0, "size": PUSH_BYTES}}
             group = self._unless_lost(self._device.create_bind_group, layout=self._uniform_layout, entries=[entry])
             self._uniforms, self._uniform_group = uniforms, group
+        while len(self._offsets) < len(commands):
+            self._offsets.append(self._ffi.new("uint32_t *", len(self._offsets) * _UNIFORM_STRIDE))
         self.write(self._uniforms, memoryview(data))
 
     def _encode(
@@ -269,7 +272,7 @@ class NativeBackend(abc.ABC):
         set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
         set_push, dispatch = lib.wgpuComputePassEncoderSetImmediates, lib.wgpuComputePassEncoderDispatchWorkgroups
         null, immediates, current = ffi.NULL, self.immediates, None
-        uniforms = self._uniform_group and self._uniform_group._internal
+        uniforms, offsets = self._uniform_group and self._uniform_group._internal, self._offsets
         compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
         try:
             for slot, (bound, push, x, y) in enumerate(commands, first_slot):
@@ -280,7 +283,7 @@ class NativeBackend(abc.ABC):
                 if immediates:
                     set_push(compute, 0, push, len(push))
                 else:
-                    set_group(compute, 1, uniforms, 1, [slot * _UNIFORM_STRIDE])
+                    set_group(compute, 1, uniforms, 1, offsets[slot])
                 dispatch(compute, x, y, 1)
             if counted:
                 set_pipeline(compute, self._counting._internal)

@@ -12,7 +12,7 @@ from opwright.runtime.backends.protocol import MAX_DISPATCHES, Backend, Buffer, 
 
 STATUS_BYTES = 16
 _FIRST_BATCH = 16
-_LARGEST_BATCH = 256
+_STEADY_BATCH, _LARGEST_BATCH = 128, 256
 _WHILE_COMPILING = 1024
 WORK_PER_CORE = 4 * 10**9  # in a submit: 12 ms of an H100's, and half a second of the slowest integrated GPU's
 BYTE_WORK = 16  # the floating-point operations that take as long as moving a byte
@@ -22,7 +22,8 @@ Fault = Callable[[int, int], OpwrightError]
 
 
 class Stream:
-    """Batches start small after a wait, so that an idle device gets work early, and then double.
+    """Batches start small after a wait, so that an idle device gets work early, and then double. The last steps up
+    are slow, since a large batch delays the next read.
 
     A batch also ends once its estimated work passes `most_work`, since the system kills one that runs too long: after
     2 s on Windows, and sooner on macOS.
@@ -87,7 +88,7 @@ class Stream:
         except DeviceError:
             next(claim, None)  # it would refuse the same batch at every later flush
             raise
-        self.batch = min(2 * self.batch, _LARGEST_BATCH)
+        self.batch = min(2 * self.batch, max(self.batch + 8, _STEADY_BATCH), _LARGEST_BATCH)
 
     def write(self, buffer: Buffer, data: memoryview) -> None:
         with self._lock:
