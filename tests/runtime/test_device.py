@@ -183,9 +183,13 @@ def test_a_replays_result_does_not_keep_the_block_of_a_larger_temporary(own_pool
 
 
 def test_tensors_that_stay_do_not_take_the_blocks_of_larger_temporaries(own_pool):
-    kept = [ops.ones(size * 4096)[::4].clone() for _ in range(20) for size in (5, 6, 7, 8)]
-    ow.empty_cache()
-    assert own_pool.reserved < 1.05 * sum(4 * tensor.numel() for tensor in kept)
+    for _ in range(2):  # as with a second model, whose sizes have come and gone before
+        kept = [ops.ones(size * 4096)[::4].clone() for _ in range(20) for size in (5, 6, 7, 8)]
+        ow.empty_cache()
+        assert own_pool.reserved < 1.05 * sum(4 * tensor.numel() for tensor in kept)
+        del kept
+        ow.empty_cache()
+        ow.reset_peak_memory()
 
 
 def test_a_buffer_that_was_caught_in_a_cycle_serves_again():

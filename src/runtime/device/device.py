@@ -179,4 +179,4 @@ def reset_peak_memory() -> None:
 
 def empty_cache() -> None:
     """Give the memory that the pool keeps for reuse back to the device."""
-    current().pool.trim()
+    current().pool.empty()

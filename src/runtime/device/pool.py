@@ -256,6 +256,11 @@ class Pool:
         for holder in list(self.holders):
             holder.let_go()
 
+    def empty(self) -> None:
+        """Trim, and forget which sizes come and go: the next model's weights may have the last one's."""
+        self.trim()
+        self._released.clear()
+
     def trim(self, below: float = math.inf) -> None:
         """Give every free block that is smaller than this back to the device."""
         with self._lock:
