@@ -34,7 +34,9 @@ fn load_{{ x.name }}(i: u32) -> {{ x.type }} { return {{ x.type }}(bitcast<{{ x.
 // The same as a load at 8 i, for a loop that cannot spare the division.
 fn piece_of_{{ x.name }}(i: u32) -> {{ x.type }} {
     let at = params.{{ x.name }}_offset / 8u + i;
-    {% call(place) in_window(x, items) %}return {{ place }};{% endcall %}
+    var item: {{ item }};
+    {% call(place) in_window(x, items) %}item = {{ place }};{% endcall %}
+    return item;
 }
   {% endif %}
 fn load_{{ x.name }}(i: u32) -> {{ x.type }} {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from opwright.composites.blocks import Blocks, packed
@@ -132,7 +131,7 @@ def _by_classes(
     shifted = labels - ops.arange(0, len(weight), step).unsqueeze(1)
     inside = ops.where(shifted < 0, False, shifted < step)
     own, x = ops.where(inside, shifted, _ELSEWHERE), packed(rows)
-    losses, log_sums, so_far, mean = [], [], ops.full((), -math.inf), None
+    losses, log_sums, so_far, mean = [], [], ops.full((), -1e30), None
     for index, start in enumerate(range(0, len(weight), step)):
         head = packed(weight[start : start + step])
         logits = multiply(x, head.mT, float32)

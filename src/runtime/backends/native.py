@@ -260,9 +260,8 @@ class NativeBackend(abc.ABC):
             uniforms = self._unless_lost(self._device.create_buffer, size=2 * len(data), usage=usage)
             entry = {"binding": 0, "resource": {"buffer": uniforms, "offset": 0, "size": PUSH_BYTES}}
             group = self._unless_lost(self._device.create_bind_group, layout=self._uniform_layout, entries=[entry])
-            self._uniforms, self._uniform_group = uniforms, group
-        while len(self._offsets) < len(commands):
-            self._offsets.append(self._ffi.new("uint32_t *", len(self._offsets) * _UNIFORM_STRIDE))
+            offsets = [self._ffi.new("uint32_t *", at) for at in range(0, uniforms.size, _UNIFORM_STRIDE)]
+            self._uniforms, self._uniform_group, self._offsets = uniforms, group, offsets
         self.write(self._uniforms, memoryview(data))
 
     def _encode(
