@@ -67,12 +67,11 @@ fn sees_all(first_query: u32, queries: u32, first_key: u32, keys: u32) -> bool {
 {# The gradients' query, in an invocation's `turn`. #}
 {% macro query_at(step) %}{{ "(%s) * 32u + row_of(own, turn) %% 32u" % step if KEYS else "first + row_of(own, turn)" }}{% endmacro %}
 
-{# A query's two statistics, and the dot product of its output with that output's gradient. A branch here would make the
-   compiler wait for the loads before it. #}
+{# A branch here would make the compiler wait for the loads before it. #}
 {% macro fetch_summaries(step) %}
   {% call each("turn", SUMMARIES) %}
             let query = min({{ query_at(step) }}, params.queries - 1u);
-            next_summaries[turn] = load_summaries(4u * (query_row + query * params.heads));
+            next_summaries[turn] = summary_of(query, query_row);
             {{ "next_starts[turn] = example_start(index, query);" if spans else "" }}
   {% endcall %}
 {% endmacro %}
@@ -340,6 +339,9 @@ fn run(group: u32, lane: u32) {
 // Half of the subgroups find the scores, and the others the weights' gradients. A weight is stored times 2^8. A score's
 // gradient is stored over SLOPE_UNIT, since the largest that the tops allow is 2^29 times the features.
 const SLOPE_UNIT = {{ 2 ** 14 * 32 * SLOTS }}.0;
+
+// A query's two statistics, and the dot product of its output with that output's gradient.
+fn summary_of(i: u32, query_row: u32) -> vec4<f32> { return load_summaries(4u * (query_row + i * params.heads)); }
 
 {% macro slopes(masked) %}
   {% call each("turn", TURNS) %}
