@@ -129,10 +129,10 @@ def test_launches_are_submitted_in_batches_before_anything_is_read(monkeypatch):
     ow.synchronize()
     submit = stream.submit
     monkeypatch.setattr(stream, "submit", lambda batch, claim: (sizes.append(len(batch)), submit(batch, claim)))
-    for _ in range(400):
+    for _ in range(3700):
         x.add_(1)
-    assert sizes == [16, 32, 64, 128, 128]
-    assert x.item() == 400
+    assert sizes == [16, 32, 64, *range(128, 256, 8), 256, 256]
+    assert x.item() == 3700
 
 
 def test_memory_is_counted_and_can_be_given_back():
