@@ -5,19 +5,16 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import zlib
-from collections import defaultdict
 from pathlib import Path
 
 import opwright as ow
 from opwright.models import CausalLM, pretrained, quantization, tensor_files
 from opwright.models.families import parse_config
-from opwright.runtime.calls.variants import forcing
 
 from .harness import Bench, Result, by_kernel
 from .llamas import Llama, has_units, our_step, reserved_gib, shape_of
@@ -48,23 +45,6 @@ def _hollow(shape: Llama) -> tuple[CausalLM, dict[str, tuple[int, ...]]]:
     return model, {name: weight.shape for name, weight in pretrained.weights_of(model).items()}
 
 
-def _candidates(model: CausalLM) -> None:
-    """The decoding kernel's rate with each of its plans, over every layer so that no weight is in the cache."""
-    print("\nquantized_gemv, GB/s of weights with each candidate, the planner's first", file=sys.stderr)
-    by_shape = defaultdict(list)
-    for matrix in quantization.matrices(model):
-        by_shape[matrix.shape].append(matrix)
-    for shape, matrices in by_shape.items():
-        x, rates = ow.ops.randn(1, shape[1]), []
-        for index in range(3):
-            with forcing("quantized_gemv", "Together", index), ow.profile() as profile:
-                for matrix in matrices * 4:
-                    ow.ops.quantized_linear(x, matrix.values, matrix.scales, matrix.format)
-            seconds = statistics.median(event.seconds for event in profile.events)
-            rates.append(f"{math.prod(shape) * 4.25 / 8e9 / seconds:8.0f}")
-        print(f"{shape!s:<16}", *rates, file=sys.stderr, flush=True)
-
-
 def _measure(bench: Bench, shape: Llama, quantize: str | None) -> dict[str, float]:
     model, shapes = _hollow(shape)
     drawn = {name: _Drawn(Path(), name, "BF16", size, 0) for name, size in shapes.items()}
@@ -74,8 +54,6 @@ def _measure(bench: Bench, shape: Llama, quantize: str | None) -> dict[str, floa
     found = {"weights": reserved_gib(), "rate": count / bench.seconds(lambda: model.generate(ids, count).tolist())}
     if quantize:
         by_kernel("NF4, 16 tokens after a prompt of one", lambda: model.generate(ids[:, :1], 16))
-        with bench.trying("the decoding kernel's candidates"):
-            _candidates(model)
         model.gradient_checkpointing_enable(dtype=ow.bfloat16)
     model.add_adapter(RANK)
     bench.free_memory()

@@ -24,7 +24,7 @@
 {% macro functions() %}
 {% include "common/matrix.wgsl" %}
 
-// The same number, but the compiler cannot know that, so it does not unroll a loop over it. Unrolled, a main loop spills.
+// The same number, but the compiler cannot know that. A main loop spills if its step is a known constant.
 fn opaque(number: u32) -> u32 { return number + (params.groups >> 31u); }
 
 fn inverse_of(top: f32) -> f32 { return select(1.0 / top, 0.0, top == 0.0); }
